@@ -1,0 +1,42 @@
+"""How kernels are compiled, and how they are spread over the cores."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+CORES: int = numba.config.NUMBA_NUM_THREADS
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use and keep the result on disk. Division by zero gives inf, as in NumPy."""
+    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+# numba's own parallel loops die after a fork or under two calling threads.
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(CORES, thread_name_prefix="outof")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def in_chunks(work: Callable[[int, int], object], size: int, grain: int) -> None:
+    """Call `work(start, stop)` over 0..size, on as many cores as get `grain` items each."""
+    pieces = max(1, min(CORES, size // grain))
+    edges = [size * piece // pieces for piece in range(pieces + 1)]
+    others = [_pool().submit(work, edges[piece], edges[piece + 1]) for piece in range(1, pieces)]
+    work(0, edges[1])
+    for piece, future in enumerate(others, 1):
+        # Doing unstarted work here keeps nested calls from waiting on each other.
+        if future.cancel():
+            work(edges[piece], edges[piece + 1])
+        else:
+            future.result()
