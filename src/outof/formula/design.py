@@ -1,10 +1,26 @@
 """What a formula and a table become: the arrays that the engine fits."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from outof.arrays import BoolArray, Counts, FloatArray, IntArray
+from outof.errors import listed
+from outof.formula.columns import Columns
+
+if TYPE_CHECKING:
+    from outof.formula.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Term:
+    """One fixed term. It contains another if its factors include the other's."""
+
+    label: str  # as a formula has it: "a:log(x)"
+    columns: tuple[int, ...]  # positions in the part's matrix
+    factors: frozenset[str]  # its variables, numeric ones too
 
 
 @dataclass(frozen=True)
@@ -28,6 +44,24 @@ class Part:
     names: tuple[str, ...]
     offset: FloatArray
     random: tuple[RandomTerm, ...] = ()
+    terms: tuple[Term, ...] = ()  # in column order; the intercept is not among them
+
+
+@dataclass(frozen=True)
+class Dropped:
+    """The rows left out for one reason. As text it is a clause: "2 rows with no trials (rows 4, 9)"."""
+
+    reason: str  # "missing", "zero_trials" or "zero_weight"
+    count: int
+    columns: tuple[str, ...]
+    labels: tuple[Any, ...]  # of the first few
+
+    def __str__(self) -> str:
+        causes = {"zero_trials": "no trials", "zero_weight": "a weight of 0"}
+        cause = causes.get(self.reason, f"a missing value in {listed(self.columns)}")
+        rows = "row" if self.count == 1 else "rows"
+        more = ", ..." if self.count > len(self.labels) else ""
+        return f"{self.count:,} {rows} with {cause} ({rows} {listed(self.labels)}{more})"
 
 
 @dataclass(frozen=True)
@@ -38,3 +72,15 @@ class Design:
     parts: dict[str, Part]  # "cond", then "disp" and "zi" where the model has them
     index: pd.Index  # of the whole input
     used: BoolArray  # over `index`
+    recipe: "Recipe"
+    columns: Columns  # a copy of the raw variables, on the rows used
+    dropped: tuple[Dropped, ...] = ()
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        """The raw variables, with the response, trials and weights, on the rows used."""
+        return self.columns.frame()
+
+    def sum_coded(self, component: str = "cond") -> Part:
+        """A part with its fixed factors under sum-to-zero contrasts, for type III tests."""
+        return self.recipe.with_sum_contrasts().components[component].rebuild(self.columns)

@@ -1,0 +1,46 @@
+"""Small tables of counts to try things on: six published ones, and four that are simulated."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from outof.errors import OutofError, suggestion
+from outof.tables import read_table
+
+_DESCRIPTIONS = {
+    "cbpp": "New cases of pleuropneumonia (y of n cattle) by herd and period. Lesnoff et al. 2004.",
+    "menarche": "Warsaw girls past menarche (y of n) by age. Milicer and Szczotka 1966.",
+    "orob2": "Orobanche seeds germinated (y of n) by seed and root extract. Crowder 1978.",
+    "rats": "Pups surviving in a litter (y of n), treated or control. Weil 1970; Williams 1975.",
+    "saxony": "Boys in families of 12 (y of n), with the number of families (freq). "
+    "Geissler, in Sokal and Rohlf 1969.",
+    "snails": "Deaths among 20 snails (y of n) by species, exposure, humidity and temperature; underdispersed. "
+    "Zoology Department, University of Adelaide, through R's MASS.",
+    "coral_like": "Simulated: coral eggs fertilised (y of n), in the design of Puisay et al. 2024.",
+    "donors": "Simulated: y of n for a few donors in two groups.",
+    "three_groups": "Simulated: y of n in three groups that differ in dispersion. After Bogomolovas 2026.",
+    "tutorial": "Simulated: beta-binomial counts (y of Ntrials) with one covariate, z.",
+}
+
+
+def names() -> list[str]:
+    return list(_DESCRIPTIONS)
+
+
+def path(name: str) -> Path:
+    """Where a bundled file is: "cbpp", "cbpp.csv" or "coral_like.xlsx"."""
+    files = {known: f"{known}.csv" for known in _DESCRIPTIONS}
+    files |= {file: file for file in (*files.values(), "coral_like.xlsx")}
+    if name not in list(files):
+        raise OutofError(f"There is no bundled table {name!r}. {suggestion(str(name), _DESCRIPTIONS)}")
+    return Path(__file__).with_name(files[name])
+
+
+def describe(name: str) -> str:
+    """What a table holds, and whose it is."""
+    return _DESCRIPTIONS[path(name).stem]
+
+
+def load(name: str) -> pd.DataFrame:
+    """A bundled table, as `read_table` gives it."""
+    return read_table(path(name))

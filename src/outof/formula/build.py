@@ -1,0 +1,190 @@
+"""Formulas and a table to a design: choose the rows, then learn and build each part on them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from outof.arrays import BoolArray, Counts
+from outof.errors import OutofError
+from outof.formula.columns import Column, Columns, as_column, read_columns, spread
+from outof.formula.design import Design, Dropped, Part
+from outof.formula.recipe import PartRecipe, Recipe
+from outof.formula.response import Response, check_most, read_counts, read_weights
+from outof.formula.scope import Scope
+from outof.formula.syntax import Node, call, column, constant
+from outof.formula.terms import Formula, columns_of, parse_formula
+from outof.tables.frames import as_frame, column_names
+
+_ARGUMENTS = {"cond": "formula", "disp": "dispformula", "zi": "ziformula"}
+
+
+def build_design(
+    formulas: Mapping[str, str],
+    data: object,
+    *,
+    trials: object = None,
+    weights: object = None,
+    max_trials: float = 1e9,
+    bounded: bool = True,
+    keep_missing_response: bool = False,
+) -> Design:
+    """The arrays of a model whose `formulas` are "cond" and, if it has them, "disp" and "zi".
+
+    Without `bounded`, y may be any count and the trials become an offset of log n. Trials or weights that
+    are given as arrays join `Design.frame` as the columns "(trials)" and "(weights)".
+    """
+    left = parse_formula(formulas["cond"]).response
+    if left is None:
+        raise OutofError("The formula has no response. Put it before the ~, as in cbind(y, n - y) ~ x.")
+    given = {"(trials)": trials, "(weights)": weights}
+    total, frequency = (_argument(name, value) for name, value in given.items())
+    response = Response.of(left, total)
+    counted = columns_of(left, *(node for node in (total, frequency) if node))
+    parsed = _parse_all(formulas, data, counted)
+    predictors = [name for formula in parsed.values() for name in formula.columns]
+    columns = _read(data, [*counted, *predictors], given)
+    if not bounded:
+        response, parsed["cond"] = _with_exposure(response, parsed["cond"], columns)
+
+    optional = set(columns_of(left, total or left)) if keep_missing_response else set()
+    needed = {name for formula in parsed.values() for name in formula.columns}
+    required = [name for name in columns.values if name not in optional or name in needed]
+    state: dict[str, Any] = {}
+    complete, dropped = _complete_rows(columns, required)
+    scope = Scope(columns.take(complete), state, learning=True)
+    _check_some_left(scope.columns, dropped)
+    successes, totals = read_counts(response, scope, bounded)
+    counts = Counts(successes, totals, read_weights(frequency, scope) if frequency else None)
+    check_most(response.total or left, totals, max_trials, scope)
+    check_most(response.successes, successes, max_trials, scope)
+
+    usable = _usable_rows(counts, response, frequency, scope.columns, dropped)
+    if not usable.all():
+        counts = counts.take(usable)
+    scope = Scope(scope.columns.take(usable), state, True, counts.weights)
+    _check_some_left(scope.columns, dropped)
+    learnt = {name: PartRecipe.learn(formula, scope) for name, formula in parsed.items()}
+    known_total = response.total or (constant(1.0) if bounded else None)
+    recipe = Recipe({name: recipe for name, (recipe, _) in learnt.items()}, known_total)
+    parts = {name: part for name, (_, part) in learnt.items()}
+    used = spread(usable, complete, False)
+    return Design(counts, parts, columns.index, used, recipe, scope.columns, tuple(dropped))
+
+
+def design_matrix(formula: str, data: object) -> tuple[Part, Recipe]:
+    """One predictor from a formula with no response, on every row. The recipe calls it "cond"."""
+    if parse_formula(formula).response:
+        raise OutofError(f"The formula {formula!r} takes no response here. Start it with the ~.")
+    parsed = _parse_all({"cond": formula}, data, ())["cond"]
+    columns = _read(data, parsed.columns, {})
+    for name in columns.values:
+        if (missing := columns.missing([name])).any():
+            raise OutofError(
+                f"row {columns.label(missing.argmax())} has no value for {name}. Fill it in, or remove the row."
+            )
+    _check_some_left(columns, [])
+    recipe, part = PartRecipe.learn(parsed, Scope(columns, {}, learning=True))
+    return part, Recipe({"cond": recipe})
+
+
+def _parse_all(formulas: Mapping[str, str], data: object, counted: tuple[str, ...]) -> dict[str, Formula]:
+    parsed = {}
+    for component in filter(formulas.__contains__, _ARGUMENTS):
+        formula = parse_formula(formulas[component])
+        if "." in formula.columns:
+            others = tuple(name for name in column_names(data) if name not in counted)
+            formula = parse_formula(formulas[component], others)
+        if component != "cond" and formula.response:
+            raise OutofError(f'{_ARGUMENTS[component]} takes no response. Write "~ {formula.right_side}".')
+        if component != "zi" or not formula.is_empty:
+            parsed[component] = formula
+    return parsed
+
+
+def _argument(name: str, value: object) -> Node | None:
+    """`trials` or `weights` as an expression."""
+    if value is None:
+        return None
+    if isinstance(value, Real):
+        return constant(float(value))
+    return column(value if isinstance(value, str) else name)
+
+
+def _read(data: object, names: Iterable[str], given: dict[str, object]) -> Columns:
+    names = list(dict.fromkeys(names))
+    frame = as_frame(data, names)
+    arrays = {
+        name: _array(name, value, frame.index)
+        for name, value in given.items()
+        if name in names and not isinstance(value, str)
+    }
+    return Columns(read_columns(frame, (n for n in names if n not in arrays)).values | arrays, frame.index)
+
+
+def _array(name: str, values: Any, index: pd.Index) -> Column:
+    if isinstance(values, pd.Series):
+        if not values.index.equals(index) and values.index.is_unique and index.isin(values.index).all():
+            values = values.loc[index]
+    elif hasattr(values, "__len__") and not isinstance(values, Mapping | set):
+        values = as_frame({name: values})[name]
+    if not isinstance(values, pd.Series) or len(values) != len(index):
+        raise OutofError(
+            f"{name.strip('()')}= must be a column's name, a number, or one value for each of the "
+            f"{len(index):,} rows of the data."
+        )
+    return as_column(name, values)
+
+
+def _with_exposure(response: Response, formula: Formula, columns: Columns) -> tuple[Response, Formula]:
+    """For an unbounded family: trials make an offset of log n, and a lone offset of log n names the trials."""
+    if response.total is not None:
+        offset = call("log", response.total)
+        if offset in formula.offsets:
+            raise OutofError(
+                f"The trials already give this family an offset of {offset.text}. "
+                f"Remove offset({offset.text}), or give the counts alone as the response."
+            )
+        return response, replace(formula, offsets=(*formula.offsets, offset))
+    if len(formula.offsets) == 1 and (offset := formula.offsets[0]).calls("log") and len(offset.args) == 1:
+        values = columns.values.get(offset.args[0].name) if offset.args[0].kind == "name" else None
+        if isinstance(values, np.ndarray) and not (np.abs(values - np.rint(values)) > 0).any():
+            return replace(response, total=offset.args[0]), formula
+    return response, formula
+
+
+def _dropped(reason: str, names: Iterable[str], rows: BoolArray, columns: Columns) -> Dropped:
+    positions = np.flatnonzero(rows)
+    return Dropped(reason, len(positions), tuple(names), tuple(columns.label(row) for row in positions[:5]))
+
+
+def _complete_rows(columns: Columns, names: list[str]) -> tuple[BoolArray, list[Dropped]]:
+    missing = columns.missing(names)
+    if not missing.any():
+        return ~missing, []
+    lacking = (name for name in names if columns.missing([name]).any())
+    return ~missing, [_dropped("missing", lacking, missing, columns)]
+
+
+def _usable_rows(
+    counts: Counts, response: Response, frequency: Node | None, columns: Columns, dropped: list[Dropped]
+) -> BoolArray:
+    """The rows that carry information. The others are added to `dropped`."""
+    usable = np.ones(len(counts), dtype=bool)
+    for reason, node, values in (
+        ("zero_trials", response.total, counts.trials),
+        ("zero_weight", frequency, counts.weights),
+    ):
+        if node and (zero := usable & (values == 0)).any():
+            dropped.append(_dropped(reason, node.columns, zero, columns))
+            usable &= ~zero
+    return usable
+
+
+def _check_some_left(columns: Columns, dropped: list[Dropped]) -> None:
+    if not len(columns):
+        cause = "; ".join(map(str, dropped)) or "the table is empty"
+        raise OutofError(f"There are no rows to fit: {cause}. Check the data.")

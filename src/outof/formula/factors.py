@@ -1,0 +1,123 @@
+"""Labelled variables: their levels, and the contrasts that turn levels into columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import date, datetime
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from outof.arrays import BoolArray, FloatArray, IntArray
+from outof.errors import OutofError, listed, suggestion
+from outof.formula import algebra
+
+CONTRASTS = ("treatment", "sum", "helmert", "poly", "SAS")
+_MAX_POLYNOMIAL_LEVELS = 20  # beyond this the recurrence loses its orthogonality
+
+
+def label_of(value: object) -> str:
+    """A level as R prints it. Levels match by label, so 7, 7.0 and "7" are one."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bool | np.bool_):
+        return "TRUE" if value else "FALSE"
+    if isinstance(value, float | np.floating):
+        return str(int(value)) if abs(value) < 1e19 and value == int(value) else f"{value:.15g}"
+    return str(value).removesuffix(" 00:00:00") if isinstance(value, datetime) else str(value)
+
+
+@dataclass(frozen=True)
+class Contrast:
+    kind: str = "treatment"
+    base: int | str = 1  # the reference level: its position from 1, or its label
+
+    def coding(self, name: str, labels: Sequence[str]) -> tuple[FloatArray, list[str]]:
+        """The (levels, levels - 1) matrix, and what each of its columns is called."""
+        size = len(labels)
+        if self.kind in ("treatment", "SAS"):
+            base = size - 1 if self.kind == "SAS" else level_position(name, labels, self.base)
+            kept = [position for position in range(size) if position != base]
+            return np.eye(size)[:, kept], [labels[position] for position in kept]
+        if self.kind == "poly" and size > _MAX_POLYNOMIAL_LEVELS:
+            raise OutofError(
+                f"{name} has {size} levels, and polynomial contrasts allow {_MAX_POLYNOMIAL_LEVELS}. "
+                "Use poly() or ns() on a numeric column."
+            )
+        names = [str(number) for number in range(1, size)]
+        if self.kind == "poly":
+            names = [".L", ".Q", ".C", *(f"^{name}" for name in names[3:])][: size - 1]
+        return algebra.contrast_matrix(self.kind, size), names
+
+
+def level_position(name: str, labels: Sequence[str], level: int | str) -> int:
+    """Where a level stands, given its label or its position from 1."""
+    if isinstance(level, str):
+        if level not in labels:
+            raise OutofError(f"{name} has no level {level!r}. {suggestion(level, labels)}")
+        return labels.index(level)
+    if not 1 <= level <= len(labels):
+        raise OutofError(f"{name} has no level number {level}. Put one of these in quotes: {listed(labels)}.")
+    return level - 1
+
+
+@dataclass(frozen=True)
+class Factor:
+    """Each row's position among some levels, or -1 where it is missing."""
+
+    codes: IntArray
+    levels: list[Any]
+    # Only "text" is in doubt: it may be numbers with a slip in them.
+    source: Literal["text", "date", "logical", "categorical", "formula"]
+    contrast: Contrast = Contrast()
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: BoolArray | IntArray) -> "Factor":
+        return Factor(self.codes[rows], self.levels, self.source, self.contrast)
+
+    @cached_property
+    def labels(self) -> list[str]:
+        return self.levels if self.source == "text" else [label_of(level) for level in self.levels]
+
+    def without_unused(self) -> "Factor":
+        used = np.bincount(self.codes, minlength=len(self.levels)) > 0
+        if used.all():
+            return self
+        levels = [self.levels[position] for position in np.flatnonzero(used)]
+        return replace(self, codes=(np.cumsum(used) - 1)[self.codes], levels=levels)
+
+    def positions_in(self, labels: Sequence[str]) -> IntArray:
+        """Each row's position among other labels, or -1."""
+        positions = {label: position for position, label in enumerate(labels)}
+        return np.array([*(positions.get(label, -1) for label in self.labels), -1])[self.codes]
+
+
+def as_factor(values: NDArray[Any] | Factor) -> Factor:
+    """Numbers or logicals, none missing, as sorted levels."""
+    if isinstance(values, Factor):
+        return values
+    if values.dtype == bool:
+        return Factor(values.astype(np.intp), [False, True], "logical")
+    codes, distinct = pd.factorize(values, sort=True)
+    factor = Factor(codes, distinct.tolist(), "formula")
+    if values.dtype.kind == "f" and len(set(factor.labels)) < len(distinct):  # 0.1 + 0.2 and 0.3
+        merged, _ = pd.factorize(np.array(factor.labels, dtype=object))
+        return Factor(merged[codes], distinct[np.unique(merged, return_index=True)[1]].tolist(), "formula")
+    return factor
+
+
+def from_objects(codes: IntArray, distinct: list[Any]) -> Factor:
+    """Factorised text or dates, with only the distinct values sorted. Blank text is missing."""
+    if distinct and all(isinstance(value, date) for value in distinct):
+        source: Literal["text", "date"] = "date"
+        keys, levels = distinct, sorted(distinct, key=str)
+    else:
+        source = "text"
+        keys = [label_of(value).strip() for value in distinct]
+        levels = sorted(set(keys) - {""})
+    positions = {level: position for position, level in enumerate(levels)}
+    return Factor(np.array([*(positions.get(key, -1) for key in keys), -1])[codes], levels, source)

@@ -1,0 +1,145 @@
+"""What a design learnt from its data, so that the same columns can be built on other rows."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from outof.arrays import FloatArray
+from outof.errors import check_choice
+from outof.formula.columns import Columns, read_columns, spread
+from outof.formula.design import Part
+from outof.formula.expressions import evaluate
+from outof.formula.factors import Factor, as_factor
+from outof.formula.groups import RandomRecipe
+from outof.formula.matrices import Layout
+from outof.formula.response import numbers_where_present, whole_trials
+from outof.formula.scope import Scope
+from outof.formula.syntax import COMPARISONS, Node
+from outof.formula.terms import Formula, columns_of
+from outof.formula.transforms import FACTOR_MAKERS
+from outof.tables.frames import as_frame
+
+Levels = tuple[Any, ...] | None
+
+
+@dataclass(frozen=True)
+class Variables:
+    """Raw columns, each with its levels (the data's own values, in order) if it enters as a factor."""
+
+    fixed: dict[str, Levels]
+    offsets: dict[str, Levels]
+
+
+@dataclass(frozen=True)
+class PartRecipe:
+    """Rebuilds one linear predictor."""
+
+    formula: Formula
+    fixed: Layout
+    random: tuple[RandomRecipe, ...]
+    state: dict[str, Any]
+    levels: dict[str, tuple[Any, ...]]  # of the raw columns that enter fixed terms or offsets as factors
+
+    @classmethod
+    def learn(cls, formula: Formula, scope: Scope) -> tuple["PartRecipe", Part]:
+        fixed, values = Layout.learn(formula.fixed, scope)
+        random = [RandomRecipe.learn(spec, scope) for spec in formula.random]
+        matrix, names, terms = fixed.build(values, len(scope.columns))
+        offset = np.zeros(len(matrix))
+        for node in formula.offsets:
+            offset += evaluate(node, scope).finite()
+        levels = _raw_levels(formula, fixed, scope.columns)
+        recipe = cls(formula, fixed, tuple(recipe for recipe, _ in random), scope.state, levels)
+        return recipe, Part(matrix, names, offset, tuple(term for _, term in random), terms)
+
+    def needs(self, random: bool) -> Iterator[str]:
+        yield from self.formula.fixed.columns
+        yield from columns_of(*self.formula.offsets)
+        for spec in self.formula.random:
+            yield from spec.effects.columns
+            yield from spec.label_columns if random else ()
+
+    def rebuild(self, columns: Columns, random: bool = True) -> Part:
+        needed = self.formula.fixed.columns
+        present = ~columns.missing(needed)
+        scope = Scope(columns.take(present, needed), self.state)
+        matrix, names, terms = self.fixed.build(self.fixed.read(scope), len(scope.columns))
+        offset = np.zeros(len(columns))
+        for node in self.formula.offsets:
+            offset += numbers_where_present(node, Scope(columns, self.state))
+        random_terms = tuple(recipe.rebuild(columns, self.state, random) for recipe in self.random)
+        return Part(spread(matrix, present), names, offset, random_terms, terms)
+
+
+def _factor_columns(node: Node, inside: bool = False) -> Iterator[str]:
+    """The columns whose every distinct value makes a level, as dose does in factor(dose)."""
+    if node.kind == "name" and inside:
+        yield node.name
+    elif not node.calls("cut", "round", "floor", "ceiling", *COMPARISONS):
+        for arg in node.args:
+            yield from _factor_columns(arg, inside or node.calls(*FACTOR_MAKERS))
+
+
+def _raw_levels(formula: Formula, fixed: Layout, columns: Columns) -> dict[str, tuple[Any, ...]]:
+    levels = {}
+    for node in (*formula.fixed.variables, *formula.offsets):
+        declared = set(_factor_columns(node))
+        for name in node.columns:
+            values = columns.values[name]
+            if name in declared or isinstance(values, Factor) or values.dtype == bool:
+                factor = as_factor(values).without_unused()
+                by_label = dict(zip(factor.labels, factor.levels, strict=True))
+                order = fixed.variables[node.text].labels if node.text in fixed.variables else None
+                labels = order if order and set(order) == set(by_label) else by_label
+                levels[name] = tuple(by_label[label] for label in labels)
+    return levels
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Rebuilds a model's parts, and its trials, on new data."""
+
+    components: dict[str, PartRecipe]
+    total: Node | None = None  # the expression that gives the trials
+
+    def parts(
+        self, newdata: object, random: bool = True, components: Iterable[str] | None = None
+    ) -> dict[str, Part]:
+        """A row for every row of `newdata`, with NaN where a value is missing.
+
+        A random level or time point that was not fitted has code -1, as have all without `random`.
+        """
+        chosen = {
+            name: self._component(name) for name in (self.components if components is None else components)
+        }
+        names = dict.fromkeys(name for recipe in chosen.values() for name in recipe.needs(random))
+        columns = read_columns(as_frame(newdata, names), names)
+        return {name: recipe.rebuild(columns, random) for name, recipe in chosen.items()}
+
+    def trials(self, newdata: object) -> FloatArray | None:
+        """Each new row's n, NaN where it is missing; None if `newdata` lacks the columns that give it."""
+        if self.total is None:
+            return None
+        frame = as_frame(newdata, self.total.columns)
+        if not set(self.total.columns) <= {str(name).strip() for name in frame.columns}:
+            return None
+        scope = Scope(read_columns(frame, self.total.columns), self.components["cond"].state)
+        return whole_trials(self.total, scope)
+
+    def variables(self, component: str = "cond") -> Variables:
+        recipe = self._component(component)
+        groups = recipe.formula.fixed.columns, columns_of(*recipe.formula.offsets)
+        return Variables(*({name: recipe.levels.get(name) for name in names} for names in groups))
+
+    def with_sum_contrasts(self) -> "Recipe":
+        """The same model with every fixed factor coded to sum to zero, for type III tests."""
+        recoded = {
+            name: replace(r, fixed=r.fixed.with_sum_contrasts()) for name, r in self.components.items()
+        }
+        return replace(self, components=recoded)
+
+    def _component(self, name: str) -> PartRecipe:
+        check_choice("component", name, self.components)
+        return self.components[name]

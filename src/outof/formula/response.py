@@ -1,0 +1,177 @@
+"""The left side of a formula, with `trials` and `weights`, to checked counts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from outof.arrays import BoolArray, FloatArray
+from outof.errors import OutofError
+from outof.formula.columns import spread
+from outof.formula.expressions import evaluate
+from outof.formula.factors import label_of
+from outof.formula.scope import Scope
+from outof.formula.syntax import Node, call, constant, signed_sum
+
+
+@dataclass(frozen=True)
+class Response:
+    successes: Node
+    total: Node | None
+    failures: Node | None = None  # the second column of a cbind
+
+    @classmethod
+    def of(cls, left: Node, trials: Node | None) -> "Response":
+        if not left.calls("cbind"):
+            return cls(left, trials)
+        if len(left.args) != 2:
+            raise OutofError(f"{left.text} needs two columns: cbind(successes, failures).")
+        if trials is not None:
+            raise OutofError(f"{left.text} already gives the trials. Remove trials=, or the cbind.")
+        successes, failures = (arg.bare() for arg in left.args)
+        return cls(successes, _total(successes, failures), failures)
+
+
+def _summands(node: Node, sign: str = "+") -> list[tuple[str, Node]]:
+    node = node.bare()
+    if node.kind != "sum":
+        return [(sign, node)]
+    signs = ("+" if tag == sign else "-" for tag in node.tags)
+    return [pair for arg, own in zip(node.args, signs, strict=True) for pair in _summands(arg, own)]
+
+
+def _total(successes: Node, failures: Node) -> Node:
+    """Their sum with what cancels taken out, so that cbind(y, n - y) needs only n on new data."""
+    kept = _summands(failures)
+    for position, (sign, node) in enumerate(_summands(successes)):
+        opposite = ("-" if sign == "+" else "+", node)
+        if opposite in kept:
+            kept.remove(opposite)
+        else:
+            kept.insert(position, (sign, node))
+    if not kept or kept[0][0] == "-":
+        kept.insert(0, ("+", constant(0.0)))
+    signs, nodes = zip(*kept, strict=True)
+    return signed_sum(nodes, signs)
+
+
+def numbers_where_present(node: Node, scope: Scope) -> FloatArray:
+    """An expression's finite values, with NaN in the rows where one of its columns is missing."""
+    present = ~scope.columns.missing(node.columns)
+    within = Scope(scope.columns.take(present, node.columns), scope.state, scope.learning)
+    return spread(evaluate(node, within).finite(), present)
+
+
+def _fractional(values: FloatArray, rounded: FloatArray) -> BoolArray:
+    """Further from a whole number than arithmetic such as p * n would leave it."""
+    return np.asarray(np.abs(values - rounded) > 1e-7 + 1e-15 * np.abs(rounded))
+
+
+def _has(scope: Scope, rows: BoolArray, *cells: tuple[Node, FloatArray]) -> str:
+    """The opening of a refusal: "row 18 has y = 31 out of n = 25"."""
+    row = rows.argmax()
+    shown = (
+        node.text if node.kind == "constant" else f"{node.text.strip('`')} = {label_of(values[row])}"
+        for node, values in cells
+    )
+    others = f" (and {rows.sum() - 1:,} more)" if rows.sum() > 1 else ""
+    return f"row {scope.columns.label(row)}{others} has {' out of '.join(shown)}"
+
+
+def _whole(node: Node, values: FloatArray, scope: Scope, what: str, remedy: str) -> FloatArray:
+    rounded = np.rint(values)
+    if (negative := rounded < 0).any():
+        raise OutofError(
+            f"{_has(scope, negative, (node, values))}. {what} cannot be negative. "
+            "Correct it, or leave the cell empty if the value is missing."
+        )
+    if (rounded != values).any() and (fractional := _fractional(values, rounded)).any():
+        raise OutofError(f"{_has(scope, fractional, (node, values))}. {what} must be whole numbers. {remedy}")
+    return rounded + 0.0  # no negative zero
+
+
+def whole_trials(node: Node, scope: Scope) -> FloatArray:
+    return _whole(node, numbers_where_present(node, scope), scope, "Trials", "Correct the value.")
+
+
+def read_weights(node: Node, scope: Scope) -> FloatArray:
+    remedy = "They say how often each row occurred; sampling weights are not supported."
+    return _whole(node, numbers_where_present(node, scope), scope, "Weights", remedy)
+
+
+def read_counts(response: Response, scope: Scope, bounded: bool) -> tuple[FloatArray, FloatArray]:
+    """Successes and trials, NaN where missing."""
+    node, total = response.successes, response.total
+    values = _successes(response, scope)
+    if total is None:
+        if not bounded:
+            return _whole(node, values, scope, "Counts", "Correct the value."), np.full(len(values), np.nan)
+        if (other := (values != 0) & (values != 1) & ~np.isnan(values)).any():
+            raise OutofError(
+                f"{_has(scope, other, (node, values))}, and nothing says out of how many. Name the column of "
+                'totals with trials="n" (not weights=), or write the response as cbind(y, n - y).'
+            )
+        return values, np.ones(len(values))
+    if response.failures is None and _are_proportions(node, values):
+        trials = whole_trials(total, scope)
+        return _from_proportions(node, values, total, trials, scope), trials
+    remedy = "Correct the value. Proportions go alone before the ~, on a scale of 0 to 1, with trials=."
+    successes = _whole(node, values, scope, "Counts", remedy)
+    if response.failures and set(node.columns) & set(total.columns):
+        _whole(response.failures, numbers_where_present(response.failures, scope), scope, "Counts", remedy)
+    trials = whole_trials(total, scope)
+    if (above := successes > trials if bounded else (successes > 0) & (trials == 0)).any():
+        raise OutofError(
+            f"{_has(scope, above, (node, successes), (total, trials))}. Successes cannot exceed trials.\n"
+            f"If {total.text} counts the failures, write {call('cbind', node, total).text}."
+        )
+    return successes, trials
+
+
+def _successes(response: Response, scope: Scope) -> FloatArray:
+    node = response.successes
+    if response.total is not None and node.calls("/") and node.args[1] == response.total:
+        numerator, trials = (numbers_where_present(arg, scope) for arg in node.args)
+        return numerator / np.where(
+            (trials == 0) & (numerator == 0), 1, np.where(trials == 0, np.nan, trials)
+        )
+    try:
+        return numbers_where_present(node, scope)
+    except OutofError as error:
+        labels = getattr(scope.columns.values.get(node.name), "labels", ())
+        if node.kind != "name" or len(labels) != 2 or response.total is not None:
+            raise
+        raise OutofError(
+            f'{node.text} holds labels. Say which is the success, as in {node.text} == "{labels[1]}" ~ ...'
+        ) from error
+
+
+def _are_proportions(node: Node, values: FloatArray) -> bool:
+    if ((values < 0) | (values > 1)).any():
+        return False
+    return node.calls("/") or bool(_fractional(values, np.rint(values)).any())
+
+
+def _from_proportions(
+    node: Node, shares: FloatArray, total: Node, trials: FloatArray, scope: Scope
+) -> FloatArray:
+    """The counts behind proportions, which may be rounded so long as only one count rounds to each."""
+    counts = np.rint(shares * trials)
+    gap = np.abs(shares * trials - counts)
+    known = shares[~np.isnan(shares)]
+    digits = next((d for d in range(2, 7) if (np.abs(np.round(known, d) - known) < 1e-12).all()), 7)
+    rounding = (0.5 * 10.0**-digits + 1e-12) * trials
+    if (unclear := (gap > 1e-6) & ((gap > rounding) | (rounding > 0.501))).any():
+        product = (shares * trials)[unclear.argmax()]
+        raise OutofError(
+            f"{_has(scope, unclear, (node, shares), (total, trials))}, which makes {product:.6g} successes, "
+            "not a whole number. Give the counts themselves, or proportions with more digits."
+        )
+    return counts
+
+
+def check_most(node: Node, values: FloatArray, most: float, scope: Scope) -> None:
+    if (above := values > most).any():
+        raise OutofError(
+            f"{_has(scope, above, (node, values))}, and the limit for this family is {most:,.0f}. "
+            "Check the value, or choose another family."
+        )

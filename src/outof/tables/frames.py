@@ -1,0 +1,80 @@
+"""Any table in memory as a pandas one."""
+
+from collections.abc import Collection, Mapping
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from outof.errors import OutofError
+
+
+def as_frame(data: object, needed: Collection[str] | None = None) -> pd.DataFrame:
+    """A pandas, polars or pyarrow table, or a dict of columns, as a pandas table, not copied if it is one.
+
+    Where the table has all the columns `needed`, the others may be left out.
+    """
+    if isinstance(data, pd.DataFrame):
+        return data
+    table: Any = data
+    names = _own_names(table)
+    if needed and set(needed) <= set(names):
+        names = list(needed)
+    if isinstance(table, Mapping):
+        return _from_columns({name: table[name] for name in names})
+    if _library(table) == "pyarrow":
+        return table.select(names).to_pandas(ignore_metadata=True)
+    if hasattr(table, "collect"):
+        table = table.select(names).collect()
+    return _from_columns({name: table[name] for name in names})
+
+
+def column_names(data: object) -> list[str]:
+    return [str(name).strip() for name in _own_names(data)]
+
+
+def _library(value: object) -> str:
+    return type(value).__module__.partition(".")[0]
+
+
+def _own_names(data: Any) -> list[Any]:
+    if isinstance(data, pd.DataFrame | Mapping):
+        return list(data)
+    if _library(data) == "pyarrow" and hasattr(data, "column_names"):
+        if len(set(data.column_names)) < len(data.column_names):
+            raise OutofError("Two columns of the data have the same name. Rename one.")
+        return list(data.column_names)
+    if _library(data) == "polars" and hasattr(data, "collect_schema"):
+        return list(data.collect_schema())
+    hint = " Read a file with outof.read_table(path)." if isinstance(data, str | PathLike) else ""
+    raise OutofError(
+        f"data must be a pandas, polars or pyarrow table or a dict of columns, not {type(data).__name__}.{hint}"
+    )
+
+
+def _from_columns(columns: dict[Any, Any]) -> pd.DataFrame:
+    arrays = {name: _array(values) for name, values in columns.items()}
+    try:
+        lengths = {name: len(values) for name, values in arrays.items() if not np.isscalar(values)}
+        if len(set(lengths.values())) > 1:
+            short, long = (pick(lengths, key=lengths.__getitem__) for pick in (min, max))
+            raise ValueError(f"{short!r} has {lengths[short]:,} values and {long!r} has {lengths[long]:,}")
+        series = [values for values in arrays.values() if isinstance(values, pd.Series)]
+        return pd.DataFrame(arrays, index=None if lengths or series else range(bool(arrays)), copy=False)
+    except (TypeError, ValueError) as error:
+        raise OutofError(f"The columns do not make a table: {error}. Give each one value a row.") from None
+
+
+def _array(values: Any) -> Any:
+    if _library(values) == "pyarrow":
+        return values.to_pandas()
+    if _library(values) != "polars":
+        return values
+    kind = type(values.dtype).__name__
+    if kind == "Enum":
+        codes = values.to_physical().cast(int).fill_null(-1).to_numpy()
+        return pd.Categorical.from_codes(codes, values.dtype.categories.to_list())
+    if values.dtype.is_integer() and values.null_count():  # as floats, long ids would merge
+        return pd.arrays.IntegerArray(values.fill_null(0).to_numpy(), values.is_null().to_numpy())
+    return values.to_numpy()
