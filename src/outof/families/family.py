@@ -1,0 +1,71 @@
+"""What a family provides.
+
+A family works in its own coordinates, a row of `coordinates` each: logit mu (log mu if it is unbounded), then
+its dispersion. Links and extra zeros are applied outside it.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from outof.arrays import FloatArray
+
+
+class Moments(NamedTuple):
+    mean: FloatArray
+    variance: FloatArray
+
+
+class Tails(NamedTuple):
+    """Both sides of a count, each to its own relative accuracy."""
+
+    lower: FloatArray  # P(Y <= k)
+    upper: FloatArray  # P(Y > k)
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    """A distribution for y out of n."""
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+    aliases: ClassVar[tuple[str, ...]] = ()
+    bounded: ClassVar[bool] = True
+    max_trials: ClassVar[float]  # for an unbounded family, the largest count
+    dispersion: ClassVar[str | None] = None
+    # Each dispersion link that it takes, with the predictors at which the dispersion has reached its limits.
+    dispersion_limits: ClassVar[Mapping[str, tuple[float, float]]] = {}
+    log_dispersion: ClassVar[bool] = False  # whether the second coordinate is a logarithm
+    grain: ClassVar[int]  # rows that are worth a thread
+
+    def constants(self, successes: FloatArray, trials: FloatArray) -> FloatArray:
+        """The part of each row's log-likelihood that `fill` wants computed once."""
+        return np.zeros(len(successes))
+
+    @abstractmethod
+    def fill(
+        self, data: FloatArray, coordinates: FloatArray, order: int, out: FloatArray, start: int, stop: int
+    ) -> None:
+        """Write columns start..stop of the packed derivatives. `data` is successes, trials and constants."""
+
+    @abstractmethod
+    def moments(self, trials: FloatArray, coordinates: FloatArray) -> Moments: ...
+
+    @abstractmethod
+    def tails(self, values: FloatArray, trials: FloatArray, coordinates: FloatArray) -> Tails:
+        """For whole values with 0 <= value < n, and no NaN."""
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator, trials: FloatArray, coordinates: FloatArray) -> FloatArray:
+        """A count a row, or NaN where the family leaves the draw to inversion of its cdf."""
+
+    def natural_dispersion(self, parameter: FloatArray) -> FloatArray:
+        """The reported dispersion, from the parameter that the dispersion link is applied to."""
+        return parameter
+
+    def parameter_for(self, variance_ratio: FloatArray, trials: FloatArray) -> FloatArray:
+        """Roughly the parameter that gives this multiple of the binomial or Poisson variance."""
+        return 1 / variance_ratio

@@ -1,0 +1,72 @@
+"""Nodes and weights that sum a smooth function over a long run of whole numbers, in O(log length) terms."""
+
+from fractions import Fraction
+from math import comb
+
+import numpy as np
+
+from outof.arrays import FloatArray
+from outof.compiled import kernel
+
+MOST_NODES = 2048
+_EXACT_TERMS = 32
+_DIFFERENCES = 12
+_ALL_TERMS_UP_TO = 200
+
+
+def _end_weights() -> FloatArray:
+    """Whole terms at an end of the run, then Gregory's correction to the integral that takes over."""
+    gregory = [Fraction(1)]  # the series of x / log(1 + x)
+    for order in range(1, _DIFFERENCES + 2):
+        gregory.append(
+            sum((gregory[order - j] * (-1) ** (j + 1) / (j + 1) for j in range(1, order + 1)), Fraction())
+        )
+    correction = [
+        sum(gregory[order + 1] * (-1) ** (order - j) * comb(order, j) for order in range(j, _DIFFERENCES + 1))
+        for j in range(_DIFFERENCES + 1)
+    ]
+    return np.array([1.0] * _EXACT_TERMS + [float(weight) for weight in correction])
+
+
+_END_WEIGHTS = _end_weights()
+_POINTS, _WEIGHTS = (np.ascontiguousarray(part) for part in np.polynomial.legendre.leggauss(16))
+
+
+@kernel
+def lay_evenly(work: FloatArray, first: float, last: float, stride: float) -> int:
+    """Put every stride-th term's position in work[0] and its weight in work[1]. Returns their number."""
+    count = int((last - first) / stride) + 1
+    for node in range(count):
+        work[0, node] = first + node * stride
+        work[1, node] = stride
+    return count
+
+
+@kernel
+def lay_run(work: FloatArray, first: float, last: float, centre: float, spread: float, open_end: bool) -> int:
+    """As `lay_evenly`, for all of first..last.
+
+    Gauss-Legendre panels grow threefold from each end, where the function may change quickly, and stay within
+    five `spread`s near `centre`. With `open_end` the function has died away by `last`.
+    """
+    if last - first < _ALL_TERMS_UP_TO:
+        return lay_evenly(work, first, last, 1.0)
+    count = 0
+    length = last - first - _EXACT_TERMS if open_end else (last - first) / 2 - _EXACT_TERMS
+    for side in range(1 if open_end else 2):
+        end, inward = (first, 1.0) if side == 0 else (last, -1.0)
+        for term in range(len(_END_WEIGHTS)):
+            work[0, count] = end + inward * term
+            work[1, count] = _END_WEIGHTS[term]
+            count += 1
+        reached, goal = float(_EXACT_TERMS), _EXACT_TERMS + length
+        while reached < goal and count < MOST_NODES - 100:
+            near_peak = max(5 * spread, 0.6 * abs(end + inward * reached - centre))
+            further = min(3 * reached, reached + max(near_peak, 8.0), goal)
+            half = (further - reached) / 2
+            for point in range(len(_POINTS)):
+                work[0, count] = end + inward * (reached + half * (1 + _POINTS[point]))
+                work[1, count] = half * _WEIGHTS[point]
+                count += 1
+            reached = further
+    return count
