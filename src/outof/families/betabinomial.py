@@ -138,7 +138,7 @@ def betabinomial_row(y: float, n: float, constant: float, logit: float, log_phi:
 
 
 @kernel
-def _fill(data: FloatArray, at: FloatArray, order: int, out: FloatArray, start: int, stop: int) -> None:
+def _fill(data: FloatArray, at: FloatArray, out: FloatArray, start: int, stop: int) -> None:
     for row in range(start, stop):
         store(betabinomial_row(data[0, row], data[1, row], data[2, row], at[0, row], at[1, row]), out, row)
 
@@ -198,7 +198,7 @@ class BetaBinomial(Family):
         saturated_rows(successes, trials, out)
         return out
 
-    fill = staticmethod(_fill)  # type: ignore[assignment]
+    fill = staticmethod(_fill)
 
     def moments(self, trials: FloatArray, coordinates: FloatArray) -> Moments:
         mean = trials * special.expit(coordinates[0])

@@ -31,15 +31,15 @@ def binomial_row(y: float, n: float, constant: float, logit: float) -> tuple[flo
 
 
 @kernel
-def _fill(data: FloatArray, at: FloatArray, order: int, out: FloatArray, start: int, stop: int) -> None:
+def _fill(data: FloatArray, at: FloatArray, out: FloatArray, start: int, stop: int) -> None:
     for row in range(start, stop):
         value, first, second, third = binomial_row(data[0, row], data[1, row], data[2, row], at[0, row])
         out[0, row] = value
-        if order > 0:
+        if len(out) > 1:
             out[1, row] = first
-        if order > 1:
+        if len(out) > 2:
             out[2, row] = second
-        if order > 2:
+        if len(out) > 3:
             out[3, row] = third
 
 
@@ -64,7 +64,7 @@ class Binomial(Family):
             out[large] = peaks
         return out
 
-    fill = staticmethod(_fill)  # type: ignore[assignment]
+    fill = staticmethod(_fill)
 
     def moments(self, trials: FloatArray, coordinates: FloatArray) -> Moments:
         mean = trials * special.expit(coordinates[0])

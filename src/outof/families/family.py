@@ -46,9 +46,7 @@ class Family(ABC):
         return np.zeros(len(successes))
 
     @abstractmethod
-    def fill(
-        self, data: FloatArray, coordinates: FloatArray, order: int, out: FloatArray, start: int, stop: int
-    ) -> None:
+    def fill(self, data: FloatArray, coordinates: FloatArray, out: FloatArray, start: int, stop: int) -> None:
         """Write columns start..stop of the packed derivatives. `data` is successes, trials and constants."""
 
     @abstractmethod

@@ -10,13 +10,16 @@ from outof.arrays import Counts, FloatArray
 from outof.errors import OutofError, check_choice, listed
 from outof.families.betabinomial import BetaBinomial
 from outof.families.binomial import Binomial
+from outof.families.conway.family import ConwayMaxwellBinomial, ConwayMaxwellPoisson
 from outof.families.family import Family, Moments, Tails
 from outof.families.links import DISPERSION_LINKS, MEAN_LINKS, Link, MeanLink
 from outof.families.quantiles import search_quantiles
 from outof.families.rows import Rows
 
 FAMILIES: dict[str, Family] = {
-    name: family for family in (Binomial(), BetaBinomial()) for name in (family.name, *family.aliases)
+    name: family
+    for family in (Binomial(), BetaBinomial(), ConwayMaxwellBinomial(), ConwayMaxwellPoisson())
+    for name in (family.name, *family.aliases)
 }
 
 _LOG_MEAN_LIMITS = (-52.0, 28.0)

@@ -9,7 +9,7 @@ from outof.arrays import FloatArray
 from outof.compiled import kernel
 
 MOST_NODES = 2048
-_EXACT_TERMS = 32
+EXACT_TERMS = 32
 _DIFFERENCES = 12
 _ALL_TERMS_UP_TO = 200
 
@@ -25,7 +25,7 @@ def _end_weights() -> FloatArray:
         sum(gregory[order + 1] * (-1) ** (order - j) * comb(order, j) for order in range(j, _DIFFERENCES + 1))
         for j in range(_DIFFERENCES + 1)
     ]
-    return np.array([1.0] * _EXACT_TERMS + [float(weight) for weight in correction])
+    return np.array([1.0] * EXACT_TERMS + [float(weight) for weight in correction])
 
 
 _END_WEIGHTS = _end_weights()
@@ -52,14 +52,14 @@ def lay_run(work: FloatArray, first: float, last: float, centre: float, spread: 
     if last - first < _ALL_TERMS_UP_TO:
         return lay_evenly(work, first, last, 1.0)
     count = 0
-    length = last - first - _EXACT_TERMS if open_end else (last - first) / 2 - _EXACT_TERMS
+    length = last - first - EXACT_TERMS if open_end else (last - first) / 2 - EXACT_TERMS
     for side in range(1 if open_end else 2):
         end, inward = (first, 1.0) if side == 0 else (last, -1.0)
         for term in range(len(_END_WEIGHTS)):
             work[0, count] = end + inward * term
             work[1, count] = _END_WEIGHTS[term]
             count += 1
-        reached, goal = float(_EXACT_TERMS), _EXACT_TERMS + length
+        reached, goal = float(EXACT_TERMS), EXACT_TERMS + length
         while reached < goal and count < MOST_NODES - 100:
             near_peak = max(5 * spread, 0.6 * abs(end + inward * reached - centre))
             further = min(3 * reached, reached + max(near_peak, 8.0), goal)

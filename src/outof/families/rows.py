@@ -60,7 +60,7 @@ class Rows:
         out = np.empty((len(partials(self._own, order)), size))
 
         def work(start: int, stop: int) -> None:
-            self._family.fill(self._data, coordinates, order, out, start, stop)
+            self._family.fill(self._data, coordinates, out, start, stop)
             for rungs, first, second, third in maps:
                 apply_link(out, rungs, first, second, third, start, stop)
 

@@ -1,0 +1,106 @@
+"""Variances, tails and draws. These compile only when they are asked for."""
+
+import math
+
+import numpy as np
+
+from outof.arrays import FloatArray
+from outof.compiled import kernel
+from outof.families.conway.solve import Law, describe, solve, workspace
+from outof.families.conway.sums import MASS, POSITION, WEIGHT, fill_masses, fill_shapes, regress_shape
+from outof.families.nodes import EXACT_TERMS, lay_run
+
+
+@kernel
+def variances(trials: FloatArray, at: FloatArray, out: FloatArray, start: int, stop: int) -> None:
+    work = workspace()
+    for row in range(start, stop):
+        if math.isnan(trials[row]) or math.isnan(at[0, row]) or math.isnan(at[1, row]):
+            out[row] = math.nan
+        elif trials[row] == 0:
+            out[row] = 0.0
+        else:
+            law = describe(trials[row], at[0, row], at[1, row])
+            count, _, total = solve(law, 0.0, work)
+            out[row] = regress_shape(work, count, law.mean, total)[0]
+
+
+@kernel
+def _mass_between(law: Law, slope: float, first: float, last: float, work: FloatArray) -> float:
+    count = lay_run(work, first, last, law.mean, law.spread, False)
+    whole = count == last - first + 1 and work[POSITION, count - 1] == last
+    fill_shapes(work, count, law.n, law.nu, law.anchor, last if whole else math.inf)
+    return fill_masses(work, count, law.nu, law.anchor, slope)
+
+
+@kernel
+def tails(
+    values: FloatArray, trials: FloatArray, at: FloatArray, out: FloatArray, start: int, stop: int
+) -> None:
+    work = workspace()
+    for row in range(start, stop):
+        n = trials[row]
+        flip = int(n < math.inf and at[0, row] > 0)
+        k = n - 1 - values[row] if flip else values[row]
+        law = describe(n, at[0, row], at[1, row])
+        _, slope, total = solve(law, 0.0, work)
+        # Sum the side away from the mean, and the other too if it is too small to get by subtraction.
+        upper = int(k + 1 > law.mean)
+        for _ in range(2):
+            first = k + 1 if upper else max(np.floor(min(k, law.mean) - law.below), 0.0)
+            last = min(np.ceil(max(k, law.mean) + law.above), n) if upper else k
+            share = _mass_between(law, slope, first, last, work) / total
+            share = share if share > 1e-240 else 0.0  # the sums hold each term above e^-600
+            out[upper ^ flip, row], out[1 - (upper ^ flip), row] = share, 1 - share
+            if share < 0.99:
+                break
+            upper = 1 - upper
+
+
+@kernel
+def _mass_at(law: Law, slope: float, k: float, work: FloatArray) -> float:
+    work[POSITION, 0], work[WEIGHT, 0] = k, 1.0
+    fill_shapes(work, np.int64(1), law.n, law.nu, law.anchor, max(k, law.anchor + 1))
+    return fill_masses(work, np.int64(1), law.nu, law.anchor, slope)
+
+
+@kernel
+def _by_rejection(rng: np.random.Generator, law: Law, slope: float, total: float, work: FloatArray) -> float:
+    """For nu > 0. A log-concave p(mode + j) is at most p·min(1, exp(1 − p|j|)), where p = p(mode)."""
+    odds = (law.anchor + 1) * math.exp(min(slope / law.nu, 100.0))  # neighbours are level at the mode
+    mode = np.floor(
+        odds if law.n == math.inf else min((law.n + 1) * odds / (odds + law.n - law.anchor), law.n)
+    )
+    peak = _mass_at(law, slope, mode, work)
+    flat = 1 + peak / total / 2
+    while True:
+        place = rng.random() * (flat + 1)
+        height = 1.0 if place <= flat else 1 - rng.random()
+        distance = np.rint((place if place <= flat else flat - math.log(height)) * total / peak)
+        k = mode + (distance if rng.random() < 0.5 else -distance)
+        if 0 <= k <= law.n and rng.random() * height * peak < _mass_at(law, slope, k, work):
+            return float(k)
+
+
+@kernel
+def draws(rng: np.random.Generator, trials: FloatArray, at: FloatArray, out: FloatArray) -> None:
+    """NaN is left where nu < 0 and n is large: only the cdf serves there."""
+    work = workspace()
+    for row in range(len(out)):
+        n = trials[row]
+        if n == 0:
+            out[row] = 0.0
+            continue
+        law = describe(n, at[0, row], at[1, row] if at[1, row] != 0 else 1e-30)
+        count, slope, total = solve(law, 0.0, work)
+        if work[WEIGHT, 0] == 1 and (
+            count <= EXACT_TERMS or work[WEIGHT, EXACT_TERMS] in (0.0, 1.0)
+        ):  # no gaps
+            node, left = 0, rng.random() * total - work[MASS, 0]
+            while left >= 0 and work[WEIGHT, node + 1] > 0:
+                node += 1
+                left -= work[MASS, node]
+            k = work[POSITION, node]
+        else:
+            k = _by_rejection(rng, law, slope, total, work) if law.nu > 0 else math.nan
+        out[row] = n - k if n < math.inf and at[0, row] > 0 else k
