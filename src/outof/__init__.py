@@ -10,6 +10,8 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `outof --help` imports no numerical library.
 _HOMES = {
+    "Fit": "outof.api.result",
+    "compare": "outof.api.comparing",
     "fit": "outof.api.fitting",
     "read_table": "outof.tables",
 }

@@ -1,12 +1,14 @@
 """How kernels are compiled, and how they are spread over the cores."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -40,3 +42,14 @@ def in_chunks(work: Callable[[int, int], object], size: int, grain: int) -> None
             work(edges[piece], edges[piece + 1])
         else:
             future.result()
+
+
+@contextmanager
+def on_first_compilation(announce: Callable[[], None]) -> Iterator[None]:
+    """Call `announce` once, if a kernel has to be compiled and not just loaded."""
+    once = cache(announce)
+    listener = type(
+        "Announcer", (event.Listener,), {"on_start": lambda *_: once(), "on_end": lambda *_: None}
+    )
+    with event.install_listener("numba:compile", listener()):
+        yield

@@ -1,0 +1,1 @@
+"""The public verbs and result classes: thin fronts over the layers below."""

@@ -1,0 +1,143 @@
+"""`Fit`, the result of `outof.fit`."""
+
+import warnings
+from copy import copy
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from outof.diagnostics.residuals import residuals
+from outof.display.summary import fit_summary
+from outof.display.text import Text
+from outof.errors import OutofWarning, check_choice
+from outof.formula import as_frame, update_formula
+from outof.inference import comparison
+from outof.inference.coefficients import coefficient_covariance, coefficient_table
+from outof.inference.dispersion import dispersion_table
+from outof.inference.fitted import Fitted, fit_design
+from outof.inference.flags import find_flags
+from outof.inference.options import Options
+from outof.inference.prediction import expected_proportions, predict
+from outof.inference.random_effects import effects_table, variance_table
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A fitted model. `print` it for the summary."""
+
+    model: Fitted
+    # The user's table, for `update` to find new variables in. It is never pickled.
+    _data: Any = field(default=None)
+
+    @classmethod
+    def of(cls, options: Options, data: Any) -> "Fit":
+        """Fit, and warn of each flag."""
+        kept = data.copy(deep=False) if isinstance(data, pd.DataFrame) else copy(data)
+        fit = cls(fit_design(options.design(data), options), kept)
+        for flag, sentence in fit.flags.items():
+            warnings.warn(f"{flag}: {sentence}", OutofWarning, stacklevel=3)
+        if not fit.converged:
+            warnings.warn("The fit did not converge: do not rely on it.", OutofWarning, stacklevel=3)
+        return fit
+
+    def __reduce__(self) -> tuple[type["Fit"], tuple[Fitted]]:
+        return Fit, (self.model,)
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    @property
+    def loglik(self) -> float:
+        """The log-likelihood with all its constants; NaN for the quasi-binomial, which has none."""
+        return float(self.model.estimates.loglik)
+
+    @property
+    def aic(self) -> float:
+        return float(comparison.aic(self.model))
+
+    @property
+    def bic(self) -> float:
+        return comparison.bic(self.model)
+
+    @property
+    def n_params(self) -> int:
+        return self.model.n_params
+
+    @property
+    def n_obs(self) -> int:
+        """The rows used, each counted by its weight."""
+        return self.model.n_obs
+
+    @property
+    def converged(self) -> bool:
+        return bool(self.model.estimates.converged)
+
+    @cached_property
+    def flags(self) -> dict[str, str]:
+        """One sentence for each boundary reached or row dropped. Empty for an ordinary fit."""
+        return find_flags(self.model)
+
+    def summary(self, level: float = 0.95) -> Text:
+        return fit_summary(self.model, self.flags, level)
+
+    def fixef(self, component: str = "cond", exponentiate: bool = False, level: float = 0.95) -> pd.DataFrame:
+        """The coefficients of "cond", "disp" or "zi"; with `exponentiate`, odds ratios under the logit."""
+        return coefficient_table(self.model, component, level, exponentiate)
+
+    def vcov(self, component: str = "cond") -> pd.DataFrame:
+        """The covariance of a component's coefficients."""
+        return coefficient_covariance(self.model, component)
+
+    def varcorr(self, level: float = 0.95) -> pd.DataFrame:
+        """Standard deviations and correlations of the random effects."""
+        return variance_table(self.model, level)
+
+    def ranef(self) -> pd.DataFrame:
+        """Each level's conditional mode, and its standard deviation given the parameters."""
+        return effects_table(self.model)
+
+    def dispersion(self, level: float = 0.95) -> pd.DataFrame:
+        """ρ or ν for each distinct setting of the dispersion formula's variables."""
+        return dispersion_table(self.model, level)
+
+    def fitted(self) -> pd.Series:
+        """The expected proportion of each row, NaN where it was dropped."""
+        return self.model.aligned(expected_proportions(self.model), ["fitted"])["fitted"]
+
+    def residuals(self, type: str = "quantile", seed: int | None = 0) -> pd.Series:
+        """Randomised "quantile" residuals, "pearson" ones, or the "response" proportion minus its mean."""
+        return self.model.aligned(residuals(self.model, type, seed), ["residual"])["residual"]
+
+    def predict(
+        self, newdata: Any = None, type: str = "response", random: str = "include", level: float = 0.95
+    ) -> pd.DataFrame:
+        """Estimates with standard errors and intervals.
+
+        Args:
+            newdata: Other rows; by default those fitted.
+            type: "response" (the expected proportion, extra zeros included), "count", "conditional"
+                (without extra zeros), "link", "zprob" or "disp" (ρ or ν).
+            random: "include" the estimated random effects, set them to "zero", or "average" over them.
+        """
+        return predict(self.model, newdata, type, random, level)
+
+    def update(self, formula: str | None = None, **arguments: Any) -> "Fit":
+        """A new fit on the same rows. A dot in `formula` stands for what was there: ". ~ . - x"."""
+        options, design = self.model.options, self.model.design
+        for name in arguments:
+            check_choice("argument", name, [own.name for own in fields(options)])
+        data = design.frame
+        if self._data is not None:
+            data = as_frame(self._data)[design.used].assign(**{name: data[name].array for name in data})
+        for name in ("trials", "weights"):
+            value = arguments.get(name, getattr(options, name))
+            if np.ndim(value) and name not in arguments:
+                arguments[name] = design.frame[f"({name})"].to_numpy()
+            elif np.ndim(value) and len(value) == len(design.used):
+                arguments[name] = np.asarray(value)[design.used]
+        if formula is not None:
+            arguments["formula"] = update_formula(options.formula, formula)
+        return Fit.of(replace(options, **arguments), data)

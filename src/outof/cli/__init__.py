@@ -1,0 +1,54 @@
+"""The `outof` command. Modules here import the library only inside `run`, so that --help is instant."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+
+from outof import __version__
+from outof.cli import compare, demo, fit
+from outof.errors import OutofError, OutofWarning
+
+COMMANDS = (demo, fit, compare)
+BAD_INPUT = 2
+_INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="outof", description="Regression for y out of n.")
+    parser.add_argument("--version", action="version", version=f"outof {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in COMMANDS:
+        summary = str(module.__doc__).splitlines()[0]
+        command = commands.add_parser(module.__name__.rpartition(".")[2], help=summary, description=summary)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    options = parser.parse_args(arguments)
+    try:
+        from outof.compiled import on_first_compilation
+
+        with warnings.catch_warnings(), on_first_compilation(_say_compiling):
+            warnings.simplefilter("always", OutofWarning)
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            return int(options.run(options))
+    except (OutofError, OSError) as error:
+        if not isinstance(error, BrokenPipeError):
+            _say(f"error: {error}")
+    except MemoryError:
+        _say("error: The machine ran out of memory. Use fewer rows or terms.")
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except Exception as error:
+        _say(
+            f"error: outof failed ({type(error).__name__}: {error}). This is a fault in outof; please report it."
+        )
+        return 1
+    return BAD_INPUT
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def _say_compiling() -> None:
+    _say("Compiling for this machine. This takes a few seconds, and happens only once.")

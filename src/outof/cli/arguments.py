@@ -1,0 +1,48 @@
+"""Arguments that several commands share. Options carry the Python names."""
+
+import argparse
+from typing import Any
+
+NOT_CONVERGED = 3
+
+
+def add_table(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", help="a CSV, TSV, xlsx, ods, parquet or h5ad file")
+    parser.add_argument("--sheet", help="the sheet of a workbook")
+    parser.add_argument("--skip", type=int, metavar="ROWS", help="rows above the header; found if left out")
+
+
+def read(options: argparse.Namespace) -> Any:
+    import outof
+
+    return outof.read_table(options.file, sheet=options.sheet, skip=options.skip)
+
+
+def _number_or_word(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
+_MODEL: dict[str, dict[str, Any]] = {
+    "family": {"help": "betabinomial (default), binomial, cmb, compois or quasibinomial"},
+    "trials": {"type": _number_or_word, "help": "a column or a number, where the formula has no cbind"},
+    "link": {"help": "logit (default), probit, cloglog, cauchit or log"},
+    "dispformula": {"metavar": "FORMULA", "help": 'a model for the dispersion, such as "~ group"'},
+    "displink": {"help": "log (default), or identity to let the CMB's nu go below zero"},
+    "ziformula": {"metavar": "FORMULA", "help": 'a model for extra zeros, such as "~ 1"'},
+    "weights": {"metavar": "COLUMN", "help": "how often each row occurred"},
+    "reml": {"action": "store_true", "help": "integrate the mean coefficients out"},
+    "nagq": {"type": _number_or_word, "help": "quadrature nodes: auto (default), or 1 for Laplace"},
+    "inference": {"help": "asymptotic"},
+}
+
+
+def add_model(parser: argparse.ArgumentParser, without: tuple[str, ...] = ()) -> None:
+    parser.add_argument("formula", help='such as "cbind(y, n - y) ~ group + (1 | id)"')
+    for name, settings in _MODEL.items():
+        if name not in without:
+            parser.add_argument(f"--{name}", default=argparse.SUPPRESS, **settings)
+
+
+def model_arguments(options: argparse.Namespace) -> dict[str, Any]:
+    """Those that were given, so that the defaults stand in one place."""
+    return {name: value for name, value in vars(options).items() if name in _MODEL}

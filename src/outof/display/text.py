@@ -1,0 +1,69 @@
+"""Plain-text tables."""
+
+import textwrap
+from numbers import Integral, Real
+
+import numpy as np
+import pandas as pd
+
+WIDTH = 100
+_DECIMALS = {"loglik": 2, "aic": 2, "delta_aic": 2, "aicc": 2, "bic": 2, "weight": 3, "df": 1}
+_DECIMALS |= dict.fromkeys(("statistic", "t", "z"), 2)
+
+
+class Text(str):
+    """Text that a prompt or a notebook shows as it is, without quotes."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def number(value: float, digits: int = 4) -> str:
+    """Significant digits, in fixed notation unless that would be long."""
+    if not np.isfinite(value):
+        return "NaN" if np.isnan(value) else "Inf" if value > 0 else "-Inf"
+    if value == 0 or not 1e-4 <= abs(value) < 1e7:
+        return f"{value + 0.0:.{digits - 1}g}"
+    return f"{value:.{max(digits - 1 - max(int(np.floor(np.log10(abs(value)))), -digits), 0)}f}"
+
+
+def cell(column: object, value: object) -> str:
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, Integral) or not isinstance(value, Real):
+        return "" if value is None else printable(str(value))
+    if column in _DECIMALS and np.isfinite(float(value)):
+        return f"{float(value):.{_DECIMALS[str(column)]}f}"
+    if str(column).endswith(("p_value", "q_value")):
+        return "<1e-300" if value == 0 else number(float(value), 3)
+    return number(float(value))
+
+
+def printable(text: str) -> str:
+    """The user's text with control characters spelt out, so that it cannot steer a terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def table_text(table: pd.DataFrame, most_rows: int | None = None) -> str:
+    """Numbers to the right and text to the left; a named index is the first column."""
+    if table.index.name is not None:
+        table = table.reset_index(allow_duplicates=True)
+    shown, columns = table.iloc[:most_rows], []
+    for name, values in shown.items():
+        cells = [printable(str(name)), *(cell(name, value) for value in values)]
+        width = max(map(len, cells))
+        columns.append(
+            [text.rjust(width) if values.dtype.kind in "fiu" else text.ljust(width) for text in cells]
+        )
+    lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+    if len(shown) < len(table):
+        lines.append(f"... and {len(table) - len(shown):,} more rows")
+    return "\n".join(lines)
+
+
+def section(title: str, table: pd.DataFrame, most_rows: int | None = None) -> str:
+    return f"{title}\n{textwrap.indent(table_text(table, most_rows), '  ')}"
+
+
+def paragraph(text: str) -> str:
+    return textwrap.fill(printable(text), WIDTH, subsequent_indent="  ", break_on_hyphens=False)

@@ -1,0 +1,69 @@
+"""Orthogonal bases of designs, in which units and calendar years do not matter."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from outof.arrays import BoolArray, FloatArray
+
+# A cubic in calendar years keeps about 1e-8 of its length, and an exact alias 1e-15.
+_ALIASED = 1e-11
+
+
+@dataclass(frozen=True)
+class Basis:
+    """`matrix @ transform` has orthogonal columns of mean square 1."""
+
+    transform: FloatArray  # (columns, rank), zero in the rows of aliased columns
+    kept: BoolArray  # a column that repeats earlier ones is left out, as in R
+    aliases: FloatArray  # (columns, columns − rank): combinations that are zero in every row
+    scales: FloatArray  # root mean square of each column
+
+
+def orthogonalise(matrix: FloatArray) -> Basis:
+    rows, columns = matrix.shape
+    triangle = _triangle(matrix) / np.sqrt(rows)
+    scales = np.sqrt((triangle**2).sum(axis=0))
+    kept = np.ones(columns, bool)
+    if rows >= columns and (np.abs(triangle.diagonal()) > _ALIASED * scales).all():
+        return Basis(_inverse(triangle), kept, np.empty((columns, 0)), scales)
+    kept = _independent(triangle, scales)
+    transform = np.zeros((columns, kept.sum()))
+    transform[kept] = _inverse(_triangle(triangle[:, kept]))
+    aliases = np.eye(columns)[:, ~kept] - transform @ (triangle @ transform).T @ triangle[:, ~kept]
+    return Basis(transform, kept, aliases, scales)
+
+
+def split_space(columns: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """For some rows of an orthogonal basis: directions that move them, scaled as a basis, and the rest."""
+    rank, rows = columns.shape
+    if not (rank and rows):
+        return np.empty((rank, 0)), np.eye(rank)
+    _, lengths, directions = np.linalg.svd(_triangle(columns.T) / np.sqrt(rows))
+    moving = int((lengths > 1e-7).sum())
+    return directions[:moving].T / lengths[:moving], directions[moving:].T
+
+
+def _triangle(matrix: FloatArray) -> FloatArray:
+    """R of the QR decomposition, with a positive diagonal."""
+    if not matrix.size:
+        return np.empty((0, matrix.shape[1]))
+    triangle = np.triu(lapack.dgeqrf(matrix, lwork=64 * matrix.shape[1])[0][: matrix.shape[1]])
+    return np.asarray(triangle * np.copysign(1.0, triangle.diagonal())[:, None])
+
+
+def _inverse(triangle: FloatArray) -> FloatArray:
+    return np.asarray(lapack.dtrtri(triangle)[0]) if triangle.size else triangle
+
+
+def _independent(triangle: FloatArray, scales: FloatArray) -> BoolArray:
+    kept = np.zeros(len(scales), bool)
+    found, rank = np.empty((len(scales), len(triangle))), 0
+    for index, column in enumerate(triangle.T):
+        for _ in range(2):  # Gram-Schmidt is exact to rounding when done twice
+            column = column - (found[:rank] @ column) @ found[:rank]
+        if (length := np.linalg.norm(column)) > _ALIASED * scales[index]:
+            kept[index], found[rank] = True, column / length
+            rank += 1
+    return kept

@@ -1,0 +1,118 @@
+"""From a design and a likelihood to estimates."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from outof.arrays import FloatArray
+from outof.engine.basis import Basis
+from outof.engine.boundaries import Settled, settle
+from outof.engine.estimates import Estimates, Method
+from outof.engine.laplace import Laplace
+from outof.engine.limits import no_limit, pin, pinned_parameters
+from outof.engine.model import Model
+from outof.engine.optimiser import Optimum, maximise
+from outof.engine.quadrature import Quadrature, has_one_scalar_effect
+from outof.engine.rivals import best_peak
+from outof.engine.starts import first_start
+
+
+def estimate(whole: Model, bases: tuple[Basis, ...], nodes: int | None = 1, reml: bool = False) -> Estimates:
+    """Maximise the likelihood. With `nodes=None`, quadrature is used where it applies, with enough nodes."""
+    start = first_start(whole)
+    if nodes is None and has_one_scalar_effect(whole) and not reml:
+        method, optimum = _with_enough_nodes(whole, start)
+    else:
+        method = Method(nodes or 1)
+        objective = method.objective(whole)
+        optimum = best_peak(objective, maximise(objective, objective.at(start)))
+    settled = settle(whole, method, optimum)
+    estimates = _collect(whole, optimum.point.parameters, bases, method, settled)
+    return _restricted(estimates, start) if reml and settled.model.spans[0].stop else estimates
+
+
+def _with_enough_nodes(model: Model, start: FloatArray) -> tuple[Method, Optimum]:
+    """Laplace comes close cheaply; then nodes are added until more change nothing at the optimum."""
+    laplace = Laplace(model)
+    optimum = maximise(laplace, laplace.at(start), tolerance=1e-2, exact_information=False)
+    if not np.isfinite(optimum.point.value):
+        return Method(), optimum
+    objective, searched = Quadrature(model, 3, accurate=True), False
+    while (nodes := objective.enough_nodes(optimum.point)) > objective.nodes or not searched:
+        objective, searched = Quadrature(model, nodes, accurate=True), True
+        point = objective.at(optimum.point.parameters, optimum.point)
+        optimum = best_peak(objective, maximise(objective, point, information=optimum.information))
+    return Method(nodes, accurate=True), optimum
+
+
+def _collect(
+    whole: Model, approach: FloatArray, bases: tuple[Basis, ...], method: Method, settled: Settled
+) -> Estimates:
+    point, limits = settled.optimum.point, settled.limits
+    predictors = point.predictors if point.predictors.size else settled.model.fixed(point.parameters)
+    if any(limit.null.shape[1] for limit in limits):
+        predictors = np.choose([limit.sides + 1 for limit in limits], [-np.inf, predictors, np.inf])
+    covariance, flat = _invert(settled.optimum.information)
+    return Estimates(
+        whole=whole,
+        approach=approach,
+        bases=bases,
+        limits=limits,
+        model=settled.model,
+        method=method,
+        parameters=point.parameters,
+        covariance=covariance,
+        flat=flat,
+        predictors=predictors,
+        loglik=point.value,
+        converged=settled.optimum.converged,
+    )
+
+
+def _invert(information: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The inverse where the likelihood curves, and the directions where it does not."""
+    if not np.isfinite(information).all():
+        return np.full_like(information, np.nan), np.empty((len(information), 0))
+    scales = 1 / np.sqrt(np.maximum(information.diagonal(), 1e-2))
+    bends, axes = np.linalg.eigh(information * scales * scales[:, None])
+    axes, curved = axes * scales[:, None], bends > 1e-12 + 1e-7 * (axes**2).T @ scales**2
+    flat = np.linalg.qr(axes[:, ~curved])[0] if not curved.all() else axes[:, :0]
+    return axes[:, curved] / bends[curved] @ axes[:, curved].T, flat
+
+
+def _restricted(ordinary: Estimates, start: FloatArray) -> Estimates:
+    """REML. Separated rows stay pinned, since the integral over a diverging coefficient is infinite."""
+    whole, separation = ordinary.whole, ordinary.limits[0]
+    limits = (separation, *map(no_limit, whole.predictors[1:]))
+    model, method = pin(whole, limits), Method(reml=True)
+    means, integrated = model.spans[0].stop, model.integrating((0,))
+    objective = Laplace(integrated)
+    optimum = maximise(objective, objective.at(pinned_parameters(whole, limits, start)[means:]))
+    settled = settle(integrated, method, best_peak(objective, optimum))
+    point, objective = settled.optimum.point, Laplace(settled.model)
+    if not point.mode:
+        return replace(ordinary, converged=False)
+    limits = (separation, *settled.limits[1:])
+    rest = _collect(whole, ordinary.approach, ordinary.bases, method, replace(settled, limits=limits))
+    border = objective.field.border_index
+    # β given the rest has covariance H⁻¹, and moves with the rest.
+    slopes = np.vstack([objective.mode_slopes(point)[border], np.eye(len(rest.parameters))])
+    covariance = slopes @ rest.covariance @ slopes.T
+    covariance[:means, :means] += point.mode.factor.inverse_entries(*np.meshgrid(border, border))
+    # The flat prior has density 1 in the user's coefficients.
+    log_volume = np.linalg.slogdet(_determined_transform(ordinary))[1]
+    return replace(
+        rest,
+        model=pin(whole, limits),
+        parameters=np.append(point.mode.latent[border], rest.parameters),
+        covariance=covariance,
+        flat=np.vstack([np.zeros((means, rest.flat.shape[1])), rest.flat]),
+        loglik=rest.loglik + means * np.log(2 * np.pi) / 2 + log_volume,
+    )
+
+
+def _determined_transform(estimates: Estimates) -> FloatArray:
+    """A square matrix with the volume that the determined mean directions span in the user's coefficients."""
+    basis, limit = estimates.bases[0], estimates.limits[0]
+    transform = basis.transform[basis.kept] @ limit.free
+    return np.linalg.qr(transform, mode="r") if limit.null.shape[1] else transform

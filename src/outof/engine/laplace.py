@@ -1,0 +1,202 @@
+"""The Laplace approximation L = Σℓ − ½u'Qu + ½ log det Q − ½ log det H, with exact derivatives."""
+
+from dataclasses import replace
+from functools import cache
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from outof.arrays import FloatArray, IntArray
+from outof.compiled import in_chunks
+from outof.engine import slots
+from outof.engine.cholesky import Factor
+from outof.engine.field import Shape
+from outof.engine.model import Model
+from outof.engine.objective import Mode, Point
+from outof.families import packed_index
+
+_MODE_TOLERANCE = 1e-7  # in any row's predictor
+_MODE_STEPS = 100
+_LONGEST_MOVE = 5.0
+_STEP = 1e-6
+_FOURTH_ORDER_STEP = 1e-5
+_ROWS_FOR_A_THREAD = 8_000
+
+
+class Laplace:
+    information_is_cheap = False
+
+    def __init__(self, model: Model) -> None:
+        assert model.field
+        self.model, self.field = model, model.field
+        self._rows = model.likelihood.on(model.counts)
+        self._count = len(model.predictors)
+        self._first = slice(1, 1 + self._count)
+        self._second, self._third = packed_index(self._count, 2), packed_index(self._count, 3)
+
+    def at(self, parameters: FloatArray, near: Point | None = None) -> Point:
+        point = self.at_mode(parameters, near)
+        if not (mode := point.mode):
+            return point
+        gradient, adjoint = self.gradient(mode, point.rows, mode.factor.selected_inverse())
+        # The remaining step δ gains r'δ/2 in the joint density and t'Zδ in the determinant.
+        residual = self.field.score(mode.shape, point.rows[self._first], mode.latent)
+        value = point.value + residual @ (adjoint - mode.remainder / 2)
+        if not np.isfinite(value + gradient.sum()):
+            return Point.impossible(parameters)
+        return Point(parameters, float(value), gradient, point.predictors, point.rows, mode)
+
+    def at_mode(self, parameters: FloatArray, near: Point | None = None) -> Point:
+        """Maximise the joint density by damped Newton steps. The point has no gradient yet."""
+        field, shape = self.field, self.field.shape(parameters[self.model.theta])
+        fixed = self.model.fixed(parameters)
+        latent = self._predict_mode(shape, fixed, near) if near else np.zeros(field.size)
+        predictors = field.spread(shape.loadings, latent, fixed)
+        tolerance = _MODE_TOLERANCE
+        if near:  # a long outer step needs no more accuracy than a small share of itself
+            tolerance = min(max(0.003 * np.abs(predictors - near.predictors).max(), tolerance), 1e-3)
+        rows, joint = self._joint(shape, latent, predictors)
+        reach = _LONGEST_MOVE
+        for _ in range(_MODE_STEPS):
+            observed = field.factorise(shape, rows, self._second)
+            if not (factor := observed or self._concave_factor(shape, rows)):
+                break
+            score = field.score(shape, rows[self._first], latent)
+            step = factor.solve(score)
+            change = field.spread(shape.loadings, step, np.zeros_like(predictors))
+            move, gain = np.abs(change).max(), score @ step
+            if (move < tolerance and gain < tolerance) or gain < 1e-18:
+                if not observed:
+                    break
+                value = joint + (shape.log_determinant - factor.log_determinant) / 2
+                return Point(
+                    parameters, value, parameters[:0], predictors, rows, Mode(shape, latent, factor, step)
+                )
+            length = min(1.0, reach / max(move, 1e-300))
+            while length > 1e-12:
+                trial = latent + length * step, predictors + length * change
+                rows, improved = self._joint(shape, *trial)
+                if improved >= joint + 0.1 * length * gain - 1e-9 - 1e-13 * abs(joint):
+                    break
+                length /= 3
+            else:
+                break
+            (latent, predictors), joint, reach = trial, improved, max(_LONGEST_MOVE, 2 * length * move)
+        return Point.impossible(parameters)
+
+    def gradient(
+        self,
+        mode: Mode,
+        rows: FloatArray,
+        inverse: FloatArray,
+        expected: tuple[FloatArray, FloatArray] | None = None,
+    ) -> tuple[FloatArray, FloatArray]:
+        """The total derivative through the mode, and the adjoint v = H⁻¹(Λ'Z'(ℓ' + t) − Qu).
+
+        Quadrature passes the posterior means of ℓ' and u as `expected`.
+        """
+        field, shape, own_scores = self.field, mode.shape, rows[self._first]
+        scores, latent = expected or (own_scores, mode.latent)
+        scores, by_loading = scores.copy(), np.zeros_like(shape.loadings)
+        layout = field.owner, field.pairs, field.positions, shape.loadings
+        slots.differentiate_determinant(*layout, rows, self._second, self._third, inverse, scores, by_loading)
+        adjoint = mode.factor.solve(field.score(shape, scores, latent))
+        slots.extrapolate(
+            rows, self._second, field.spread(shape.loadings, adjoint, np.zeros_like(scores)), scores
+        )
+        owner = field.owner[: field.random_slots]
+        slots.differentiate_loadings(
+            owner, field.columns, scores, mode.latent, own_scores, adjoint, by_loading
+        )
+        by_theta = field.theta_gradient(shape, by_loading, inverse, mode.latent, adjoint)
+        return np.concatenate([self.model.coefficient_gradient(scores), by_theta]), adjoint
+
+    def information(self, point: Point) -> FloatArray:
+        """Differences of the exact gradient, with rows extrapolated from `point` and not evaluated again."""
+        assert point.mode
+        mode, size = point.mode, self.model.size
+        rows, above = self._to_fourth_order(point), _derivatives_above(self._count)
+        information = np.empty((size, size))
+
+        def differentiate(start: int, stop: int) -> None:
+            moved = np.empty_like(point.rows)
+            for which in range(start, stop):
+                shape, latent_change, change = self._respond(point, which)
+                moved[:] = point.rows
+                slots.extrapolate(rows, above, change, moved[1:])
+                factor = self.field.factorise(shape, moved, self._second) or mode.factor
+                nudged = Mode(shape, mode.latent + latent_change, factor, mode.remainder)
+                gradient = self.gradient(nudged, moved, factor.selected_inverse())[0]
+                information[which] = (point.gradient - gradient) / _STEP
+
+        in_chunks(differentiate, size, 1 if point.rows.shape[1] > _ROWS_FOR_A_THREAD else size + 1)
+        return (information + information.T) / 2
+
+    def mode_slopes(self, point: Point) -> FloatArray:
+        """∂u/∂parameters, (latent variables, parameters)."""
+        slopes = [self._respond(point, which)[1] / _STEP for which in range(self.model.size)]
+        return np.reshape(slopes, (-1, self.field.size)).T
+
+    def _joint(self, shape: Shape, latent: FloatArray, predictors: FloatArray) -> tuple[FloatArray, float]:
+        rows = self._rows(predictors, 3)
+        return rows, float(rows[0].sum() - latent @ self.field.times_prior(shape.prior, latent) / 2)
+
+    def _concave_factor(self, shape: Shape, rows: FloatArray) -> Factor | None:
+        """A stand-in for H where that is indefinite, from the size of W's diagonal."""
+        curvatures = np.vstack([np.zeros(rows.shape[1]), -np.abs(rows[self._second.diagonal()]) - 1e-10])
+        return self.field.factorise(shape, curvatures, np.diag(np.arange(1, self._count + 1)))
+
+    def _predict_mode(self, shape: Shape, fixed: FloatArray, near: Point) -> FloatArray:
+        """The mode if the rows stayed the quadratics that they are at `near`."""
+        assert near.mode
+        latent, scores = near.mode.latent, near.rows[self._first].copy()
+        change = self.field.spread(shape.loadings, latent, fixed - near.predictors)
+        slots.extrapolate(near.rows, self._second, change, scores)
+        factor = self.field.factorise(shape, near.rows, self._second)
+        return latent + factor.solve(self.field.score(shape, scores, latent)) if factor else latent
+
+    def _respond(self, point: Point, which: int) -> tuple[Shape, FloatArray, FloatArray]:
+        """The shape after a small step in one parameter, and the linear changes of mode and predictors."""
+        assert point.mode
+        field, mode, theta = self.field, point.mode, self.model.theta
+        step = np.zeros(self.model.size)
+        step[which] = _STEP
+        shape, change, score = mode.shape, self.model.change(step), np.zeros(field.size)
+        if which >= theta.start:
+            shape = field.shape((point.parameters + step)[theta])
+            by = replace(
+                shape, loadings=shape.loadings - mode.shape.loadings, prior=shape.prior - mode.shape.prior
+            )
+            field.spread(by.loadings, mode.latent, change)
+            score = field.score(by, point.rows[self._first], mode.latent)
+        scores = np.zeros_like(change)
+        slots.extrapolate(point.rows, self._second, change, scores)
+        slots.gather(field.owner, field.columns, mode.shape.loadings, scores, score)
+        latent_change = mode.factor.solve(score)
+        return shape, latent_change, field.spread(mode.shape.loadings, latent_change, change)
+
+    def _to_fourth_order(self, point: Point) -> FloatArray:
+        count, known = self._count, len(point.rows)
+        fourth = packed_index(count, 4)
+        rows = np.empty((fourth.max() + 1, point.rows.shape[1]))
+        rows[:known] = point.rows
+        for predictor in range(count):
+            predictors = point.predictors.copy()
+            predictors[predictor] += _FOURTH_ORDER_STEP
+            moved = self._rows(predictors, 3)
+            for others in combinations_with_replacement(range(predictor, count), 3):
+                third = self._third[others]
+                rows[fourth[predictor][others]] = (moved[third] - point.rows[third]) / _FOURTH_ORDER_STEP
+        return rows
+
+
+@cache
+def _derivatives_above(count: int) -> IntArray:
+    """For each packed derivative of orders 1 to 3, the rows of its own derivatives."""
+    return np.array(
+        [
+            packed_index(count, order + 1)[indices]
+            for order in (1, 2, 3)
+            for indices in combinations_with_replacement(range(count), order)
+        ]
+    )

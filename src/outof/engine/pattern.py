@@ -1,0 +1,154 @@
+"""Where the Cholesky factor of the random effects' curvature has entries, found once a model.
+
+Leading columns (the head) stay sparse. From the first column that fills in, the rest (the tail) is one
+dense block for LAPACK. Nested factors and series have no tail; crossed factors leave all but the largest.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from outof.arrays import IntArray
+from outof.compiled import kernel
+from outof.errors import OutofError
+
+MAX_TAIL = 12_000
+_MIN_TAIL = 48  # a smaller block is quicker without LAPACK
+_FILLED = 0.3
+_WORTH_REORDERING = 400
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """The lower triangle, a column after another with its diagonal first; then the tail as a square."""
+
+    size: int
+    starts: IntArray  # of each head column, and of the tail
+    rows: IntArray  # of each head entry, ascending within a column
+
+    @property
+    def head(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def tail(self) -> int:
+        return self.size - self.head
+
+    @property
+    def entries(self) -> int:
+        return len(self.rows) + self.tail**2
+
+    def positions(self, first: IntArray, second: IntArray) -> IntArray:
+        """Where the entries (first, second) of a symmetric matrix are stored; −1 for one that is not."""
+        found = np.empty(first.size, np.int32)
+        first, second = (np.ascontiguousarray(side, np.int32).ravel() for side in (first, second))
+        _locate(self.starts, self.rows, self.size, first, second, found)
+        return found
+
+
+def analyse(size: int, border: int, first: IntArray, second: IntArray) -> tuple[IntArray, Pattern]:
+    """The place of each variable in the order of elimination, and the factor's pattern in that order.
+
+    `first` and `second` list the variables that meet, largest factor first. `border` more variables,
+    which meet all others, come last.
+    """
+    places: IntArray = np.arange(size, dtype=np.int32)
+    graph = _earlier_neighbours(size, first, second)
+    counts = _column_counts(*graph)
+    head = _head_size(counts)
+    # Sparse crossing: the head's cliques cover little of the tail, so its fill is the order's fault.
+    if size - head > _WORTH_REORDERING and _seeds_few_entries(counts, graph[0], size - head):
+        places = _minimum_degree(size, first, second)
+        graph = _earlier_neighbours(size, places[first], places[second])
+        counts = _column_counts(*graph)
+    counts = np.concatenate([counts + border, np.arange(border, 0, -1)])
+    head = _head_size(counts)
+    if len(counts) - head > MAX_TAIL:
+        raise OutofError(
+            f"The crossed random effects need a dense block of {len(counts) - head:,} levels, and the limit "
+            f"is {MAX_TAIL:,}. Only the largest grouping factor is free: drop or coarsen another."
+        )
+    starts = np.concatenate([[0], np.cumsum(counts[:head])])
+    rows = np.empty(starts[-1], np.int32)
+    _fill(*graph, border, starts[:-1].copy(), rows)
+    return places, Pattern(len(counts), starts, rows)
+
+
+def _earlier_neighbours(size: int, first: IntArray, second: IntArray) -> tuple[IntArray, IntArray]:
+    """The strict lower triangle by rows."""
+    if not len(first):
+        return np.zeros(size + 1, np.int64), np.empty(0, np.int32)
+    edges = (np.maximum(first, second), np.minimum(first, second))
+    lower = sparse.csr_array((np.ones(len(first), bool), edges), shape=(size, size))
+    return lower.indptr.astype(np.int64), lower.indices.astype(np.int32)
+
+
+def _column_counts(starts: IntArray, neighbours: IntArray) -> IntArray:
+    counts = np.zeros(len(starts) - 1, np.int64)
+    _fill(starts, neighbours, 0, counts, np.empty(0, np.int32))
+    return counts
+
+
+def _head_size(counts: IntArray) -> int:
+    left = np.arange(len(counts), 0, -1)
+    filled = np.flatnonzero((counts >= _FILLED * left) & (left >= _MIN_TAIL))
+    return int(filled[0]) if len(filled) else len(counts)
+
+
+def _seeds_few_entries(counts: IntArray, starts: IntArray, tail: int) -> bool:
+    leaves = counts[np.diff(starts) == 0] - 1.0
+    return bool(leaves @ (leaves - 1) < 0.05 * tail**2)
+
+
+def _minimum_degree(size: int, first: IntArray, second: IntArray) -> IntArray:
+    import qdldl
+
+    edges = sparse.csc_array((np.ones(len(first)), (first, second)), shape=(size, size))
+    edges = edges + edges.T
+    dominant = sparse.csc_matrix(edges + sparse.diags_array(edges.sum(axis=0) + 1))
+    return np.argsort(qdldl.Solver(dominant).factors()[2]).astype(np.int32)
+
+
+@kernel
+def _fill(starts: IntArray, neighbours: IntArray, border: int, cursor: IntArray, rows: IntArray) -> None:
+    """Advance `cursor` past each entry of its columns, and note the entry's row if `rows` has room.
+
+    Row i of the factor is the union of the paths up the elimination tree from i's earlier neighbours.
+    """
+    size = len(starts) - 1
+    parent = np.full(size + border, -1)
+    seen = np.full(size + border, -1)
+    for row in range(size + border):
+        sources = range(starts[row], starts[row + 1] + 1) if row < size else range(row + 1)
+        for source in sources:
+            column = source if row >= size else neighbours[source] if source < starts[row + 1] else row
+            while column >= 0 and seen[column] != row:
+                seen[column] = row
+                if column < len(cursor):
+                    if len(rows):
+                        rows[cursor[column]] = row
+                    cursor[column] += 1
+                if parent[column] < 0 and column != row:
+                    parent[column] = row
+                column = parent[column]
+
+
+@kernel
+def _locate(
+    starts: IntArray, rows: IntArray, size: int, first: IntArray, second: IntArray, found: IntArray
+) -> None:
+    head = len(starts) - 1
+    for item in range(len(first)):
+        row, column = max(first[item], second[item]), min(first[item], second[item])
+        if column >= head:
+            found[item] = len(rows) + (column - head) * (size - head) + row - head
+            continue
+        low, high = starts[column], starts[column + 1] - 1
+        while rows[low] < row and low < high:
+            middle = (low + high + 1) // 2
+            if rows[middle] <= row:
+                low = middle
+            else:
+                high = middle - 1
+        found[item] = low if rows[low] == row else -1

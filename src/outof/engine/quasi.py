@@ -1,0 +1,32 @@
+"""The quasi-binomial: binomial estimates, with the expected information scaled by Pearson's χ²/df."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from outof.engine.estimates import Estimates
+from outof.errors import OutofError
+
+
+def residual_df(estimates: Estimates) -> float:
+    """Separated rows fit exactly whatever the scale, so they do not count."""
+    informative = estimates.limits[0].sides == 0
+    return float(estimates.model.counts.frequencies[informative].sum() - estimates.model.size)
+
+
+def with_pearson_scale(binomial: Estimates) -> Estimates:
+    if (df := residual_df(binomial)) <= 0:
+        raise OutofError(
+            "The model fits every row exactly, so nothing is left to estimate the quasi-binomial's scale from. "
+            'Drop a term, or use family="binomial".'
+        )
+    model, rows = binomial.model, binomial.limits[0].sides == 0
+    counts, predictors = model.counts.take(rows), binomial.predictors[:, rows]
+    moments = model.likelihood.moments(counts.trials, predictors)
+    precision = counts.frequencies / np.maximum(moments.variance, 1e-300)
+    scale = float(precision @ (counts.successes - moments.mean) ** 2 / df)
+    slopes = model.predictors[0].columns[:, rows] * (
+        counts.trials * model.likelihood.link.slope(predictors[0])
+    )
+    covariance = scale * np.linalg.inv(slopes * precision @ slopes.T)
+    return replace(binomial, covariance=covariance, loglik=np.nan, scale=scale)

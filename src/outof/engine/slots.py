@@ -1,0 +1,115 @@
+"""Row loops over the latent design.
+
+A row has a few slots. Slot s adds `loadings[s] * latent[columns[s]]` to predictor `owner[s]`, and the
+curvature entry of slots s and t is stored at `positions[pairs[s, t, 0]] + pairs[s, t, 1]`.
+`rows` holds a likelihood's packed derivatives.
+"""
+
+import numpy as np
+
+from outof.arrays import FloatArray, IntArray
+from outof.compiled import kernel
+
+
+@kernel
+def spread(
+    owner: IntArray, columns: IntArray, loadings: FloatArray, latent: FloatArray, out: FloatArray
+) -> None:
+    """out += ZΛ latent"""
+    for slot in range(len(owner)):
+        column, loading, predictor = columns[slot], loadings[slot], out[owner[slot]]
+        for row in range(len(column)):
+            predictor[row] += loading[row] * latent[column[row]]
+
+
+@kernel
+def gather(
+    owner: IntArray, columns: IntArray, loadings: FloatArray, scores: FloatArray, out: FloatArray
+) -> None:
+    """out += Λ'Z' scores"""
+    for slot in range(len(owner)):
+        column, loading, score = columns[slot], loadings[slot], scores[owner[slot]]
+        for row in range(len(column)):
+            out[column[row]] += loading[row] * score[row]
+
+
+@kernel
+def assemble(
+    owner: IntArray,
+    pairs: IntArray,
+    positions: IntArray,
+    loadings: FloatArray,
+    rows: FloatArray,
+    second: IntArray,
+    out: FloatArray,
+) -> None:
+    """out −= Λ'Z'WZΛ"""
+    for slot in range(len(owner)):
+        for other in range(slot + 1):
+            position, target = positions[pairs[slot, other, 0]], out[pairs[slot, other, 1] :]
+            left, right, weight = loadings[slot], loadings[other], rows[second[owner[slot], owner[other]]]
+            for row in range(len(position)):
+                target[position[row]] -= left[row] * right[row] * weight[row]
+
+
+@kernel
+def differentiate_determinant(
+    owner: IntArray,
+    pairs: IntArray,
+    positions: IntArray,
+    loadings: FloatArray,
+    rows: FloatArray,
+    second: IntArray,
+    third: IntArray,
+    inverse: FloatArray,
+    by_predictor: FloatArray,
+    by_loading: FloatArray,
+) -> None:
+    """Add the slopes of −½ log det H in each row's predictors and loadings."""
+    covariance = np.empty(loadings.shape[1])
+    for slot in range(len(owner)):
+        for other in range(slot + 1):
+            position, source = positions[pairs[slot, other, 0]], inverse[pairs[slot, other, 1] :]
+            left, right, weight = loadings[slot], loadings[other], rows[second[owner[slot], owner[other]]]
+            left_slope, right_slope, share = (
+                by_loading[slot],
+                by_loading[other],
+                0.5 if slot == other else 1.0,
+            )
+            for row in range(len(position)):
+                entry = share * source[position[row]]
+                left_slope[row] += entry * weight[row] * right[row]
+                right_slope[row] += entry * weight[row] * left[row]
+                covariance[row] = entry * left[row] * right[row]
+            for predictor in range(len(by_predictor)):
+                slope, skew = by_predictor[predictor], rows[third[predictor, owner[slot], owner[other]]]
+                for row in range(len(position)):
+                    slope[row] += covariance[row] * skew[row]
+
+
+@kernel
+def extrapolate(rows: FloatArray, above: IntArray, change: FloatArray, out: FloatArray) -> None:
+    """Add each derivative's first-order change: out[d] += Σ rows[above[d, a]] change[a]."""
+    for derivative in range(len(above)):
+        for predictor in range(len(change)):
+            target, slope, step = out[derivative], rows[above[derivative, predictor]], change[predictor]
+            for row in range(len(step)):
+                target[row] += slope[row] * step[row]
+
+
+@kernel
+def differentiate_loadings(
+    owner: IntArray,
+    columns: IntArray,
+    total_scores: FloatArray,
+    latent: FloatArray,
+    scores: FloatArray,
+    adjoint: FloatArray,
+    by_loading: FloatArray,
+) -> None:
+    """Add the slopes in each row's loadings that pass through the mode: s u + ℓ' v."""
+    for slot in range(len(owner)):
+        column, slope = columns[slot], by_loading[slot]
+        total, score = total_scores[owner[slot]], scores[owner[slot]]
+        for row in range(len(column)):
+            slope[row] += total[row] * latent[column[row]] + score[row] * adjoint[column[row]]

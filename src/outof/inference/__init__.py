@@ -1,0 +1,1 @@
+"""Functions of the estimates: tests, intervals, predictions, marginal means, comparison."""

@@ -1,0 +1,75 @@
+"""A design with its estimates: what every test, interval and prediction starts from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from outof.arrays import FloatArray
+from outof.engine.estimates import Estimates
+from outof.engine.estimation import estimate
+from outof.engine.model import build_model
+from outof.engine.quadrature import has_one_scalar_effect
+from outof.engine.quasi import with_pearson_scale
+from outof.errors import OutofError, listed
+from outof.families import Likelihood
+from outof.formula import Design, Part
+from outof.inference.options import Options
+from outof.inference.reference import Asymptotic, Reference
+
+_ABSENT = {"disp": "Its family has no dispersion", "zi": "It has no ziformula"}
+
+
+@dataclass(frozen=True)
+class Fitted:
+    options: Options
+    design: Design
+    estimates: Estimates
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.estimates.model.likelihood
+
+    @property
+    def n_obs(self) -> int:
+        return round(self.design.counts.frequencies.sum())
+
+    @property
+    def n_params(self) -> int:
+        return self.estimates.whole.size
+
+    @cached_property
+    def reference(self) -> Reference:
+        return Asymptotic(self.estimates.covariance)
+
+    def part(self, component: str) -> Part:
+        if component not in list(self.design.parts):
+            reason = f" {_ABSENT[component]}." if component in list(_ABSENT) else ""
+            known = listed(map(repr, self.design.parts))
+            raise OutofError(f"The model has no component {component!r}.{reason} Choose from: {known}.")
+        return self.design.parts[component]
+
+    def aligned(self, values: FloatArray, columns: list[str]) -> pd.DataFrame:
+        """Values of the rows used, (rows, columns), on the input's index with NaN in dropped rows."""
+        whole = np.full((len(self.design.used), len(columns)), np.nan)
+        whole[self.design.used] = values.reshape(-1, len(columns))
+        return pd.DataFrame(whole, index=self.design.index, columns=columns)
+
+
+def fit_design(design: Design, options: Options) -> Fitted:
+    for part in design.parts.values():
+        if walks := [term for term in part.random if term.structure.startswith("rw")]:
+            raise OutofError(
+                f"{walks[0].structure}({walks[0].group}) has an improper prior, so it has no likelihood to "
+                "maximise. Use outof.bayes, or ar1() or a spline such as ns() here."
+            )
+    model, bases = build_model(design, options.likelihood())
+    nodes = None if options.nagq == "auto" else int(options.nagq)
+    if nodes not in (None, 1) and not has_one_scalar_effect(model):
+        raise OutofError(
+            f"nagq={nodes} needs exactly one scalar random effect, such as (1 | id), and this model has "
+            f'{"others" if model.field else "none"}. Use nagq=1 or "auto".'
+        )
+    estimates = estimate(model, bases, nodes, options.reml)
+    return Fitted(options, design, with_pearson_scale(estimates) if options.is_quasi else estimates)

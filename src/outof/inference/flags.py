@@ -1,0 +1,194 @@
+"""One plain sentence for each thing about a fit that its reader must know."""
+
+import numpy as np
+
+from outof.arrays import BoolArray
+from outof.engine.laplace import Laplace
+from outof.engine.quadrature import MAX_NODES
+from outof.errors import listed
+from outof.inference.dispersion import distinct_settings
+from outof.inference.fitted import Fitted
+from outof.inference.random_effects import PlacedTerm, placed_terms
+
+_FORMULAS = {"cond": "formula", "disp": "dispformula", "zi": "ziformula"}
+
+
+def find_flags(fitted: Fitted) -> dict[str, str]:
+    sentences = {
+        "rows_dropped": _rows_dropped(fitted),
+        "rank_deficient": _rank_deficient(fitted),
+        "separation": _separation(fitted),
+        "dispersion_boundary": _dispersion_boundary(fitted),
+        "dispersion_unidentified": _dispersion_unidentified(fitted),
+        "variance_boundary": _variance_boundary(fitted),
+        "zero_inflation_boundary": _zero_inflation_boundary(fitted),
+    }
+    return {flag: sentence for flag, sentence in sentences.items() if sentence}
+
+
+def _rows_dropped(fitted: Fitted) -> str:
+    if not fitted.design.dropped:
+        return ""
+    return (
+        f"The fit leaves out {' and '.join(map(str, fitted.design.dropped))}; "
+        "fill in or remove such rows to silence this."
+    )
+
+
+def _rank_deficient(fitted: Fitted) -> str:
+    aliased = [
+        name if component == "cond" else f"{name} of the {_FORMULAS[component]}"
+        for component, basis in zip(fitted.likelihood.components, fitted.estimates.bases, strict=True)
+        for name, kept in zip(fitted.design.parts[component].names, basis.kept, strict=True)
+        if not kept
+    ]
+    if not aliased:
+        return ""
+    return (
+        f"The data cannot tell {listed(aliased)} from the other columns (an empty cell, or a variable that "
+        "repeats others), so that is left out and shown as NaN; drop the term or merge levels."
+    )
+
+
+def _separation(fitted: Fitted) -> str:
+    estimates, likelihood = fitted.estimates, fitted.likelihood
+    rows = estimates.limits[0].sides != 0
+    if rows.any():
+        coefficients, names = estimates.coefficients("cond"), np.array(fitted.design.parts["cond"].names)
+        loose = names[~np.isfinite(coefficients.value) & estimates.bases[0].kept]
+        return (
+            f"The fitted proportion is exactly 0 or 1 {_where(fitted, 'cond', rows)}, so there is no finite "
+            f"estimate of {listed(loose)}; read the likelihood-ratio p-value and the one-sided limit, or use "
+            "outof.bayes for a finite estimate."
+        )
+    if (
+        likelihood.family.bounded
+        and (rows := likelihood.link.inverse(estimates.predictors[0]) > 1 - 1e-5).any()
+    ):
+        if likelihood.link.name == "log":
+            return (
+                f"The log link holds the fitted proportion at its ceiling of 1 {_where(fitted, 'cond', rows)}, "
+                'so the standard errors are too small; use link="logit".'
+            )
+    return ""
+
+
+def _dispersion_boundary(fitted: Fitted) -> str:
+    if "disp" not in fitted.design.parts:
+        return ""
+    sides, clauses = fitted.estimates.limits[1].sides, []
+    is_rho = fitted.likelihood.family.dispersion == "rho"
+    if (rows := sides > 0).any():
+        if not is_rho:
+            meaning = "vary as little as whole numbers can, so nu is infinite; check that they were not fixed by design"
+        elif _is_underdispersed(fitted, rows):
+            meaning = (
+                "are less variable than a binomial, which the beta-binomial cannot express, so rho is 0; "
+                'family="cmb" can'
+            )
+        else:
+            meaning = "vary no more than a binomial, so rho is 0 and they are fitted as binomial, which needs no action"
+        clauses.append(f"counts {_where(fitted, 'disp', rows)} {meaning}")
+    if (rows := sides < 0).any():
+        meaning = "are all 0 or n, so each row is one trial in effect; record each as a single yes or no"
+        if not is_rho and fitted.likelihood.displink.name == "log":
+            wider = (
+                'displink="identity" or the beta-binomial'
+                if fitted.likelihood.family.bounded
+                else "a bounded family"
+            )
+            meaning = f"are more variable than any positive nu allows, so nu is 0; {wider} can go further"
+        clauses.append(f"counts {_where(fitted, 'disp', rows)} {meaning}")
+    return f"The {', and the '.join(clauses)}." if clauses else ""
+
+
+def _is_underdispersed(fitted: Fitted, rows: BoolArray) -> bool:
+    """Tarone's score test of ρ = 0, one-sided at 5%, allowing for the fitted coefficients and effects."""
+    estimates, model = fitted.estimates, fitted.estimates.model
+    fitted_df = float(model.spans[0].stop)
+    if model.field and (mode := Laplace(model).at_mode(estimates.parameters).mode):
+        every = np.arange(model.field.size)
+        fitted_df += np.clip(1 - mode.factor.inverse_entries(every, every), 0, 1).sum()
+    rows = rows & (estimates.limits[0].sides == 0)
+    counts = model.counts.take(rows)
+    p = np.clip(model.likelihood.link.inverse(estimates.predictors[0, rows]), 1e-15, 1 - 1e-15)
+    n, residual, weights = counts.trials, counts.successes - counts.trials * p, counts.frequencies
+    leverage = fitted_df / fitted.n_obs
+    score = weights @ ((residual**2 - (1 - 2 * p) * residual) / (p * (1 - p)) - n + leverage * (n - 1))
+    return bool(score < -1.645 * np.sqrt(2 * weights @ (n * (n - 1))))
+
+
+def _dispersion_unidentified(fitted: Fitted) -> str:
+    if "disp" not in fitted.design.parts:
+        return ""
+    estimates, part = fitted.estimates, fitted.design.parts["disp"]
+    if not (estimates.limits[1].null.shape[1] or estimates.flat.shape[1]):
+        return ""
+    rows = np.isnan(estimates.linear("disp", part.matrix).value) & (estimates.limits[0].sides == 0)
+    if not rows.any():
+        return ""
+    if (fitted.design.counts.trials[rows] == 1).all():
+        reason = 'one trial a row cannot vary more or less than a binomial; use family="binomial"'
+    else:
+        reason = "the likelihood is the same whatever it is; simplify the model"
+    return f"The dispersion {_where(fitted, 'disp', rows)} cannot be estimated and is shown as NaN, since {reason}."
+
+
+def _variance_boundary(fitted: Fitted) -> str:
+    clauses = [clause for term in placed_terms(fitted) if (clause := _singularity(fitted, term))]
+    return f"The {', and the '.join(clauses)}." if clauses else ""
+
+
+def _singularity(fitted: Fitted, term: PlacedTerm) -> str:
+    estimates, written = fitted.estimates, term.written
+    group = written.group + ("" if term.component == "cond" else f" in the {_FORMULAS[term.component]}")
+    if estimates.method.accurate and estimates.method.nodes == MAX_NODES:
+        return (
+            f"variance of {group} is too large to estimate accurately, since nearly every level is all 0 or all n; "
+            "analyse one outcome a level instead"
+        )
+    if not term.held.structure.is_singular(estimates.parameters[term.parameters]):
+        return ""
+    variances = term.covariance(estimates.parameters).diagonal()
+    if not variances.any():
+        return (
+            f"variance of {group} is 0, since its levels differ no more than the rest of the model explains; "
+            "the fit is valid, and equals that without the term"
+        )
+    if not variances.all():
+        zero = listed(name for name, variance in zip(written.names, variances, strict=True) if not variance)
+        return f"variance of {zero} by {group} is 0; the fit is valid, and equals that without this effect"
+    return (
+        f"random effects of {group} are perfectly correlated, since the data hold too little to tell them apart; "
+        "the fit is valid, but a simpler random term would do"
+    )
+
+
+def _zero_inflation_boundary(fitted: Fitted) -> str:
+    if "zi" not in fitted.design.parts:
+        return ""
+    sides, clauses = fitted.estimates.limits[-1].sides, []
+    if (rows := sides < 0).any():
+        clauses.append(f"no extra zeros {_where(fitted, 'zi', rows)}")
+    if (rows := sides > 0).any():
+        clauses.append(f"only extra zeros {_where(fitted, 'zi', rows)}")
+    if not clauses:
+        return ""
+    advice = "drop the ziformula" if (sides < 0).all() else "simplify the ziformula"
+    return f"The fit has {' and '.join(clauses)}, so that part has infinite coefficients; the rest is valid, or {advice}."
+
+
+def _where(fitted: Fitted, component: str, rows: BoolArray) -> str:
+    """Names rows by the factor levels that pick them out, or else by their labels."""
+    if rows.all():
+        return "in all rows"
+    variables, frame = fitted.design.recipe.variables(component).fixed, fitted.design.frame
+    for name in filter(variables.get, variables):
+        levels = frame[name][rows].unique()
+        if not frame[name][~rows].isin(levels).any():
+            return f"of {name} = {listed(levels, 5)}"
+    if variables and all(variables.values()):
+        settings = distinct_settings(fitted, component)
+        cells = settings.table.iloc[np.unique(settings.of_row[rows])].astype(str).agg(":".join, axis=1)
+        return f"of {':'.join(settings.table.columns)} = {listed(cells, 5)}"
+    return f"in {'rows' if rows.sum() > 1 else 'row'} {listed(frame.index[rows], 5)}"

@@ -1,0 +1,71 @@
+"""The arguments of a fit, checked."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+from outof.engine.quadrature import MAX_NODES
+from outof.errors import OutofError, check_choice
+from outof.families import FAMILIES, Likelihood
+from outof.formula import Design, build_design, parse_formula
+
+QUASI = "quasibinomial"
+
+
+@dataclass(frozen=True)
+class Options:
+    formula: str
+    family: str = "betabinomial"
+    trials: Any = None
+    link: str | None = None
+    dispformula: str = "~ 1"
+    displink: str = "log"
+    ziformula: str = "~ 0"
+    weights: Any = None
+    reml: bool = False
+    nagq: int | str = "auto"
+    inference: str = "asymptotic"
+
+    def __post_init__(self) -> None:
+        check_choice("family", self.family, [*FAMILIES, QUASI])
+        check_choice("inference", self.inference, ["asymptotic"])
+        check_choice("reml", self.reml, [False, True])
+        if self.nagq != "auto" and not (isinstance(self.nagq, Integral) and 1 <= int(self.nagq) <= MAX_NODES):
+            raise OutofError(f'nagq={self.nagq!r} is not possible. Give "auto", or 1 to {MAX_NODES} nodes.')
+        if self.reml and self.nagq not in ("auto", 1):
+            raise OutofError(
+                f"REML is a Laplace approximation, so it cannot use nagq={self.nagq}. Drop either."
+            )
+
+    @property
+    def is_quasi(self) -> bool:
+        return self.family == QUASI
+
+    def likelihood(self) -> Likelihood:
+        zero_inflated = not parse_formula(self.ziformula).is_empty
+        family = "binomial" if self.is_quasi else self.family
+        likelihood = Likelihood.named(family, self.link, self.displink, zero_inflated)
+        if "disp" not in likelihood.components and parse_formula(self.dispformula) != parse_formula("~ 1"):
+            raise OutofError(
+                f"family={self.family!r} has no dispersion for dispformula={self.dispformula!r} to model. "
+                'Leave dispformula out, or use family="betabinomial" or "cmb".'
+            )
+        if self.is_quasi and (zero_inflated or self.reml or parse_formula(self.formula).random):
+            raise OutofError(
+                "The quasi-binomial has no likelihood, which random effects, a ziformula and REML all need. "
+                'Use family="betabinomial" or "cmb".'
+            )
+        return likelihood
+
+    def design(self, data: object, keep_missing_response: bool = False) -> Design:
+        likelihood = self.likelihood()
+        formulas = {"cond": self.formula, "disp": self.dispformula, "zi": self.ziformula}
+        return build_design(
+            {component: formulas[component] for component in likelihood.components},
+            data,
+            trials=self.trials,
+            weights=self.weights,
+            max_trials=likelihood.family.max_trials,
+            bounded=likelihood.family.bounded,
+            keep_missing_response=keep_missing_response,
+        )

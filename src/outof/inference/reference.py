@@ -1,0 +1,43 @@
+"""The distribution that a function of the estimates is referred to."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy import special
+
+from outof.arrays import FloatArray
+from outof.errors import OutofError
+
+
+class Reference(Protocol):
+    @property
+    def covariance(self) -> FloatArray:
+        """Of the parameters."""
+
+    @property
+    def description(self) -> str: ...
+
+    def df(self, gradient: FloatArray) -> FloatArray:
+        """The degrees of freedom of each function, given as (functions, parameters)."""
+
+
+@dataclass(frozen=True)
+class Asymptotic:
+    covariance: FloatArray
+    description: str = "asymptotic z tests"
+
+    def df(self, gradient: FloatArray) -> FloatArray:
+        return np.full(len(gradient), np.inf)
+
+
+def critical_value(level: float, df: FloatArray | float = np.inf) -> FloatArray:
+    """The t, or z, of a two-sided interval."""
+    if not (isinstance(level, int | float) and 0 < level < 1):
+        raise OutofError(f"level={level!r} is not between 0 and 1. Write 0.95 for a 95% interval.")
+    distinct, which = np.unique(df, return_inverse=True)
+    return np.asarray(-special.stdtrit(np.minimum(distinct, 1e15), (1 - level) / 2)[which])
+
+
+def two_sided_p(statistic: FloatArray, df: FloatArray) -> FloatArray:
+    return np.asarray(2 * special.stdtr(np.minimum(df, 1e15), -np.abs(statistic)))
