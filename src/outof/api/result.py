@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from outof.api.diagnosing import DiagnosticMethods
+from outof.api.means import MarginalMethods
 from outof.diagnostics.residuals import residuals
 from outof.display.summary import fit_summary
 from outof.display.text import Text
@@ -25,7 +27,7 @@ from outof.inference.random_effects import effects_table, variance_table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(MarginalMethods, DiagnosticMethods):
     """A fitted model. `print` it for the summary."""
 
     model: Fitted

@@ -4,12 +4,12 @@ import argparse
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 
 from outof import __version__
-from outof.cli import compare, demo, fit
 from outof.errors import OutofError, OutofWarning
 
-COMMANDS = (demo, fit, compare)
+COMMANDS = ("demo", "fit", "compare", "screen", "bayes", "abundance", "many", "power")
 BAD_INPUT = 2
 _INTERRUPTED = 130
 
@@ -18,9 +18,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="outof", description="Regression for y out of n.")
     parser.add_argument("--version", action="version", version=f"outof {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in COMMANDS:
+    for name in COMMANDS:
+        module = import_module(f"outof.cli.{name}")
         summary = str(module.__doc__).splitlines()[0]
-        command = commands.add_parser(module.__name__.rpartition(".")[2], help=summary, description=summary)
+        command = commands.add_parser(name, help=summary, description=summary)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     options = parser.parse_args(arguments)

@@ -11,7 +11,7 @@ import numpy as np
 from outof.arrays import Counts, FloatArray
 from outof.engine.basis import Basis, orthogonalise
 from outof.engine.field import Border, Field, Term, consecutive
-from outof.engine.structures import STRUCTURES, Structure
+from outof.engine.structures import STRUCTURES, Structure, Structures
 from outof.errors import OutofError
 from outof.families import Likelihood, packed_index
 from outof.formula import Design, RandomTerm
@@ -90,7 +90,9 @@ class Model:
         return replace(self, predictors=predictors, field=field)
 
 
-def build_model(design: Design, likelihood: Likelihood) -> tuple[Model, tuple[Basis, ...]]:
+def build_model(
+    design: Design, likelihood: Likelihood, structures: Structures = STRUCTURES
+) -> tuple[Model, tuple[Basis, ...]]:
     """The model, and the basis of each of its predictors."""
     parts = [design.parts[component] for component in likelihood.components]
     bases = tuple(orthogonalise(part.matrix) for part in parts)
@@ -98,14 +100,16 @@ def build_model(design: Design, likelihood: Likelihood) -> tuple[Model, tuple[Ba
         Predictor(basis.transform.T @ part.matrix.T, part.offset)
         for part, basis in zip(parts, bases, strict=True)
     )
-    terms = tuple(_scaled(term, owner) for owner, part in enumerate(parts) for term in part.random)
+    terms = tuple(
+        _scaled(term, owner, structures) for owner, part in enumerate(parts) for term in part.random
+    )
     no_border = Border(np.empty(0, np.int64), np.empty((0, len(design.counts))), np.empty((0, 0)))
     return Model(likelihood, design.counts, predictors, Field(terms, no_border) if terms else None), bases
 
 
-def _scaled(term: RandomTerm, owner: int) -> Term:
+def _scaled(term: RandomTerm, owner: int, structures: Structures) -> Term:
     width = len(term.names)
-    structure = STRUCTURES[term.structure](width) if width > 1 else Structure(1)
+    structure = structures[term.structure](width) if width > 1 else Structure(1)
     basis = orthogonalise(term.values)
     if not basis.scales.all() or (term.structure == "us" and not basis.kept.all()):
         redundant = term.names[int(np.argmin(basis.kept if basis.scales.all() else basis.scales))]

@@ -3,6 +3,7 @@
 Every θ is unconstrained, and a zero variance or a correlation of ±1 is an ordinary point of it.
 """
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -161,7 +162,9 @@ class Autoregressive(Structure):
         return np.array([0.0, np.pi * (np.floor(theta[1] / np.pi) + 0.5)])
 
 
-STRUCTURES: dict[str, type[Structure]] = {
+Structures = Mapping[str, Callable[[int], Structure]]
+
+STRUCTURES: Structures = {
     "us": Unstructured,
     "diag": Structure,
     "cs": CompoundSymmetry,
