@@ -1,12 +1,14 @@
 """The `outof` command. Modules here import the library only inside `run`, so that --help is instant."""
 
 import argparse
+import io
 import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
 from outof import __version__
+from outof.cli.output import say
 from outof.errors import OutofError, OutofWarning
 
 COMMANDS = ("demo", "fit", "compare", "screen", "bayes", "abundance", "many", "power")
@@ -15,6 +17,8 @@ _INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack the user's letters, or ours
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = argparse.ArgumentParser(prog="outof", description="Regression for y out of n.")
     parser.add_argument("--version", action="version", version=f"outof {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -30,26 +34,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
         with warnings.catch_warnings(), on_first_compilation(_say_compiling):
             warnings.simplefilter("always", OutofWarning)
-            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
             return int(options.run(options))
     except (OutofError, OSError) as error:
         if not isinstance(error, BrokenPipeError):
-            _say(f"error: {error}")
+            say(f"error: {error}")
     except MemoryError:
-        _say("error: The machine ran out of memory. Use fewer rows or terms.")
+        say("error: The machine ran out of memory. Use fewer rows or terms.")
     except KeyboardInterrupt:
         return _INTERRUPTED
     except Exception as error:
-        _say(
+        say(
             f"error: outof failed ({type(error).__name__}: {error}). This is a fault in outof; please report it."
         )
         return 1
     return BAD_INPUT
 
 
-def _say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
-
-
 def _say_compiling() -> None:
-    _say("Compiling for this machine. This takes a few seconds, and happens only once.")
+    say("Compiling for this machine. This takes a few seconds, and happens only once.")

@@ -1,10 +1,12 @@
-"""Plain-text tables."""
+"""Plain-text tables. The command line loads this before any numerical library."""
 
+import math
 import textwrap
 from numbers import Integral, Real
+from typing import TYPE_CHECKING
 
-import numpy as np
-import pandas as pd
+if TYPE_CHECKING:
+    import pandas as pd
 
 WIDTH = 100
 _DECIMALS = {"loglik": 2, "aic": 2, "delta_aic": 2, "aicc": 2, "bic": 2, "weight": 3, "df": 1}
@@ -20,19 +22,20 @@ class Text(str):
 
 def number(value: float, digits: int = 4) -> str:
     """Significant digits, in fixed notation unless that would be long."""
-    if not np.isfinite(value):
-        return "NaN" if np.isnan(value) else "Inf" if value > 0 else "-Inf"
+    if not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "Inf" if value > 0 else "-Inf"
     if value == 0 or not 1e-4 <= abs(value) < 1e7:
         return f"{value + 0.0:.{digits - 1}g}"
-    return f"{value:.{max(digits - 1 - max(int(np.floor(np.log10(abs(value)))), -digits), 0)}f}"
+    return f"{value:.{max(digits - 1 - max(math.floor(math.log10(abs(value))), -digits), 0)}f}"
 
 
 def cell(column: object, value: object) -> str:
-    if isinstance(value, bool | np.bool_):
+    value = value.item() if hasattr(value, "item") else value  # NumPy's scalars
+    if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, Integral) or not isinstance(value, Real):
         return "" if value is None else printable(str(value))
-    if column in _DECIMALS and np.isfinite(float(value)):
+    if column in _DECIMALS and math.isfinite(float(value)):
         return f"{float(value):.{_DECIMALS[str(column)]}f}"
     if str(column).endswith(("p_value", "q_value")):
         return "<1e-300" if value == 0 else number(float(value), 3)
@@ -44,8 +47,9 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
-def table_text(table: pd.DataFrame, most_rows: int | None = None) -> str:
-    """Numbers to the right and text to the left; a named index is the first column."""
+def table_text(table: "pd.DataFrame", most_rows: int | None = None) -> str:
+    """Numbers to the right and text to the left; a named index is the first column. attrs["notes"] follow."""
+    notes = table.attrs.get("notes", ())
     if table.index.name is not None:
         table = table.reset_index(allow_duplicates=True)
     shown, columns = table.iloc[:most_rows], []
@@ -58,10 +62,10 @@ def table_text(table: pd.DataFrame, most_rows: int | None = None) -> str:
     lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
     if len(shown) < len(table):
         lines.append(f"... and {len(table) - len(shown):,} more rows")
-    return "\n".join(lines)
+    return "\n".join([*lines, *map(paragraph, notes)])
 
 
-def section(title: str, table: pd.DataFrame, most_rows: int | None = None) -> str:
+def section(title: str, table: "pd.DataFrame", most_rows: int | None = None) -> str:
     return f"{title}\n{textwrap.indent(table_text(table, most_rows), '  ')}"
 
 
