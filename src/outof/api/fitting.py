@@ -19,7 +19,7 @@ def fit(
     weights: Any = None,
     reml: bool = False,
     nagq: int | str = "auto",
-    inference: str = "asymptotic",
+    inference: str = "small-sample",
 ) -> Fit:
     """Fit a regression for y out of n by maximum likelihood.
 
@@ -35,7 +35,8 @@ def fit(
         weights: How often each row occurred: a column's name or an array.
         reml: Integrate the mean coefficients out.
         nagq: Quadrature nodes for one scalar random effect. 1 is Laplace; "auto" takes enough.
-        inference: "asymptotic" gives z and χ² tests.
+        inference: "small-sample" gives t and F tests that keep their level with few donors or groups;
+            "asymptotic" gives z and χ² tests.
 
     Raises:
         OutofError: The input or the request cannot be used; the message says why.

@@ -2,11 +2,10 @@
 
 import warnings
 from copy import copy
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from outof.api.diagnosing import DiagnosticMethods
@@ -14,14 +13,14 @@ from outof.api.means import MarginalMethods
 from outof.diagnostics.residuals import residuals
 from outof.display.summary import fit_summary
 from outof.display.text import Text
-from outof.errors import OutofWarning, check_choice
-from outof.formula import as_frame, update_formula
+from outof.errors import OutofWarning
+from outof.formula import update_formula
 from outof.inference import comparison
 from outof.inference.coefficients import coefficient_covariance, coefficient_table
 from outof.inference.dispersion import dispersion_table
 from outof.inference.fitted import Fitted, fit_design
 from outof.inference.flags import find_flags
-from outof.inference.options import Options
+from outof.inference.options import Options, on_same_rows
 from outof.inference.prediction import expected_proportions, predict
 from outof.inference.random_effects import effects_table, variance_table
 
@@ -35,10 +34,13 @@ class Fit(MarginalMethods, DiagnosticMethods):
     _data: Any = field(default=None)
 
     @classmethod
+    def keeping(cls, model: Fitted, data: Any) -> "Fit":
+        return cls(model, data.copy(deep=False) if isinstance(data, pd.DataFrame) else copy(data))
+
+    @classmethod
     def of(cls, options: Options, data: Any) -> "Fit":
         """Fit, and warn of each flag."""
-        kept = data.copy(deep=False) if isinstance(data, pd.DataFrame) else copy(data)
-        fit = cls(fit_design(options.design(data), options), kept)
+        fit = cls.keeping(fit_design(options.design(data), options), data)
         for flag, sentence in fit.flags.items():
             warnings.warn(f"{flag}: {sentence}", OutofWarning, stacklevel=3)
         if not fit.converged:
@@ -128,18 +130,6 @@ class Fit(MarginalMethods, DiagnosticMethods):
 
     def update(self, formula: str | None = None, **arguments: Any) -> "Fit":
         """A new fit on the same rows. A dot in `formula` stands for what was there: ". ~ . - x"."""
-        options, design = self.model.options, self.model.design
-        for name in arguments:
-            check_choice("argument", name, [own.name for own in fields(options)])
-        data = design.frame
-        if self._data is not None:
-            data = as_frame(self._data)[design.used].assign(**{name: data[name].array for name in data})
-        for name in ("trials", "weights"):
-            value = arguments.get(name, getattr(options, name))
-            if np.ndim(value) and name not in arguments:
-                arguments[name] = design.frame[f"({name})"].to_numpy()
-            elif np.ndim(value) and len(value) == len(design.used):
-                arguments[name] = np.asarray(value)[design.used]
         if formula is not None:
-            arguments["formula"] = update_formula(options.formula, formula)
-        return Fit.of(replace(options, **arguments), data)
+            arguments["formula"] = update_formula(self.model.options.formula, formula)
+        return Fit.of(*on_same_rows(self.model.options, self.model.design, self._data, arguments))

@@ -1,12 +1,14 @@
 """Information criteria of fits to the same rows."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from outof.errors import OutofError
-from outof.inference.fitted import Fitted
+from outof.engine.quadrature import has_one_scalar_effect
+from outof.errors import OutofError, listed
+from outof.inference.fitted import Fitted, fit_design
 from outof.inference.flags import find_flags
 
 
@@ -18,7 +20,8 @@ def bic(fitted: Fitted) -> float:
     return float(np.log(fitted.n_obs) * fitted.n_params - 2 * fitted.estimates.loglik)
 
 
-def check_comparable(fits: Mapping[str, Fitted]) -> None:
+def comparable(fits: Mapping[str, Fitted]) -> tuple[dict[str, Fitted], tuple[str, ...]]:
+    """The fits with their random effects integrated out alike, and a note if that took any refit."""
     (first_name, first), *_ = fits.items()
     for name, fitted in fits.items():
         if fitted.options.is_quasi:
@@ -26,16 +29,56 @@ def check_comparable(fits: Mapping[str, Fitted]) -> None:
                 f"{name!r} is quasi-binomial, which has no likelihood to compare. Leave it out, or fit it with "
                 'family="betabinomial" or "cmb".'
             )
-        ours, theirs = first.design.counts, fitted.design.counts
-        if not np.array_equal([ours.successes, ours.frequencies], [theirs.successes, theirs.frequencies]):
-            raise OutofError(
-                f"{first_name!r} and {name!r} were fitted to different rows or counts ({first.n_obs:,} and "
-                f"{fitted.n_obs:,} rows), so their likelihoods cannot be compared. Fit both to the same rows."
-            )
+        _check_same_rows(first_name, first, name, fitted)
+        _check_same_restriction(first_name, first, name, fitted)
+    mixed = {name: fitted for name, fitted in fits.items() if fitted.estimates.whole.field}
+    methods = [fitted.estimates.method for fitted in mixed.values()]
+    if len({method.nodes for method in methods}) < 2 or all(method.accurate for method in methods):
+        return dict(fits), ()
+    if all(has_one_scalar_effect(fitted.estimates.whole) for fitted in mixed.values()):
+        stale = [name for name, fitted in mixed.items() if not fitted.estimates.method.accurate]
+        nagq: int | str = "auto"
+    else:
+        stale, nagq = [name for name, fitted in mixed.items() if fitted.estimates.method.nodes > 1], 1
+    refits = {name: fit_design(fits[name].design, replace(fits[name].options, nagq=nagq)) for name in stale}
+    method = "the Laplace approximation" if nagq == 1 else "adaptive quadrature"
+    note = f"Refitted {listed(map(repr, stale))} by {method} (nagq={nagq!r}), so that all share one method."
+    return dict(fits) | refits, (note,)
+
+
+def _check_same_rows(first_name: str, first: Fitted, name: str, other: Fitted) -> None:
+    ours, theirs = first.design.counts, other.design.counts
+    same = np.array_equal([ours.successes, ours.frequencies], [theirs.successes, theirs.frequencies])
+    if not same or (np.abs(ours.trials - theirs.trials) > 0).any():
+        raise OutofError(
+            f"{first_name!r} and {name!r} were fitted to different rows or counts ({first.n_obs:,} and "
+            f"{other.n_obs:,} rows), so their likelihoods cannot be compared. Fit both to the same rows, "
+            "in the same order: update() keeps them."
+        )
+
+
+def _check_same_restriction(first_name: str, first: Fitted, name: str, other: Fitted) -> None:
+    """A REML likelihood changes with the mean's columns, even with their units and coding."""
+    if first.options.reml != other.options.reml:
+        raise OutofError(
+            f"Only one of {first_name!r} and {name!r} is a REML fit, so their likelihoods cannot be compared. "
+            "Fit both with reml=False."
+        )
+    if not first.options.reml:
+        return
+    ours, theirs = (fitted.design.parts["cond"] for fitted in (first, other))
+    if not (
+        first.likelihood.link.name == other.likelihood.link.name
+        and np.array_equal(ours.offset, theirs.offset)
+        and sorted(map(bytes, ours.matrix.T)) == sorted(map(bytes, theirs.matrix.T))
+    ):
+        raise OutofError(
+            f"{first_name!r} and {name!r} are REML fits with different mean terms or links, so their "
+            "likelihoods cannot be compared. Fit both with reml=False."
+        )
 
 
 def criteria_table(fits: Mapping[str, Fitted]) -> pd.DataFrame:
-    check_comparable(fits)
     records = []
     for fitted in fits.values():
         size, spare = fitted.n_params, fitted.n_obs - fitted.n_params - 1

@@ -1,13 +1,17 @@
 """The arguments of a fit, checked."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
 from numbers import Integral
 from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from outof.engine.quadrature import MAX_NODES
 from outof.errors import OutofError, check_choice
 from outof.families import FAMILIES, Likelihood
-from outof.formula import Design, build_design, parse_formula
+from outof.formula import Design, as_frame, build_design, parse_formula
 
 QUASI = "quasibinomial"
 
@@ -24,11 +28,11 @@ class Options:
     weights: Any = None
     reml: bool = False
     nagq: int | str = "auto"
-    inference: str = "asymptotic"
+    inference: str = "small-sample"
 
     def __post_init__(self) -> None:
         check_choice("family", self.family, [*FAMILIES, QUASI])
-        check_choice("inference", self.inference, ["asymptotic"])
+        check_choice("inference", self.inference, ["small-sample", "asymptotic"])
         check_choice("reml", self.reml, [False, True])
         if self.nagq != "auto" and not (isinstance(self.nagq, Integral) and 1 <= int(self.nagq) <= MAX_NODES):
             raise OutofError(f'nagq={self.nagq!r} is not possible. Give "auto", or 1 to {MAX_NODES} nodes.')
@@ -69,3 +73,21 @@ class Options:
             bounded=likelihood.family.bounded,
             keep_missing_response=keep_missing_response,
         )
+
+
+def on_same_rows(
+    options: Options, design: Design, data: object, changes: Mapping[str, Any]
+) -> tuple[Options, pd.DataFrame]:
+    """Changed options, and the rows that `design` uses, with the other columns of `data` unless it is None."""
+    for name in changes:
+        check_choice("argument", name, [own.name for own in fields(options)])
+    frame, changes = design.frame, dict(changes)
+    if data is not None:
+        frame = as_frame(data)[design.used].assign(**{name: frame[name].array for name in frame})
+    for name in ("trials", "weights"):
+        value = changes.get(name, getattr(options, name))
+        if np.ndim(value) and name not in changes:
+            changes[name] = design.frame[f"({name})"].to_numpy()
+        elif np.ndim(value) and len(value) == len(design.used):
+            changes[name] = np.asarray(value)[design.used]
+    return replace(options, **changes), frame

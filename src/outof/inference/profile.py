@@ -78,3 +78,16 @@ class Profile:
         """How the other parameters follow the function: the inverse information times it."""
         bends, axes = np.linalg.eigh(optimum.information)
         return np.asarray(axes @ (self._function @ axes / (np.abs(bends) + 1e-3)))
+
+
+def likelihood_ratio(estimates: Estimates, functions: FloatArray, values: FloatArray) -> tuple[float, int]:
+    """χ² and its degrees of freedom, for linear functions of the whole model's parameters taking these values."""
+    objective, start = estimates.method.objective(estimates.whole), first_start(estimates.whole)
+    lengths = np.maximum(np.linalg.norm(functions, axis=1), 1e-300)
+    functions, values = functions / lengths[:, None], values / lengths
+    _, sizes, axes = np.linalg.svd(functions)
+    rank = int((sizes > 1e-9).sum())
+    start = start + np.linalg.lstsq(functions, values - functions @ start, rcond=1e-9)[0]
+    held = maximise(objective, objective.at(start), axes[rank:].T, tolerance=1e-8).point.value
+    lost = objective.at(estimates.approach).value - held
+    return (max(2 * lost / (estimates.scale or 1.0), 0.0) if np.isfinite(lost) else np.nan), rank

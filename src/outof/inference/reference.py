@@ -21,6 +21,9 @@ class Reference(Protocol):
     def df(self, gradient: FloatArray) -> FloatArray:
         """The degrees of freedom of each function, given as (functions, parameters)."""
 
+    def joint(self, gradient: FloatArray) -> tuple[float, float]:
+        """For independent functions of unit variance: F's denominator df, and what χ² is divided by."""
+
 
 @dataclass(frozen=True)
 class Asymptotic:
@@ -29,6 +32,9 @@ class Asymptotic:
 
     def df(self, gradient: FloatArray) -> FloatArray:
         return np.full(len(gradient), np.inf)
+
+    def joint(self, gradient: FloatArray) -> tuple[float, float]:
+        return np.inf, 1.0
 
 
 def critical_value(level: float, df: FloatArray | float = np.inf) -> FloatArray:
@@ -41,3 +47,10 @@ def critical_value(level: float, df: FloatArray | float = np.inf) -> FloatArray:
 
 def two_sided_p(statistic: FloatArray, df: FloatArray) -> FloatArray:
     return np.asarray(2 * special.stdtr(np.minimum(df, 1e15), -np.abs(statistic)))
+
+
+def joint_p(chi_squared: float, num_df: float, df: float) -> float:
+    """The upper tail of χ², or of F at χ² / num_df."""
+    return float(
+        special.chdtrc(num_df, chi_squared) if df > 1e9 else special.fdtrc(num_df, df, chi_squared / num_df)
+    )
