@@ -1,0 +1,118 @@
+"""Finds the table in a grid of cells, and refuses rows that are not observations."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from outof.errors import OutofError
+from outof.tables.cells import MISSING, is_number, typed
+from outof.tables.totals import check_totals
+
+HEAD_ROWS = 200  # the header is sought among this many rows that are not blank
+Row = Sequence[str]
+
+
+def find_header(head: dict[int, Row], chosen: bool) -> int:
+    """The number of the row that names the columns: the first if `chosen`, else the first past any title."""
+    if not head:
+        raise OutofError("it has no table. It needs a row of column names, and rows of values under it.")
+    if chosen:
+        return min(head)
+    filled = {number: {k for k, cell in enumerate(row) if cell} for number, row in head.items()}
+    widest = max(map(len, filled.values()))
+    wide = [number for number, cells in filled.items() if len(cells) >= min(2, widest)]
+    uses = Counter(k for number in wide for k in filled[number])
+    busy = sorted(k for k, count in uses.items() if 2 * count > len(wide))
+    # The first column may have no name, as when it holds row names.
+    header = next((number for number in wide if filled[number] >= set(busy[1:])), wide[0])
+    if any(map(is_number, head[header])):  # a row of values: then the names above it have a gap
+        above = [n for n in wide if n < header and 2 * len(filled[n]) > len(busy)]
+        header = next((n for n in reversed(above) if not any(map(is_number, head[n]))), header)
+    _check_is_header(header, head)
+    return header
+
+
+def _check_is_header(header: int, head: dict[int, Row]) -> None:
+    names = [(k, cell) for k, cell in enumerate(head[header]) if cell]
+    below = {(k, cell) for number, row in head.items() if number > header for k, cell in enumerate(row)}
+    numbers = [cell for _, cell in names if is_number(cell)]
+    words = [pair for pair in names if not is_number(pair[1])]
+    if numbers and (not words or words[0] in below):
+        raise OutofError(
+            f"row {header} holds values where the column names should be. Add a row of names above it, "
+            f"or give skip={header - 1} if these are the names."
+        )
+
+
+def finish(
+    body: pd.DataFrame, names: Row, header: int, marks: set[str], point_is_usual: bool = True
+) -> pd.DataFrame:
+    """The table from the cells under the header, indexed by row number; columns of text are typed here."""
+    names = [" ".join(name.split()) for name in names] + [""] * (body.shape[1] - len(names))
+    _check_distinct(names, header)
+    _check_rows_of_words(body, names)
+    columns = {}
+    for position, (name, (_, column)) in enumerate(zip(names, body.items(), strict=True)):
+        title = name or f"column {position + 1}"
+        text = column.dtype == object and isinstance(_first_value(column), str)
+        values = typed(column.rename(title), marks, point_is_usual) if text else column.to_numpy()
+        if name or not pd.isna(values).all():
+            columns[title if name or title not in names else f"{title} (unnamed)"] = values
+    table = _without_blank_rows(pd.DataFrame(columns, index=body.index, copy=False))
+    if table.empty:
+        raise OutofError(f"there are no rows of values under the column names in row {header}. Add some.")
+    check_totals(table)
+    return table
+
+
+def _first_value(column: pd.Series) -> object:
+    return next((value for value in column.to_numpy() if value == value), None)
+
+
+def _check_distinct(names: Row, header: int) -> None:
+    seen: dict[str, int] = {}
+    for position, name in enumerate(names, start=1):
+        if name and (first := seen.setdefault(name, position)) != position:
+            raise OutofError(
+                f"columns {first} and {position} have the duplicate name {name!r} in row {header}. Rename one."
+            )
+
+
+def _check_rows_of_words(body: pd.DataFrame, names: Row) -> None:
+    """Refuse a row of units under the header, and a header that comes again."""
+    named = [position for position, name in enumerate(names) if name]
+    if len(named) > 1 and all(body.dtypes.iloc[position] == np.dtype(object) for position in named):
+        again = np.ones(len(body), dtype=bool)
+        for position in named:
+            again[again] = [str(cell).strip() == names[position] for cell in body.iloc[again, position]]
+        if again.any():
+            raise OutofError(f"row {body.index[again.argmax()]} repeats the column names. Delete it.")
+    top = body.head(HEAD_ROWS).dropna(how="all")
+    rows = [[cell.strip() if isinstance(cell, str) else cell for cell in row] for row in top.to_numpy(object)]
+    if len(rows) < 2 or any(map(is_number, rows[0])) or sum(map(is_number, rows[1])) < 2:
+        return
+    for name, (first, *others) in zip(names, zip(*rows, strict=True), strict=True):
+        values = [cell for cell in others if cell == cell and cell not in MISSING]
+        if isinstance(first, str) and first not in MISSING and values and all(map(is_number, values)):
+            raise OutofError(
+                f"row {top.index[0]} has {first!r} under {name!r}, above numbers, so it looks like a row "
+                f"of units or a second header. Delete it, or give skip={top.index[0] - 1} if it has the names."
+            )
+
+
+def _without_blank_rows(table: pd.DataFrame) -> pd.DataFrame:
+    blank = np.ones(len(table), dtype=bool)
+    for _, column in sorted(table.items(), key=lambda item: item[1].dtype == object):
+        blank[blank] = pd.isna(column.to_numpy()[blank])
+    table = table[~blank].infer_objects() if blank.any() else table
+    return pd.DataFrame({name: _whole(column) for name, column in table.items()}, copy=False)
+
+
+def _whole(column: pd.Series) -> pd.Series:
+    values = column.to_numpy()
+    whole = values.dtype.kind == "f" and all(
+        ((part == np.rint(part)) & (np.abs(part) <= 2**53)).all() for part in (values[:HEAD_ROWS], values)
+    )
+    return column.astype(np.int64) if whole else column
