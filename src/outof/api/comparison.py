@@ -27,6 +27,7 @@ class Comparison(pd.DataFrame):  # type: ignore[misc]
     def of(cls, table: pd.DataFrame, fits: Mapping[str, "Fit"], notes: Iterable[str]) -> "Comparison":
         comparison = cls(table)
         comparison.fits, comparison.notes = dict(fits), tuple(notes)
+        comparison.attrs["notes"] = list(comparison.notes)
         return comparison
 
     def __repr__(self) -> str:

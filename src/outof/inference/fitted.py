@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from outof.arrays import FloatArray
+from outof.engine.basis import Basis
 from outof.engine.estimates import Estimates
 from outof.engine.estimation import estimate
-from outof.engine.model import build_model
+from outof.engine.model import Model, build_model
 from outof.engine.quadrature import has_one_scalar_effect
 from outof.engine.quasi import with_pearson_scale
 from outof.errors import OutofError, listed
@@ -37,7 +38,7 @@ class Fitted:
 
     @property
     def n_params(self) -> int:
-        return self.estimates.whole.size
+        return int(self.estimates.whole.size)
 
     @cached_property
     def reference(self) -> Reference:
@@ -64,7 +65,10 @@ def fit_design(design: Design, options: Options) -> Fitted:
                 f"{walks[0].structure}({walks[0].group}) has an improper prior, so it has no likelihood to "
                 "maximise. Use outof.bayes, or ar1() or a spline such as ns() here."
             )
-    model, bases = build_model(design, options.likelihood())
+    return fit_model(design, options, *build_model(design, options.likelihood()))
+
+
+def fit_model(design: Design, options: Options, model: Model, bases: tuple[Basis, ...]) -> Fitted:
     nodes = None if options.nagq == "auto" else int(options.nagq)
     if nodes not in (None, 1) and not has_one_scalar_effect(model):
         raise OutofError(

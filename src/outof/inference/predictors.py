@@ -53,7 +53,7 @@ def fixed_predictors(fitted: Fitted, parts: dict[str, Part]) -> Predictors:
 def conditional_predictors(fitted: Fitted, parts: dict[str, Part]) -> Predictors:
     """With the random effects at their modes; a new level's effect is zero."""
     linear, estimates = fixed_predictors(fitted, parts).linear, fitted.estimates
-    if not (terms := _matched_terms(fitted, parts)):
+    if not (terms := matched_terms(fitted, parts)):
         return Predictors(linear)
     laplace, parameters = Laplace(estimates.model), estimates.parameters
     point = laplace.at_mode(parameters)
@@ -83,7 +83,7 @@ def random_variance(fitted: Fitted, component: str, part: Part) -> Linear:
     """The variance that the random effects give each row's predictor."""
     parameters = fitted.estimates.parameters
     variance, gradient = np.zeros(len(part.matrix)), np.zeros((len(part.matrix), len(parameters)))
-    for term, rows in _matched_terms(fitted, {component: part}):
+    for term, rows in matched_terms(fitted, {component: part}):
         values = rows.values @ term.factor(parameters)
         variance += (values**2).sum(axis=1)
         for which, slope in _factor_slopes(term, parameters):
@@ -91,7 +91,7 @@ def random_variance(fitted: Fitted, component: str, part: Part) -> Linear:
     return Linear(variance, gradient)
 
 
-def _matched_terms(fitted: Fitted, parts: dict[str, Part]) -> list[tuple[PlacedTerm, RandomTerm]]:
+def matched_terms(fitted: Fitted, parts: dict[str, Part]) -> list[tuple[PlacedTerm, RandomTerm]]:
     placed = list(placed_terms(fitted))
     return [
         pair

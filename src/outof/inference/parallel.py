@@ -1,0 +1,107 @@
+"""Seeded repetitions, spread over the cores when that pays."""
+
+import multiprocessing
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import as_completed
+from contextlib import ExitStack
+from numbers import Integral
+from typing import TypeVar
+
+import numpy as np
+
+from outof.compiled import CORES
+from outof.errors import OutofError, OutofWarning
+
+Result = TypeVar("Result")
+Task = Callable[[np.random.Generator], Result]
+
+_QUIET_SECONDS = 0.5  # a shorter job shows no progress
+_SECONDS_WORTH_WORKERS = 6.0  # each takes a second or two to import the package
+_BATCH_SECONDS = 0.3
+_ONE_THREAD = dict.fromkeys(("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+
+
+def check_count(argument: str, value: object, least: int = 1, most: int = 10**7) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise OutofError(
+            f"{argument}={value!r} is not possible. Give a whole number from {least} to {most:,}."
+        )
+
+
+def seeded_map(
+    task: Task[Result], count: int, seed: int | None, title: str, cores: int | None = None
+) -> list[Result]:
+    """`task(rng)` for `count` independent generators, with the same results on any number of cores.
+
+    Small fits hold the GIL, so a long job goes to worker processes, and `task` must pickle. They start afresh
+    and never import `__main__`, which suits scripts without a guard, notebooks and forked processes.
+    """
+    from threadpoolctl import threadpool_limits
+
+    if seed is not None:
+        check_count("seed", seed, 0, 2**128)
+    check_count("cores", cores := CORES if cores is None else cores, most=1024)
+    entropy, started = np.random.SeedSequence(seed).entropy, time.perf_counter()
+    results: dict[int, Result] = {}
+    with ExitStack() as stack:
+        stack.enter_context(threadpool_limits(1, "blas"))  # threads would change the rounding
+        show = None
+        for batch in _batches(task, count, entropy, cores):
+            results |= batch
+            if show is None and time.perf_counter() - started > _QUIET_SECONDS:
+                show = _progress_bar(stack, title, count)
+            if show:
+                show(len(results))
+    return [results[number] for number in range(count)]
+
+
+def _batches(task: Task[Result], count: int, entropy: object, cores: int) -> Iterator[dict[int, Result]]:
+    """Work here until the pace is known. The first repetition does not set it, since it may compile."""
+    alone = cores == 1 or multiprocessing.current_process().daemon  # a daemon may have no children
+    started = 0.0
+    for number in range(count):
+        yield _run(task, entropy, range(number, number + 1))
+        started = started or time.perf_counter()
+        elapsed, left = time.perf_counter() - started, range(number + 1, count)
+        if not alone and elapsed > _BATCH_SECONDS and elapsed / number * len(left) > _SECONDS_WORTH_WORKERS:
+            yield from _in_workers(task, entropy, left, max(int(_BATCH_SECONDS * number / elapsed), 1), cores)
+            return
+
+
+def _in_workers(
+    task: Task[Result], entropy: object, numbers: range, size: int, cores: int
+) -> Iterator[dict[int, Result]]:
+    from loky import ProcessPoolExecutor
+
+    batches = [numbers[start : start + size] for start in range(0, len(numbers), size)]
+    pool = ProcessPoolExecutor(min(cores, len(batches)), env=_ONE_THREAD)
+    try:
+        for future in as_completed([pool.submit(_run, task, entropy, batch) for batch in batches]):
+            yield future.result()
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _run(task: Task[Result], entropy: object, numbers: range) -> dict[int, Result]:
+    seeds = (np.random.SeedSequence(entropy, spawn_key=(number,)) for number in numbers)  # type: ignore[arg-type]
+    with warnings.catch_warnings(action="ignore", category=OutofWarning):
+        return {
+            number: task(np.random.default_rng(seed)) for number, seed in zip(numbers, seeds, strict=True)
+        }
+
+
+def _progress_bar(stack: ExitStack, title: str, count: int) -> Callable[[int], None]:
+    """Drawn on a terminal or in a notebook; a log gets no bar."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(file=sys.stderr)
+    visible = console.is_terminal or console.is_jupyter
+    bar = stack.enter_context(
+        Progress(console=console, transient=True, redirect_stdout=False, disable=not visible)
+    )
+    job = bar.add_task(title, total=count)
+    return lambda done: bar.update(job, completed=done)
