@@ -105,7 +105,9 @@ def betabinom(n: ArrayLike, mu: ArrayLike, rho: ArrayLike) -> Distribution:
         n=_trials(n, "betabinomial"), mu=_probabilities("mu", mu), rho=_probabilities("rho", rho)
     )
     predictors = special.logit(mean), -special.logit(correlation)
-    return Distribution(Likelihood.named("betabinomial"), trials, predictors, f"betabinom({n=}, {mu=}, {rho=})")
+    return Distribution(
+        Likelihood.named("betabinomial"), trials, predictors, f"betabinom({n=}, {mu=}, {rho=})"
+    )
 
 
 def cmb(n: ArrayLike, mu: ArrayLike, nu: ArrayLike) -> Distribution:
@@ -119,7 +121,9 @@ def cmb_canonical(n: ArrayLike, p: ArrayLike, nu: ArrayLike) -> Distribution:
     """The same family as P(k) ∝ C(n, k)^nu · p^k (1 − p)^(n − k). Its mean is n·p only if nu = 1 or p = ½."""
     trials, chance, power = _broadcast(n=_trials(n, "cmb"), p=_probabilities("p", p), nu=_cmb_nu(nu))
     _require("nu", power, np.isfinite(power), "finite")
-    logit = canonical_logit(trials.flatten(), special.logit(chance).flatten(), power.flatten()).reshape(trials.shape)
+    logit = canonical_logit(trials.flatten(), special.logit(chance).flatten(), power.flatten()).reshape(
+        trials.shape
+    )
     likelihood = Likelihood.named("cmb", displink="identity")
     return Distribution(likelihood, trials, (logit, power), f"cmb_canonical({n=}, {p=}, {nu=})")
 
@@ -177,4 +181,6 @@ def _broadcast(**arrays: FloatArray) -> tuple[FloatArray, ...]:
         return tuple(np.broadcast_arrays(*arrays.values()))
     except ValueError:
         shapes = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
-        raise OutofError(f"The shapes do not broadcast: {shapes}. Give them one length, or single values.") from None
+        raise OutofError(
+            f"The shapes do not broadcast: {shapes}. Give them one length, or single values."
+        ) from None

@@ -15,14 +15,17 @@ from scipy import special
 
 from outof.arrays import FloatArray
 from outof.compiled import in_chunks, kernel
-from outof.families.binomial import binomial_row, saturated_rows
-from outof.families.chain import UNKNOWN, Jet, store
+from outof.families.binomial import saturated_rows
+from outof.families.blocks import BLOCK, load, new_block, put, unload
+from outof.families.chain import Jet
 from outof.families.family import Family, Moments, Tails
-from outof.families.nodes import MOST_NODES, lay_run
+from outof.families.nodes import MOST_NODES, lay_evenly, lay_run
 from outof.families.special import (
-    below_tangent,
+    LEAST_SUM,
     clipped,
+    exp,
     half_deviance,
+    inlined,
     log_ratio,
     saturated,
     shares,
@@ -35,42 +38,37 @@ _PROPORTIONAL_PAST = 20.0  # beyond this logit, an outcome that never occurred c
 _RECURRENCE_UP_TO = 5000
 
 
-@kernel
+@inlined
 def _small_part(a: float, k: float) -> tuple[float, float, float, float, float, float]:
     """S(a, k) = value + ½ log(factor). Returns factor, value, pole, and three derivatives in log a.
 
     The first derivative lacks `pole`, its limit at a = 0, so that poles can cancel exactly.
     """
-    if k == 0:
-        return 1.0, 0.0, 0.0, 0.0, 0.0, 0.0
     inverse = 1 / (a + k)
     f, g = a * inverse, k * inverse
-    value, first, second, third = stirling(a + k)
-    first, second, third = f * first, f * f * second, f * f * f * third
-    base = a if a >= 1 else a + 1
-    e = 1.0 if a >= 1 else a / base
-    at_base = stirling(base)
-    value -= at_base[0]
-    first -= e * at_base[1]
-    second -= e * e * at_base[2]
-    third -= e * e * e * at_base[3]
-    third += first + 3 * second - 0.5 * f * g * (g - f)
-    second += first - 0.5 * f * g
-    if a >= 1:
-        return f, value, 0.0, first + 0.5 * g, second, third
-    # Γ(a) = Γ(a + 1) / a moves the argument into the range of `stirling`.
-    gap, bend = -math.log(e), e * (1 - e)
+    top = stirling(a + k)
+    # Γ(a) = Γ(a + 1) / a moves a small argument into the range of `stirling`.
+    pole = 1.0 if a < 1 else 0.0
+    base = a + pole
+    e, bottom = a / base, stirling(base)
+    gap = pole * log_ratio(a + 1, a, 1.0)[0]
+    bend = e * (1 - e)
+    first = f * top[1] - e * bottom[1]
+    second = f * f * top[2] - e * e * bottom[2]
+    third = f * f * f * top[3] - e * e * e * bottom[3]
+    if k == 0:
+        return 1.0, 0.0, 0.0, 0.0, 0.0, 0.0
     return (
         base * inverse,
-        value + 1 - base * gap,
-        1.0,
-        first - a * gap + 0.5 * (e - f),
-        second - a * gap + e + 0.5 * bend,
-        third - a * gap + e + bend * (1.5 - e),
+        top[0] - bottom[0] + (pole - base * gap),
+        pole,
+        first - a * gap + 0.5 * (e - f if a < 1 else g),
+        first + second - 0.5 * f * g + (pole * e - a * gap + 0.5 * bend),
+        first + 3 * second + third - 0.5 * f * g * (g - f) + (pole * e - a * gap + bend * (1.5 - e)),
     )
 
 
-@kernel
+@inlined
 def _jet(y: float, n: float, mu: float, rest: float, phi: float) -> Jet:
     """The log-likelihood less saturated(y, n), and its derivatives."""
     z, a, b = n - y, mu * phi, rest * phi
@@ -78,21 +76,19 @@ def _jet(y: float, n: float, mu: float, rest: float, phi: float) -> Jet:
     w, residual = phi * v, y * rest - z * mu
     per_all, per_a, per_b = 1 / (phi + n), 1 / (a + y), 1 / (b + z)
     f, ga, gb = phi * per_all, y * per_a, z * per_b
-    # The pooled proportion (a + y) / (phi + n) is mu (1 + ua), and its complement (1 − mu)(1 + ub).
-    over_a, over_b = per_all / mu, per_all / rest
-    ua, ub = residual * over_a, -residual * over_b
-    log_a, log_b = log_ratio((a + y) * over_a, ua), log_ratio((b + z) * over_b, ub)
-    bend_a, bend_b = below_tangent(log_a, ua), below_tangent(log_b, ub)
-    g_t = a * bend_a + b * bend_b
-    value = g_t - half_deviance(y, z, n * (a + y) * per_all, n * (b + z) * per_all, f * residual)
+    # The pooled proportion is (a + y) / (phi + n); its ratio to mu is 1 + residual / (mu (phi + n)).
+    pooled_a, pooled_b = (a + y) * per_all, (b + z) * per_all
+    log_a, under_a, over_a = log_ratio(pooled_a, mu, residual * per_all)
+    log_b, under_b, over_b = log_ratio(pooled_b, rest, -residual * per_all)
+    g_t = phi * (under_a + under_b)
+    value = g_t - half_deviance(y, z, n * pooled_a, n * pooled_b, f * residual)
 
     # Derivatives of −G. Its slope in logit mu is w · shift, and `pull` is −∂shift/∂log phi.
     shift, pull = log_a - log_b, phi * per_a * residual * per_b
     shift_x = -(rest * ga + mu * gb)
     shift_xx = v * (ga - gb) + rest * rest * ga * a * per_a - mu * mu * gb * b * per_b
-    if f > 0.5 and max(abs(ua), abs(ub)) < 1:  # shift − pull vanishes to second order in 1 / phi
-        squares = (phi + n) * (ua * ua * mu * per_a - ub * ub * rest * per_b)
-        g_xt = w * (bend_a - bend_b + squares + n * per_a * residual * per_b)
+    if f > 0.5:  # shift − pull vanishes to second order in 1 / phi
+        g_xt = w * ((phi + n) * (over_a * per_a - over_b * per_b) + n * per_a * residual * per_b)
     else:
         g_xt = w * (shift - pull)
     square = f * residual * pull
@@ -102,9 +98,10 @@ def _jet(y: float, n: float, mu: float, rest: float, phi: float) -> Jet:
     factor_all, value_all, pole_all, all1, all2, all3 = _small_part(phi, n)
     s_t = (pole_a + pole_b - pole_all) + (a1 + b1 - all1)
     a1, b1 = a1 + pole_a, b1 + pole_b
+    factor = factor_a * factor_b
     s_xt = rest * a2 - mu * b2
     return (
-        value + (value_a + value_b - value_all) + 0.5 * math.log(factor_a * factor_b / factor_all),
+        value + (value_a + value_b - value_all) + 0.5 * log_ratio(factor, factor_all, factor - factor_all)[0],
         w * shift + rest * a1 - mu * b1,
         g_t + s_t,
         w * (skew * shift + shift_x) + rest * rest * a2 + mu * mu * b2 - v * (a1 + b1),
@@ -118,29 +115,49 @@ def _jet(y: float, n: float, mu: float, rest: float, phi: float) -> Jet:
     )
 
 
-@kernel
+@inlined
 def betabinomial_row(y: float, n: float, constant: float, logit: float, log_phi: float) -> Jet:
     """The log-likelihood and its derivatives to third order. `constant` is saturated(y, n)."""
-    if math.isnan(logit) or math.isnan(log_phi):
-        return UNKNOWN
-    if n <= 1:
-        value, first, second, third = binomial_row(y, n, 0.0, logit)
-        return value, first, 0.0, second, 0.0, 0.0, third, 0.0, 0.0, 0.0
-    low = -_PROPORTIONAL_PAST if y == 0 else -_LOGIT_RANGE
-    logit, outside = clipped(logit, low, _PROPORTIONAL_PAST if y == n else _LOGIT_RANGE)
-    log_phi, beyond = clipped(log_phi, *_LOG_PHI_RANGE)
+    low = -_PROPORTIONAL_PAST if y == 0 and n > 1 else -_LOGIT_RANGE
+    logit, outside = clipped(logit, low, _PROPORTIONAL_PAST if y == n and n > 1 else _LOGIT_RANGE)
+    free = 1.0 if n > 1 else 0.0  # one trial is binomial at any phi
+    log_phi, beyond = clipped(log_phi, _LOG_PHI_RANGE[0] if n > 1 else _LOG_PHI_RANGE[1], _LOG_PHI_RANGE[1])
     mu, rest = shares(logit)
-    value, x, t, xx, xt, tt, xxx, xxt, xtt, ttt = _jet(y, n, mu, rest, math.exp(log_phi))
-    if (y == 0 and outside < 0) or (y == n and outside > 0):
-        s = math.exp(-abs(outside))
-        return s * value, s * x, s * t, s * xx, s * xt, s * tt, s * xxx, s * xxt, s * xtt, s * ttt
-    return constant + value + outside * x + beyond * t, x, t, xx, xt, tt, xxx, xxt, xtt, ttt
+    value, x, t, xx, xt, tt, xxx, xxt, xtt, ttt = _jet(y, n, mu, rest, exp(log_phi))
+    scaled = (y == 0 and outside < 0) or (y == n and outside > 0)
+    s = (exp(-abs(outside)) if scaled else 1.0) * (1.0 if n > 0 else 0.0)
+    d = s * free
+    value = constant + s * (value + (0.0 if scaled else outside * x)) + d * beyond * t
+    return value, s * x, d * t, s * xx, d * xt, d * tt, s * xxx, d * xxt, d * xtt, d * ttt
 
 
 @kernel
 def _fill(data: FloatArray, at: FloatArray, out: FloatArray, start: int, stop: int) -> None:
-    for row in range(start, stop):
-        store(betabinomial_row(data[0, row], data[1, row], data[2, row], at[0, row], at[1, row]), out, row)
+    block = new_block()
+    for first in range(start, stop, BLOCK):
+        size = min(BLOCK, stop - first)
+        load(block, data, at, first, size)
+        for row in range(size):
+            y, n, constant = block[row], block[BLOCK + row], block[2 * BLOCK + row]
+            jet = betabinomial_row(y, n, constant, block[3 * BLOCK + row], block[4 * BLOCK + row])
+            put(block, row, 0, jet[0], jet[1])
+            put(block, row, 2, jet[2], jet[3])
+            put(block, row, 4, jet[4], jet[5])
+            put(block, row, 6, jet[6], jet[7])
+            put(block, row, 8, jet[8], jet[9])
+        unload(block, out, first, size)
+
+
+@kernel
+def _weighted_sum(work: FloatArray, count: int, n: float, logit: float, log_phi: float) -> float:
+    """Σ weight · probability over the nodes."""
+    for node in range(count):
+        k = work[0, node]
+        work[1, node] *= exp(betabinomial_row(k, n, saturated(k, n), logit, log_phi)[0])
+    total = 0.0
+    for node in range(count):
+        total += work[1, node]
+    return total if total > LEAST_SUM else 0.0
 
 
 @kernel
@@ -148,21 +165,16 @@ def _at_least(first: float, n: float, logit: float, log_phi: float, work: FloatA
     """P(Y >= first), for first >= 1."""
     mu, rest = shares(logit)
     phi = math.exp(log_phi)
-    term = math.exp(betabinomial_row(first, n, saturated(first, n), logit, log_phi)[0])
     spread = math.sqrt(n * mu * rest * (1 + (n - 1) / (1 + phi)))
-    total = 0.0
     if n - first < _RECURRENCE_UP_TO or spread < _RECURRENCE_UP_TO / 50:
+        total, term = 0.0, _weighted_sum(work, lay_evenly(work, first, first, 1.0), n, logit, log_phi)
         for step in range(_RECURRENCE_UP_TO + 1):
             k = first + step
             total += term
             if k == n or (rest * phi >= 1 and term * (n - k) <= 1e-16 * total):
                 return total
             term *= (n - k) * (mu * phi + k) / ((k + 1) * (rest * phi + (n - k - 1)))
-        total = 0.0
-    for node in range(lay_run(work, first, n, n * mu, spread, False)):
-        k = work[0, node]
-        total += work[1, node] * math.exp(betabinomial_row(k, n, saturated(k, n), logit, log_phi)[0])
-    return total
+    return _weighted_sum(work, lay_run(work, first, n, n * mu, spread, False), n, logit, log_phi)
 
 
 @kernel
@@ -193,11 +205,7 @@ class BetaBinomial(Family):
     log_dispersion = True
     grain = 1500
 
-    def constants(self, successes: FloatArray, trials: FloatArray) -> FloatArray:
-        out = np.empty(len(trials))
-        saturated_rows(successes, trials, out)
-        return out
-
+    constants = staticmethod(saturated_rows)
     fill = staticmethod(_fill)
 
     def moments(self, trials: FloatArray, coordinates: FloatArray) -> Moments:

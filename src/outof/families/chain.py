@@ -7,16 +7,16 @@ predictors: l, l_0, l_1, l_00, l_01, l_11, l_000, l_001, l_011, l_111.
 import math
 from functools import cache
 from itertools import combinations_with_replacement
-from typing import cast
 
 import numpy as np
 
 from outof.arrays import FloatArray, IntArray
 from outof.compiled import kernel
-from outof.families.special import clipped, log_ratio, shares
+from outof.families.blocks import BLOCK
+from outof.families.special import clipped, inlined, log_ratio, shares
 
 Jet = tuple[float, float, float, float, float, float, float, float, float, float]
-UNKNOWN = cast(Jet, (math.nan,) * 10)
+UNKNOWN: Jet = (math.nan,) * 10
 
 
 @cache
@@ -36,13 +36,6 @@ def packed_index(predictors: int, degree: int) -> IntArray:
     for index in np.ndindex(rows.shape):
         rows[index] = partials(predictors, degree).index(tuple(sorted(index)))
     return rows
-
-
-@kernel
-def store(jet: Jet, out: FloatArray, column: int) -> None:
-    """Write as many of a row's derivatives as `out` has room for."""
-    for index in range(len(out)):
-        out[index, column] = jet[index]
 
 
 @cache
@@ -92,10 +85,34 @@ def inflation_plan(predictors: int, order: int) -> IntArray:
     return np.array(plan)
 
 
+@inlined
+def _mixture(y: float, value: float, logit: float) -> tuple[float, float, float, float, float, float]:
+    """The mixture's log-likelihood and its three derivatives in the logit of π.
+
+    Then the chances that the family made this count, and that it is an extra zero.
+    """
+    logit, outside = clipped(logit, -600.0, 600.0)
+    extra, ordinary = shares(logit)
+    total = log_ratio(ordinary, 1.0, -extra)[0] + value
+    if y > 0:
+        own, other, slope = 1.0, 0.0, -extra
+        total += max(outside, 0.0) * slope
+    else:
+        own, other = shares(value - logit)
+        slope = -other * ordinary * math.expm1(value)
+        if own > 0.5:
+            total -= log_ratio(own, 1.0, -other)[0]
+        else:
+            total = log_ratio(extra, 1.0, -ordinary)[0] - log_ratio(other, 1.0, -own)[0]
+        total = value if math.isnan(value) else total
+    lean = own - extra if logit < 0 else ordinary - other
+    return total, slope, slope * lean, slope * (lean * lean - own * other - extra * ordinary), own, other
+
+
 @kernel
 def add_zeros(
     inner: FloatArray,
-    successes: FloatArray,
+    y: FloatArray,
     logits: FloatArray,
     plan: IntArray,
     out: FloatArray,
@@ -103,35 +120,30 @@ def add_zeros(
     stop: int,
 ) -> None:
     """Derivatives of log(π·[y = 0] + (1 − π)·exp(l)), from those of l and the logit of π."""
-    for row in range(start, stop):
-        logit, outside = clipped(logits[row], -600.0, 600.0)
-        extra, ordinary = shares(logit)
-        value, log_ordinary = inner[0, row], log_ratio(ordinary, -extra)
-        # `own` is the chance that the family made this count, `other` that it is an extra zero.
-        if successes[row] > 0:
-            own, other, slope = 1.0, 0.0, -extra
-            total = log_ordinary + value + outside * slope
-        else:
-            own, other = shares(value - logit)
-            slope = -other * ordinary * math.expm1(value)
-            if own > 0.5:
-                total = log_ordinary + value - log_ratio(own, -other)
-            else:
-                total = log_ratio(extra, -ordinary) - log_ratio(other, -own)
-        lean = own - extra if logit < 0 else ordinary - other
-        alone = (total, slope, slope * lean, slope * (lean * lean - own * other - extra * ordinary))
-        mixing = (own, own * other, own * other * (other - own))
+    terms = np.empty(
+        (7, BLOCK)
+    )  # four of `_mixture`, then three derivatives of log(1 + e^u) at u = l − logit
+    for first in range(start, stop, BLOCK):
+        last = min(first + BLOCK, stop)
+        for row in range(last - first):
+            at = first + row
+            terms[0, row], terms[1, row], terms[2, row], terms[3, row], own, other = _mixture(
+                y[at], inner[0, at], logits[at]
+            )
+            terms[4, row], terms[5, row], terms[6, row] = own, own * other, own * other * (other - own)
         for index in range(len(plan)):
-            inside, across = plan[index, 0], plan[index, 1]
-            if inside == 0:
-                out[index, row] = alone[across]
-                continue
-            result = mixing[across] * inner[plan[index, 2], row]
-            a, b = inner[plan[index, 3], row], inner[plan[index, 4], row]
-            if inside == 2:
-                result += mixing[across + 1] * a * b
-            elif inside == 3:
-                c = inner[plan[index, 5], row]
-                pairs = a * inner[plan[index, 6], row] + b * inner[plan[index, 7], row]
-                result += mixing[1] * (pairs + c * inner[plan[index, 8], row]) + mixing[2] * a * b * c
-            out[index, row] = -result if across == 1 else result
+            inside, across, whole, a, b, c, bc, ac, ab = plan[index]
+            sign = -1.0 if across == 1 else 1.0
+            for row in range(last - first):
+                column = np.uint64(first + row)
+                if inside == 0:
+                    out[index, column] = terms[across, row]
+                    continue
+                result = terms[4 + across, row] * inner[whole, column]
+                if inside == 2:
+                    result += terms[5 + across, row] * inner[a, column] * inner[b, column]
+                elif inside == 3:
+                    pairs = inner[a, column] * inner[bc, column] + inner[b, column] * inner[ac, column]
+                    result += terms[5, row] * (pairs + inner[c, column] * inner[ab, column])
+                    result += terms[6, row] * inner[a, column] * inner[b, column] * inner[c, column]
+                out[index, column] = sign * result

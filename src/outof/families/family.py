@@ -45,9 +45,13 @@ class Family(ABC):
         """The part of each row's log-likelihood that `fill` wants computed once."""
         return np.zeros(len(successes))
 
+    @staticmethod
     @abstractmethod
-    def fill(self, data: FloatArray, coordinates: FloatArray, out: FloatArray, start: int, stop: int) -> None:
-        """Write columns start..stop of the packed derivatives. `data` is successes, trials and constants."""
+    def fill(data: FloatArray, at: FloatArray, out: FloatArray, start: int, stop: int) -> None:
+        """Write columns start..stop of the packed derivatives `at` these coordinates, as many as `out` holds.
+
+        `data` has three rows: successes, trials and constants.
+        """
 
     @abstractmethod
     def moments(self, trials: FloatArray, coordinates: FloatArray) -> Moments: ...

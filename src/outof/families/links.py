@@ -112,7 +112,7 @@ class Probit(MeanLink):
         return np.asarray(special.ndtr(eta))
 
     def slope(self, eta: FloatArray) -> FloatArray:
-        return np.exp(-0.5 * np.minimum(np.abs(eta), 40.0) ** 2) / math.sqrt(2 * math.pi)
+        return np.asarray(np.exp(-0.5 * np.minimum(np.abs(eta), 40.0) ** 2) / math.sqrt(2 * math.pi))
 
     def logit(self, eta: FloatArray) -> FloatArray:
         tail = special.log_ndtr(-np.abs(eta))
@@ -139,7 +139,7 @@ class Cauchit(MeanLink):
         return np.arctan2(1, -eta) / np.pi
 
     def slope(self, eta: FloatArray) -> FloatArray:
-        return np.hypot(1, eta) ** -2 / np.pi
+        return np.asarray(np.hypot(1, eta) ** -2 / np.pi)
 
     def logit(self, eta: FloatArray) -> FloatArray:
         with np.errstate(divide="ignore"):
@@ -165,7 +165,7 @@ class Cloglog(MeanLink):
 
     def slope(self, eta: FloatArray) -> FloatArray:
         held = np.minimum(eta, 20.0)
-        return np.exp(held - np.exp(held))
+        return np.asarray(np.exp(held - np.exp(held)))
 
     def logit(self, eta: FloatArray) -> FloatArray:
         with np.errstate(divide="ignore", over="ignore"):

@@ -11,7 +11,7 @@ from outof.compiled import kernel
 MOST_NODES = 2048
 EXACT_TERMS = 32
 _DIFFERENCES = 12
-_ALL_TERMS_UP_TO = 200
+_ALL_TERMS_UP_TO = 360
 
 
 def _end_weights() -> FloatArray:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from outof.arrays import Counts, FloatArray
+from outof.arrays import Counts, FloatArray, IntArray
 from outof.compiled import in_chunks
 from outof.families.chain import add_zeros, apply_link, inflation_plan, ladders, partials
 from outof.families.family import Family
@@ -49,10 +49,10 @@ class Rows:
 
     def _linked(self, predictors: FloatArray, order: int) -> FloatArray:
         coordinates = predictors.copy() if self._maps_mean or self._maps_dispersion else predictors
-        maps = []
+        maps: list[tuple[IntArray, FloatArray, FloatArray, FloatArray]] = []
         if self._maps_mean:
-            coordinates[0], *derivatives = self._link.chain(predictors[0])
-            maps.append((ladders(self._own, order, 0), *derivatives))
+            coordinates[0], first, second, third = self._link.chain(predictors[0])
+            maps.append((ladders(self._own, order, 0), first, second, third))
         if self._maps_dispersion:
             value = np.exp(np.minimum(predictors[1], _LARGEST_LOG_DISPERSION), out=coordinates[1])
             maps.append((ladders(self._own, order, 1), value, value, value))
@@ -79,6 +79,9 @@ class Rows:
         distance = np.minimum(predictors[0, past] - WALL, 1e25)
         successes, trials, _ = self._data[:, past]
         stiffness = trials / (-2 * WALL) + (trials - successes) / WALL**2
+        # A large nu can make the slope so steep that the peak would rise above a probability of 1.
+        rise = np.maximum(out[1, past], 0)
+        stiffness = np.maximum(stiffness, rise**2 / np.maximum(-2 * out[0, past], 1e-100))
         for level, slope, *higher in ladders(self._own, 3, 0):
             if slope >= 0:
                 out[level, past] += distance * out[slope, past]

@@ -1,107 +1,131 @@
-"""Scalar functions that stay accurate where differences of log-gammas would cancel."""
+"""Scalar functions that stay accurate where differences of log-gammas would cancel.
+
+None calls the C library or looks up a table, so a loop over them compiles to vector instructions.
+"""
 
 import math
+from typing import cast
 
+import numba
 import numpy as np
-from scipy import special
+from numpy.polynomial import chebyshev
 
 from outof.arrays import FloatArray
-from outof.compiled import kernel
+from outof.compiled import Function
 
-SERIES_FROM = 16.0  # Stirling's series is exact to rounding from here on
-_CELLS_PER_UNIT = 16
-_DEGREE = 11
-
-
-def _stirling_taylor_table() -> FloatArray:
-    """Taylor coefficients of Stirling's remainder about the middle of each cell of 1..SERIES_FROM."""
-    z = np.arange(1 + 0.5 / _CELLS_PER_UNIT, SERIES_FROM, 1 / _CELLS_PER_UNIT)[:, None]
-    j = np.arange(2.0, _DEGREE + 1)
-    value = special.gammaln(z) - (z - 0.5) * np.log(z) + z - 0.5 * math.log(2 * math.pi)
-    slope = special.digamma(z) - np.log(z) + 0.5 / z
-    higher = (-1) ** j / j * (special.zeta(j, z) - z ** (1 - j) / (j - 1) - z**-j / 2)
-    return np.hstack([value, slope, higher])
+LEAST_SUM = 1e-240  # `exp` never returns 0, so a smaller sum of its values stands for 0
+_LOG_2 = math.log(2)
+_EXP_SERIES = np.array([1 / math.factorial(power) for power in range(13, -1, -1)])
+_ATANH_SERIES = 2 / np.arange(21.0, 1, -2)
 
 
-_TAYLOR = _stirling_taylor_table()
+def inlined(function: Function) -> Function:
+    """A kernel that is merged into its callers, and may fuse a product with a sum."""
+    options = {"nogil": True, "error_model": "numpy", "forceinline": True, "fastmath": {"contract"}}
+    return cast(Function, numba.njit(no_cfunc_wrapper=True, **options)(function))
 
 
-@kernel
+@inlined
+def exp(x: float) -> float:
+    """The exponential, held within e^±600."""
+    x = -600.0 if x < -600 else 600.0 if x > 600 else x
+    exponent = np.rint(x * (1 / _LOG_2))
+    rest = (x - exponent * 0.693359375) + exponent * 2.1219444005469058277e-4  # log 2 in two parts
+    square, odd, even = rest * rest, _EXP_SERIES[0], _EXP_SERIES[1]
+    for power in range(2, 14, 2):  # two short chains of products run side by side
+        odd, even = odd * square + _EXP_SERIES[power], even * square + _EXP_SERIES[power + 1]
+    series = even + odd * rest
+    biased = np.float64(exponent + (2.0**52 + 1023)).view(np.int64)
+    return float(series * np.int64(biased << 52).view(np.float64))
+
+
+@inlined
+def log_ratio(top: float, bottom: float, excess: float) -> tuple[float, float, float]:
+    """L = log(top / bottom), where excess = top − bottom is known more precisely than by subtraction.
+
+    Also bottom·L − excess and top·L − excess, which are of second order in the excess.
+    """
+    bits = np.float64(top).view(np.int64) - np.float64(bottom * math.sqrt(0.5)).view(np.int64)
+    whole = bits & (-1 << 52)  # the nearest power of two to the ratio, as an exponent field
+    nearby = np.int64(np.float64(bottom).view(np.int64) + whole).view(np.float64)
+    s = (excess if whole == 0 else top - nearby) / (top + nearby)
+    square, odd, even = s * s, _ATANH_SERIES[0], _ATANH_SERIES[1]
+    fourth = square * square
+    for power in range(2, 10, 2):
+        odd, even = odd * fourth + _ATANH_SERIES[power], even * fourth + _ATANH_SERIES[power + 1]
+    series = (even + odd * square) * (square * s)
+    logarithm = float(np.int32(whole >> 52)) * _LOG_2 + 2 * s + series
+    if whole == 0:
+        return logarithm, bottom * series - excess * s, top * series + excess * s
+    return logarithm, bottom * logarithm - excess, top * logarithm - excess
+
+
+def _stirling_polynomials(degree: int) -> FloatArray:
+    """z R, z² R', z³ R'' and z⁴ R''' as polynomials in (3 − z) / (1 + z), highest power first."""
+    points = chebyshev.chebpts1(degree + 1)
+    z = (3 - points) / (1 + points)
+    # R(z) − R(z + 1) = Σ (2z + 1)^−2j / (2j + 1) leads up to where the asymptotic series is exact.
+    steps, even = 30, np.arange(2.0, 42, 2)
+    odd, far = even[:5] - 1, z[:, None] + steps
+    middles = 2 * (z[:, None, None] + np.arange(steps)[:, None]) + 1
+    near_terms, far_terms = middles**-even / (even + 1), far**-odd / [12, -360, 1260, -1680, 1188]
+    columns = []
+    for order in range(4):
+        values = z ** (order + 1) * (near_terms.sum(axis=(1, 2)) + far_terms.sum(axis=1))
+        columns.append(
+            chebyshev.cheb2poly(np.linalg.solve(chebyshev.chebvander(points, degree), values))[::-1]
+        )
+        near_terms, far_terms = near_terms * -2 * (even + order) / middles, far_terms * -(odd + order) / far
+    return np.array(columns)
+
+
+_TERMS = 20
+_STIRLING = _stirling_polynomials(_TERMS - 1)
+
+
+@inlined
 def stirling(z: float) -> tuple[float, float, float, float]:
     """R(z) = log Γ(z) − (z − ½) log z + z − ½ log 2π, with z R', z² R'' and z³ R''', for z >= 1."""
-    if z < SERIES_FROM:
-        cell = int((z - 1) * _CELLS_PER_UNIT)
-        step = z - 1 - (cell + 0.5) / _CELLS_PER_UNIT
-        value = first = second = third = 0.0
-        for power in range(_DEGREE + 1):
-            third = third * step + second
-            second = second * step + first
-            first = first * step + value
-            value = value * step + _TAYLOR[cell, _DEGREE - power]
-        return value, z * first, 2 * z * z * second, 6 * z * z * z * third
-    inverse = 1 / z
-    s = inverse * inverse
-    return (
-        inverse * (1 / 12 - s * (1 / 360 - s * (1 / 1260 - s * (1 / 1680 - s * (1 / 1188))))),
-        -inverse * (1 / 12 - s * (1 / 120 - s * (1 / 252 - s * (1 / 240 - s * (1 / 132))))),
-        inverse * (1 / 6 - s * (1 / 30 - s * (1 / 42 - s * (1 / 30 - s * (5 / 66 - s * (691 / 2730)))))),
-        -inverse * (1 / 2 - s * (1 / 6 - s * (1 / 6 - s * (3 / 10 - s * (5 / 6 - s * (691 / 210)))))),
-    )
+    both = 1 / (z * (1 + z))
+    inverse, point = (1 + z) * both, 4 * z * both - 1
+    value, first, second, third = _STIRLING[0, 0], _STIRLING[1, 0], _STIRLING[2, 0], _STIRLING[3, 0]
+    for power in range(1, _TERMS):
+        value = value * point + _STIRLING[0, power]
+        first = first * point + _STIRLING[1, power]
+        second = second * point + _STIRLING[2, power]
+        third = third * point + _STIRLING[3, power]
+    return inverse * value, inverse * first, inverse * second, inverse * third
 
 
-@kernel
-def log_ratio(ratio: float, excess: float) -> float:
-    """log(ratio), where excess = ratio − 1 is known more precisely. Quicker than log1p."""
-    near = abs(excess) < 0.25
-    rounded = 1 + excess if near else ratio
-    return math.log(rounded) + ((excess - (rounded - 1)) * (2 - rounded) if near else 0.0)
-
-
-@kernel
-def below_tangent(logarithm: float, u: float) -> float:
-    """log(1 + u) − u, given that logarithm."""
-    if abs(u) > 1 / 64:
-        return logarithm - u
-    high = 1 / 6 - u * (1 / 7 - u * (1 / 8 - u * (1 / 9)))
-    return -u * u * (1 / 2 - u * (1 / 3 - u * (1 / 4 - u * (1 / 5 - u * high))))
-
-
-@kernel
+@inlined
 def shares(logit: float) -> tuple[float, float]:
     """A probability and its complement."""
-    odds = math.exp(-abs(logit))
+    odds = exp(-abs(logit))
     larger = 1 / (1 + odds)
     return (larger, odds * larger) if logit > 0 else (odds * larger, larger)
 
 
-@kernel
+@inlined
 def clipped(value: float, low: float, high: float) -> tuple[float, float]:
     """The value held within low..high, and by how much (finitely) it lay outside. NaN stays NaN."""
-    if value < low:
-        return low, max(value - low, -1e25)
-    if value > high:
-        return high, min(value - high, 1e25)
-    return value, 0.0
+    held = low if value < low else high if value > high else value
+    outside = value - held
+    return held, -1e25 if outside < -1e25 else 1e25 if outside > 1e25 else outside
 
 
-@kernel
+@inlined
 def half_deviance(successes: float, failures: float, expected: float, others: float, excess: float) -> float:
     """Σ observed · log(observed / expected) over both outcomes, where excess = successes − expected."""
-    total = 0.0
-    if successes > 0:
-        inverse = 1 / expected
-        total += successes * log_ratio(successes * inverse, excess * inverse)
-    if failures > 0:
-        inverse = 1 / others
-        total += failures * log_ratio(failures * inverse, -excess * inverse)
-    return total
+    of_successes = log_ratio(successes, expected, excess)[2] if successes > 0 else expected
+    return of_successes + (log_ratio(failures, others, -excess)[2] if failures > 0 else others)
 
 
-@kernel
+@inlined
 def saturated(successes: float, trials: float) -> float:
     """The binomial log-probability of y at mu = y / n."""
     failures = trials - successes
     if not (successes >= 1 and failures >= 1):
         return 0.0
     remainder = stirling(trials)[0] - stirling(successes)[0] - stirling(failures)[0]
-    return remainder - 0.5 * math.log(2 * math.pi * successes * failures / trials)
+    spread = 2 * math.pi * successes * failures
+    return remainder - 0.5 * log_ratio(spread, trials, spread - trials)[0]

@@ -4,10 +4,10 @@ import math
 
 from outof.arrays import FloatArray
 from outof.compiled import kernel
-from outof.families.chain import UNKNOWN, Jet, store
+from outof.families.chain import UNKNOWN, Jet
 from outof.families.conway.solve import LOG_MEAN_RANGE, describe, solve, workspace
 from outof.families.conway.sums import SHAPE, mixed_sums, regress_shape
-from outof.families.special import clipped, log_ratio
+from outof.families.special import clipped
 
 
 @kernel
@@ -32,7 +32,7 @@ def conway_row(y: float, n: float, location: float, nu: float, work: FloatArray)
     m02, m03 = m02 / total, m03 / total
 
     residual, shape = y - law.mean, work[SHAPE, count - 1]
-    value = slope * (y - law.anchor) + law.nu * shape - log_ratio(total, total - 1)
+    value = slope * (y - law.anchor) + law.nu * shape - math.log(total)
     rate, skew = law.mean * law.rest, 2 * law.rest - 1  # ∂mean/∂location, and the slope of its logarithm
     gain = rate / variance
     x = residual * gain
@@ -58,4 +58,6 @@ def conway_row(y: float, n: float, location: float, nu: float, work: FloatArray)
 def fill(data: FloatArray, at: FloatArray, out: FloatArray, start: int, stop: int) -> None:
     work = workspace()
     for row in range(start, stop):
-        store(conway_row(data[0, row], data[2, row], at[0, row], at[1, row], work), out, row)
+        jet = conway_row(data[0, row], data[2, row], at[0, row], at[1, row], work)
+        for line in range(len(out)):
+            out[line, row] = jet[line]

@@ -8,7 +8,8 @@ from outof.arrays import FloatArray
 from outof.compiled import kernel
 from outof.families.conway.solve import Law, describe, solve, workspace
 from outof.families.conway.sums import MASS, POSITION, WEIGHT, fill_masses, fill_shapes, regress_shape
-from outof.families.nodes import EXACT_TERMS, lay_run
+from outof.families.nodes import EXACT_TERMS, lay_evenly, lay_run
+from outof.families.special import LEAST_SUM
 
 
 @kernel
@@ -50,7 +51,7 @@ def tails(
             first = k + 1 if upper else max(np.floor(min(k, law.mean) - law.below), 0.0)
             last = min(np.ceil(max(k, law.mean) + law.above), n) if upper else k
             share = _mass_between(law, slope, first, last, work) / total
-            share = share if share > 1e-240 else 0.0  # the sums hold each term above e^-600
+            share = share if share > LEAST_SUM else 0.0
             out[upper ^ flip, row], out[1 - (upper ^ flip), row] = share, 1 - share
             if share < 0.99:
                 break
@@ -59,9 +60,9 @@ def tails(
 
 @kernel
 def _mass_at(law: Law, slope: float, k: float, work: FloatArray) -> float:
-    work[POSITION, 0], work[WEIGHT, 0] = k, 1.0
-    fill_shapes(work, np.int64(1), law.n, law.nu, law.anchor, max(k, law.anchor + 1))
-    return fill_masses(work, np.int64(1), law.nu, law.anchor, slope)
+    count = lay_evenly(work, k, k, 1.0)
+    fill_shapes(work, count, law.n, law.nu, law.anchor, max(k, law.anchor + 1))
+    return fill_masses(work, count, law.nu, law.anchor, slope)
 
 
 @kernel

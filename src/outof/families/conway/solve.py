@@ -7,13 +7,14 @@ import numpy as np
 
 from outof.arrays import FloatArray
 from outof.compiled import kernel
-from outof.families.conway.sums import POSITION, WEIGHT, fill_masses, fill_shapes, imbalance
+from outof.families.conway.sums import POSITION, WEIGHT, fill_masses, fill_shapes, imbalance, nudge_masses
 from outof.families.nodes import MOST_NODES, lay_evenly, lay_run
 from outof.families.special import clipped, shares
 
 LOG_MEAN_RANGE = (-100.0, 28.0)
 _LEAST_NU = -100.0
 _NEGLIGIBLE = 40.0  # terms below e^-40 of the largest are left out
+_CLEAR_OF_ENDS = 45.0  # −log p(0), past which the distribution is a smooth bell
 _PLATEAU = 60.0  # ν·|c''| at which only the two counts round the mean are left
 _NODES_PER_SD = 1.5  # the trapezoid rule then errs by exp(−2π²·1.5²), or 1e-19
 _LANES = 8
@@ -77,10 +78,9 @@ def _first_slope(law: Law) -> float:
 def _lay(law: Law, work: FloatArray) -> tuple[int, float]:
     """Lay the nodes. Returns their number, and their largest position (infinite if some are fractions)."""
     first, last = np.ceil(law.mean - law.below), np.floor(law.mean + law.above)
-    if first > 0 and last < law.n:
-        stride = max(np.floor(law.spread / _NODES_PER_SD), 1.0)
-        return lay_evenly(work, first, last, stride), last
     first, last = max(first, 0.0), min(last, law.n)
+    if law.nu * law.mean > _CLEAR_OF_ENDS * (1 + law.rest) / 2:
+        return lay_evenly(work, first, last, max(np.floor(law.spread / _NODES_PER_SD), 1.0)), last
     count = lay_run(work, first, last, law.mean, law.spread, last < 0.9 * law.n)
     return count, last if count == last - first + 1 and work[POSITION, count - 1] == last else math.inf
 
@@ -108,8 +108,7 @@ def solve(law: Law, y: float, work: FloatArray) -> tuple[int, float, float]:
         halley = 1 + 0.5 * step * second / first
         if 0.5 < halley < 2:
             step /= halley
-        if abs(step) * span < 1e-4:  # the error left is of the order of its cube
-            slope += step
-            break
+        if abs(value) < 3e-5 and abs(step) * span < (1e-4 if law.nu < 0 else 1e-3):  # its cube is left
+            return count, slope + step, nudge_masses(work, count, law.anchor, step)
         slope = slope + step if low < slope + step < high else (low + high) / 2
     return count, slope, fill_masses(work, count, law.nu, law.anchor, slope)

@@ -1,0 +1,43 @@
+"""Moving rows through a small buffer, so that a loop over them is known not to overlap and can be vectorised.
+
+A block holds, each in a stretch of BLOCK numbers: successes, trials, constants, the coordinates, and from
+RESULTS on the packed derivatives.
+"""
+
+import numpy as np
+
+from outof.arrays import FloatArray
+from outof.families.special import inlined
+
+BLOCK = 136  # not a power of two, whose stretches would contend for the cache
+RESULTS = 5 * BLOCK
+
+
+@inlined
+def new_block() -> FloatArray:
+    return np.empty(RESULTS + 10 * BLOCK)
+
+
+@inlined
+def load(block: FloatArray, data: FloatArray, coordinates: FloatArray, first: int, size: int) -> None:
+    for line in range(3):
+        for row in range(size):
+            block[line * BLOCK + row] = data[line, np.uint64(first + row)]
+    for line in range(min(len(coordinates), 2)):
+        for row in range(size):
+            block[(3 + line) * BLOCK + row] = coordinates[line, np.uint64(first + row)]
+
+
+@inlined
+def put(block: FloatArray, row: int, line: int, first: float, second: float) -> None:
+    """Two derivatives. A loop over a row's derivatives would stop the loop over rows from vectorising."""
+    block[RESULTS + line * BLOCK + row] = first
+    block[RESULTS + (line + 1) * BLOCK + row] = second
+
+
+@inlined
+def unload(block: FloatArray, out: FloatArray, first: int, size: int) -> None:
+    """Write as many of the derivatives as `out` has room for."""
+    for line in range(len(out)):
+        for row in range(size):
+            out[line, np.uint64(first + row)] = block[np.uint64(RESULTS + line * BLOCK + row)]
