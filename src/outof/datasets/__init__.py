@@ -14,8 +14,8 @@ _DESCRIPTIONS = {
     "rats": "Pups surviving in a litter (y of n), treated or control. Weil 1970; Williams 1975.",
     "saxony": "Boys in families of 12 (y of n), with the number of families (freq). "
     "Geissler, in Sokal and Rohlf 1969.",
-    "snails": "Deaths among 20 snails (y of n) by species, exposure, humidity and temperature; underdispersed. "
-    "Zoology Department, University of Adelaide, through R's MASS.",
+    "snails": "Deaths among 20 snails (y of n) by species, exposure, humidity and temperature; "
+    "underdispersed. Zoology Department, University of Adelaide, through R's MASS.",
     "coral_like": "Simulated: coral eggs fertilised (y of n), in the design of Puisay et al. 2024.",
     "donors": "Simulated: y of n for a few donors in two groups.",
     "three_groups": "Simulated: y of n in three groups that differ in dispersion. After Bogomolovas 2026.",

@@ -10,8 +10,9 @@ import pandas as pd
 
 from outof.arrays import BoolArray, Counts
 from outof.errors import OutofError
-from outof.formula.columns import Column, Columns, as_column, read_columns, spread
+from outof.formula.columns import Column, Columns, as_column, check_present, read_columns, spread
 from outof.formula.design import Design, Dropped, Part
+from outof.formula.expressions import evaluate
 from outof.formula.recipe import PartRecipe, Recipe
 from outof.formula.response import Response, check_most, read_counts, read_weights
 from outof.formula.scope import Scope
@@ -50,17 +51,15 @@ def build_design(
     if not bounded:
         response, parsed["cond"] = _with_exposure(response, parsed["cond"], columns)
 
-    optional = set(columns_of(left, total or left)) if keep_missing_response else set()
-    needed = {name for formula in parsed.values() for name in formula.columns}
-    required = [name for name in columns.values if name not in optional or name in needed]
     state: dict[str, Any] = {}
-    complete, dropped = _complete_rows(columns, required)
+    excused = _unobserved(columns, response, frequency, parsed) if keep_missing_response else None
+    complete, dropped = _complete_rows(columns, excused)
     scope = Scope(columns.take(complete), state, learning=True)
     _check_some_left(scope.columns, dropped)
     successes, totals = read_counts(response, scope, bounded)
     counts = Counts(successes, totals, read_weights(frequency, scope) if frequency else None)
-    check_most(response.total or left, totals, max_trials, scope)
-    check_most(response.successes, successes, max_trials, scope)
+    limited = (response.total or left, totals) if bounded else (response.successes, successes)
+    check_most(*limited, max_trials, scope)
 
     usable = _usable_rows(counts, response, frequency, scope.columns, dropped)
     if not usable.all():
@@ -68,6 +67,8 @@ def build_design(
     scope = Scope(scope.columns.take(usable), state, True, counts.weights)
     _check_some_left(scope.columns, dropped)
     learnt = {name: PartRecipe.learn(formula, scope) for name, formula in parsed.items()}
+    if not bounded:
+        _check_single_exposure(parsed["cond"], counts, scope)
     known_total = response.total or (constant(1.0) if bounded else None)
     recipe = Recipe({name: recipe for name, (recipe, _) in learnt.items()}, known_total)
     parts = {name: part for name, (_, part) in learnt.items()}
@@ -84,7 +85,7 @@ def design_matrix(formula: str, data: object) -> tuple[Part, Recipe]:
     for name in columns.values:
         if (missing := columns.missing([name])).any():
             raise OutofError(
-                f"row {columns.label(missing.argmax())} has no value for {name}. Fill it in, or remove the row."
+                f"row {columns.label(missing.argmax())} has no value for {name}. Fill it in, or remove it."
             )
     _check_some_left(columns, [])
     recipe, part = PartRecipe.learn(parsed, Scope(columns, {}, learning=True))
@@ -95,9 +96,11 @@ def _parse_all(formulas: Mapping[str, str], data: object, counted: tuple[str, ..
     parsed = {}
     for component in filter(formulas.__contains__, _ARGUMENTS):
         formula = parse_formula(formulas[component])
-        if "." in formula.columns:
+        if "." in formula.mentioned or "pi" in formula.mentioned:
             others = tuple(name for name in column_names(data) if name not in counted)
             formula = parse_formula(formulas[component], others)
+        if removed := [name for name in formula.mentioned if name not in formula.columns]:
+            check_present(column_names(data), removed)
         if component != "cond" and formula.response:
             raise OutofError(f'{_ARGUMENTS[component]} takes no response. Write "~ {formula.right_side}".')
         if component != "zi" or not formula.is_empty:
@@ -140,14 +143,9 @@ def _array(name: str, values: Any, index: pd.Index) -> Column:
 
 
 def _with_exposure(response: Response, formula: Formula, columns: Columns) -> tuple[Response, Formula]:
-    """For an unbounded family: trials make an offset of log n, and a lone offset of log n names the trials."""
+    """Without an upper bound, trials make an offset of log n, and a lone offset of log n names them."""
     if response.total is not None:
         offset = call("log", response.total)
-        if offset in formula.offsets:
-            raise OutofError(
-                f"The trials already give this family an offset of {offset.text}. "
-                f"Remove offset({offset.text}), or give the counts alone as the response."
-            )
         return response, replace(formula, offsets=(*formula.offsets, offset))
     if len(formula.offsets) == 1 and (offset := formula.offsets[0]).calls("log") and len(offset.args) == 1:
         values = columns.values.get(offset.args[0].name) if offset.args[0].kind == "name" else None
@@ -156,16 +154,37 @@ def _with_exposure(response: Response, formula: Formula, columns: Columns) -> tu
     return response, formula
 
 
+def _check_single_exposure(formula: Formula, counts: Counts, scope: Scope) -> None:
+    exposure = np.log(counts.trials)
+    alike = [node for node in formula.offsets if np.allclose(evaluate(node, scope).numbers(), exposure)]
+    if len(alike) > 1 and exposure.any():
+        raise OutofError(
+            "The trials already give this family an offset of log n. "
+            f"Remove offset({alike[0].text}), or give the counts alone as the response."
+        )
+
+
 def _dropped(reason: str, names: Iterable[str], rows: BoolArray, columns: Columns) -> Dropped:
     positions = np.flatnonzero(rows)
     return Dropped(reason, len(positions), tuple(names), tuple(columns.label(row) for row in positions[:5]))
 
 
-def _complete_rows(columns: Columns, names: list[str]) -> tuple[BoolArray, list[Dropped]]:
-    missing = columns.missing(names)
+def _unobserved(
+    columns: Columns, response: Response, frequency: Node | None, parsed: dict[str, Formula]
+) -> BoolArray:
+    """The rows that lack their response but have all that a prediction needs."""
+    needed = [name for formula in parsed.values() for name in formula.columns]
+    needed += frequency.columns if frequency else ()
+    return columns.missing(response.successes.columns) & ~columns.missing(needed)
+
+
+def _complete_rows(columns: Columns, excused: BoolArray | None) -> tuple[BoolArray, list[Dropped]]:
+    missing = columns.missing(columns.values)
+    if excused is not None:
+        missing &= ~excused
     if not missing.any():
         return ~missing, []
-    lacking = (name for name in names if columns.missing([name]).any())
+    lacking = (name for name in columns.values if (missing & columns.missing([name])).any())
     return ~missing, [_dropped("missing", lacking, missing, columns)]
 
 

@@ -1,6 +1,7 @@
 """The columns that a model uses, copied out of the user's table as plain arrays."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
@@ -14,11 +15,12 @@ from numpy.typing import NDArray
 from outof.arrays import BoolArray, FloatArray, IntArray
 from outof.errors import OutofError, suggestion
 from outof.formula.factors import Factor, from_objects
+from outof.tables.frames import column_names
 
 Column = NDArray[Any] | Factor
 
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
-_NUMBER_LIKE = re.compile(r"[-+−(]?[$€£]? ?[.,]?\d[\d.,'’ \xa0\u202f]*([eE][+-]?\d+)? ?[%$€£)]?")
+_NUMBER_LIKE = re.compile(r"[-+−(]?[$€£]? ?[.,]?\d[\d.,'’ \xa0\u202f]*([eE][+-]?\d+)? ?[-%$€£)]?")
 _FEW_LEVELS = 12
 
 
@@ -74,14 +76,19 @@ def read_columns(frame: pd.DataFrame, names: Iterable[str]) -> Columns:
     return Columns({name: as_column(name, _series(frame, name)) for name in names}, frame.index)
 
 
+def check_present(known: list[str], names: Iterable[str]) -> None:
+    for name in names:
+        if name not in known:
+            hint = suggestion(name, known) if known else "The data have no columns."
+            raise OutofError(f"There is no column {name!r} in the data. {hint}")
+
+
 def _series(frame: pd.DataFrame, name: str) -> pd.Series:
     key: object = name
     if name not in frame.columns:
-        alike = [known for known in frame.columns if str(known).strip() == name]
-        if len(alike) != 1:
-            hint = suggestion(name, frame.columns) if len(frame.columns) else "The data have no columns."
-            raise OutofError(f"There is no column {name!r} in the data. {hint}")
-        key = alike[0]
+        names = column_names(frame)
+        check_present(names, [name])
+        key = frame.columns[names.index(name)]
     series = frame[key]
     if series.ndim != 1:
         raise OutofError(f"The data have {series.shape[1]} columns named {name!r}. Rename all but one.")
@@ -108,7 +115,7 @@ def as_column(name: str, series: pd.Series) -> Column:
     if all(isinstance(value, Real | Decimal) for value in distinct):
         if any(isinstance(value, int) and abs(value) > 2**53 for value in distinct):  # ids, past a float
             return from_objects(codes, distinct)
-        return np.array([*distinct, np.nan], dtype=float)[codes]
+        return np.asarray(np.array([*distinct, np.nan], dtype=float)[codes])
     return from_objects(codes, distinct)
 
 
@@ -129,7 +136,7 @@ def text_as_numbers(name: str, factor: Factor, columns: Columns) -> FloatArray:
     if (unread := np.isnan(values)).any():
         row = unread.argmax()
         raise OutofError(
-            f"row {columns.label(row)} has {name} = {factor.labels[factor.codes[row]]!r}, where a number is "
+            f"row {columns.label(row)} has {name} = {factor.label(row)!r}, where a number is "
             "needed. Correct it, or leave the cell empty if the value is missing."
         )
     return values
@@ -137,37 +144,43 @@ def text_as_numbers(name: str, factor: Factor, columns: Columns) -> FloatArray:
 
 def check_not_numbers(name: str, factor: Factor, columns: Columns) -> None:
     """Refuse text that is likely a numeric covariate with a slip in it, before it becomes a factor."""
+    if not any(map(_NUMBER_LIKE.fullmatch, factor.labels[:: len(factor.levels) // 100 + 1])):
+        return
     numeric = np.array([_NUMBER_LIKE.fullmatch(label) is not None for label in factor.labels])
-    if numeric.sum() < 2 or numeric.mean() < 0.5:
+    used = np.bincount(factor.codes, minlength=len(numeric)) > 0
+    if numeric[used].sum() < 2 or max(numeric[used].mean(), numeric[factor.codes].mean()) < 0.5:
         return
     remedy = f"If the values are labels, write factor({name})."
-    if not numeric.all():
+    if not numeric[used].all():
         row = numeric[factor.codes].argmin()
         raise OutofError(
-            f"row {columns.label(row)} has {name} = {factor.labels[factor.codes[row]]!r}, but other rows hold "
+            f"row {columns.label(row)} has {name} = {factor.label(row)!r}, but other rows hold "
             f"numbers. Correct it, or leave the cell empty if the value is missing. {remedy}"
         )
     plain = np.array([_PLAIN_NUMBER.fullmatch(label) is not None for label in factor.labels])
+    # A few plain numbers as text are labels by choice, unless words in a dropped row made the column text.
     if not plain.all() or len(plain) > _FEW_LEVELS:
         row = plain[factor.codes].argmin()
-        cure = f"write as.numeric({name})" if plain.all() else "write them plainly, as in 1234.5"
+        cure = f"write as.numeric({name})" if plain[used].all() else "write them plainly, as in 1234.5"
         raise OutofError(
-            f"{name} holds numbers as text, such as {factor.labels[factor.codes[row]]!r} in row "
+            f"{name} holds numbers as text, such as {factor.label(row)!r} in row "
             f"{columns.label(row)}. If it is a quantity, {cure}. {remedy}"
         )
 
 
 def check_spelling(name: str, factor: Factor, columns: Columns) -> None:
-    """Refuse levels that differ only in case or spacing."""
+    """Refuse levels that differ only in case, spacing or a final full stop."""
+    joined = unicodedata.normalize("NFKC", "\0".join(label.replace("\0", "") for label in factor.labels))
+    folded = " ".join(joined.casefold().split()).replace(".\0", "\0").removesuffix(".").split("\0")
     seen: dict[str, int] = {}
-    for position, label in enumerate(factor.labels):
-        first = seen.setdefault(" ".join(label.casefold().split()), position)
+    for position, spelling in enumerate(folded):
+        first = seen.setdefault(spelling, position)
         if first != position:
             one, other = (
                 f"{factor.labels[code]!r} (row {columns.label((factor.codes == code).argmax())})"
                 for code in (first, position)
             )
             raise OutofError(
-                f"{name} has the levels {one} and {other}, which differ only in case or spacing. "
+                f"{name} has the levels {one} and {other}, which differ only in case or form. "
                 f"Spell them alike, or write factor({name}) if they are different levels."
             )

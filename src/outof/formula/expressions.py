@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from outof.arrays import BoolArray
+from outof.arrays import BoolArray, FloatArray
 from outof.errors import OutofError, listed, suggestion
 from outof.formula.factors import Factor, label_of
 from outof.formula.limits import MAX_COLUMNS
 from outof.formula.scope import Operand, Scope, Value
 from outof.formula.syntax import Node
-from outof.formula.transforms import TRANSFORMS, Setting
+from outof.formula.transforms import TRANSFORMS, Setting, as_numeric
 
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{"exp": np.exp, "expm1": np.expm1, "log2": np.log2, "log10": np.log10, "log1p": np.log1p},
@@ -64,7 +64,8 @@ def _apply(function: Callable[..., Any], *operands: Operand) -> Value:
     """A NumPy function of constants or of columns."""
     values = [operand.value for operand in operands]
     if all(isinstance(value, float | bool) for value in values):
-        return function(*np.array(values, dtype=float)).item()  # type: ignore[no-any-return]
+        result: float | bool = function(*np.array(values, dtype=float)).item()
+        return result
     if all(isinstance(value, float | tuple) for value in values):
         vectors = [operand.fixed_numbers() for operand in operands]
         if len({len(vector) for vector in vectors} - {1}) > 1:
@@ -75,7 +76,8 @@ def _apply(function: Callable[..., Any], *operands: Operand) -> Value:
 
 def _operation(node: Node, *operands: Operand) -> Value:
     if node.name in ("==", "!=") and any(operand.is_labels for operand in operands):
-        return _same_label(*operands) == (node.name == "==")
+        same = _same_label(*operands)
+        return same if node.name == "==" else ~same
     if node.name in _LOGICAL:
         for operand in operands:  # a comparison would hide an undefined value
             if isinstance(operand.value, np.ndarray):
@@ -115,7 +117,16 @@ def _log(scope: Scope, node: Node, x: Operand, base: Setting = None) -> Value:
 
 
 def _round(scope: Scope, node: Node, x: Operand, digits: Setting = None) -> Value:
-    return _apply(lambda x: np.round(x, digits.whole(-15, 15) if digits else 0), x)
+    """To the nearer of the two candidates as floats, and to the even one on a tie, as R does."""
+    unit = 10.0 ** (digits.whole(-15, 15) if digits else 0)
+
+    def nearer(values: FloatArray) -> FloatArray:
+        below = np.floor(values * unit)
+        low, high = below / unit, np.ceil(values * unit) / unit
+        down, up = values - low, high - values
+        return np.where((down < up) | ((down == up) & (below % 2 == 0)), low, high)
+
+    return _apply(nearer, x)
 
 
 def _extreme(scope: Scope, node: Node, x: Operand, *others: Operand) -> Value:
@@ -146,12 +157,20 @@ def _range(scope: Scope, node: Node, start: Operand, stop: Operand) -> Value:
 
 
 def _as_integer(scope: Scope, node: Node, x: Operand) -> Value:
-    return np.trunc(np.asarray(TRANSFORMS["as.numeric"](scope, node, x)))
+    return _apply(np.trunc, Operand(node, as_numeric(scope, node, x), scope))
 
 
 _FUNCTIONS: dict[str, Callable[..., Value]] = {
-    **{"(": _identity, "I": _identity, "%in%": _member, "c": _vector, ":": _range},
-    **{"log": _log, "round": _round, "pmin": _extreme, "pmax": _extreme, "ifelse": _ifelse},
+    "(": _identity,
+    "I": _identity,
+    "%in%": _member,
+    "c": _vector,
+    ":": _range,
+    "log": _log,
+    "round": _round,
+    "pmin": _extreme,
+    "pmax": _extreme,
+    "ifelse": _ifelse,
     **dict.fromkeys(_ELEMENTWISE, _elementwise),
     **TRANSFORMS,
     "as.integer": _as_integer,
@@ -162,7 +181,9 @@ _signature = cache(inspect.signature)
 def _call(node: Node, scope: Scope) -> Value:
     function = _FUNCTIONS.get(node.name)
     if function is None:
-        hint = suggestion(node.name.rpartition(".")[2], filter(str.isidentifier, _FUNCTIONS))
+        hint = suggestion(
+            node.name.rpartition(".")[2], sorted(name for name in _FUNCTIONS if name[0].isalpha())
+        )
         raise OutofError(
             f"In {node.text}, {node.name} is not a function that a formula can use there. {hint} "
             "Compute anything else as a column of the data."

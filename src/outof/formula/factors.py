@@ -25,7 +25,7 @@ def label_of(value: object) -> str:
     if isinstance(value, bool | np.bool_):
         return "TRUE" if value else "FALSE"
     if isinstance(value, float | np.floating):
-        return str(int(value)) if abs(value) < 1e19 and value == int(value) else f"{value:.15g}"
+        return str(int(value)) if value.is_integer() and -1e19 < value < 1e19 else f"{value:.15g}"
     return str(value).removesuffix(" 00:00:00") if isinstance(value, datetime) else str(value)
 
 
@@ -52,6 +52,9 @@ class Contrast:
         return algebra.contrast_matrix(self.kind, size), names
 
 
+TREATMENT = Contrast()
+
+
 def level_position(name: str, labels: Sequence[str], level: int | str) -> int:
     """Where a level stands, given its label or its position from 1."""
     if isinstance(level, str):
@@ -71,7 +74,7 @@ class Factor:
     levels: list[Any]
     # Only "text" is in doubt: it may be numbers with a slip in them.
     source: Literal["text", "date", "logical", "categorical", "formula"]
-    contrast: Contrast = Contrast()
+    contrast: Contrast = TREATMENT
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -82,6 +85,9 @@ class Factor:
     @cached_property
     def labels(self) -> list[str]:
         return self.levels if self.source == "text" else [label_of(level) for level in self.levels]
+
+    def label(self, row: int | np.integer[Any]) -> str:
+        return label_of(self.levels[self.codes[row]])
 
     def without_unused(self) -> "Factor":
         used = np.bincount(self.codes, minlength=len(self.levels)) > 0
@@ -117,7 +123,7 @@ def from_objects(codes: IntArray, distinct: list[Any]) -> Factor:
         keys, levels = distinct, sorted(distinct, key=str)
     else:
         source = "text"
-        keys = [label_of(value).strip() for value in distinct]
-        levels = sorted(set(keys) - {""})
+        keys = [(value if type(value) is str else label_of(value)).strip() for value in distinct]
+        levels = sorted(filter(None, dict.fromkeys(keys)))
     positions = {level: position for position, level in enumerate(levels)}
     return Factor(np.array([*(positions.get(key, -1) for key in keys), -1])[codes], levels, source)

@@ -80,8 +80,8 @@ def _check_effects(spec: RandomSpec, layout: Layout) -> None:
     effects = layout.terms.intercept + sum(layout.widths)
     if effects > (most := MAX_CORRELATED_EFFECTS if spec.structure == "us" else MAX_EFFECTS):
         raise OutofError(
-            f"{spec} has {effects:,} effects for each level, and the limit is {most}. A factor before the bar "
-            "gives an effect for each of its levels: nest it, as in (1 | g/f), or use diag(), cs() or ar1()."
+            f"{spec} has {effects:,} effects for each level, and the limit is {most}. A factor before the "
+            "bar gives an effect for each of its levels: nest it, as in (1 | g/f), or use cs() or ar1()."
         )
 
 

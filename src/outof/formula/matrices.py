@@ -10,8 +10,8 @@ from outof.errors import OutofError, listed
 from outof.formula.columns import check_not_numbers, check_spelling
 from outof.formula.design import Term
 from outof.formula.expressions import evaluate
-from outof.formula.factors import Contrast, Factor
-from outof.formula.limits import check_size
+from outof.formula.factors import TREATMENT, Contrast, Factor
+from outof.formula.limits import MAX_COLUMNS, check_size
 from outof.formula.scope import Operand, Scope
 from outof.formula.syntax import Node
 from outof.formula.terms import TermList, label
@@ -25,7 +25,7 @@ class Variable:
 
     node: Node
     labels: tuple[str, ...] | None  # a factor's levels
-    contrast: Contrast = Contrast()
+    contrast: Contrast = TREATMENT
     suffixes: tuple[str, ...] = ("",)  # of a numeric variable's columns
 
     def width(self, full: bool) -> int:
@@ -51,7 +51,7 @@ class Variable:
         if (codes < 0).any():
             row = codes.argmin()
             raise OutofError(
-                f"row {scope.columns.label(row)} has {self.node.text} = {factor.labels[factor.codes[row]]!r}, "
+                f"row {scope.columns.label(row)} has {self.node.text} = {factor.label(row)!r}, "
                 f"a level that the fit has not seen. Its levels are: {listed(self.labels)}."
             )
         return codes
@@ -68,11 +68,13 @@ def _learn_variable(node: Node, scope: Scope) -> tuple[Variable, FloatArray | In
     operand = evaluate(node, scope)
     if not (operand.is_labels or operand.is_logical):
         numbers = _numeric(operand)
-        if np.ndim(operand.value) < 2:  # type: ignore[arg-type]
+        if numbers.shape[1] == 1:
             return Variable(node, None), numbers
         return Variable(node, None, suffixes=tuple(f"[{k + 1}]" for k in range(numbers.shape[1]))), numbers
     factor = operand.factor()
     if not operand.is_logical:
+        if factor.source == "text":
+            check_not_numbers(node.text, factor, scope.columns)
         factor = factor.without_unused()
         _check_factor(node.text, factor, scope)
     return Variable(node, tuple(factor.labels), factor.contrast), factor.codes
@@ -84,8 +86,7 @@ def _check_factor(name: str, factor: Factor, scope: Scope) -> None:
             f"{name} holds dates. Write as.numeric({name}) for a trend in days, "
             f"or factor({name}) for a level a date."
         )
-    if factor.source == "text":
-        check_not_numbers(name, factor, scope.columns)
+    if factor.source == "text" and len(factor.levels) <= MAX_COLUMNS:
         check_spelling(name, factor, scope.columns)
     if len(factor.levels) < 2:
         raise OutofError(

@@ -88,7 +88,9 @@ def _raw_levels(formula: Formula, fixed: Layout, columns: Columns) -> dict[str, 
         declared = set(_factor_columns(node))
         for name in node.columns:
             values = columns.values[name]
-            if name in declared or isinstance(values, Factor) or values.dtype == bool:
+            if name in declared or (
+                values.source != "date" if isinstance(values, Factor) else values.dtype == bool
+            ):
                 factor = as_factor(values).without_unused()
                 by_label = dict(zip(factor.labels, factor.levels, strict=True))
                 order = fixed.variables[node.text].labels if node.text in fixed.variables else None

@@ -17,10 +17,12 @@ from outof.formula.syntax import Node, call, constant, signed_sum
 class Response:
     successes: Node
     total: Node | None
-    failures: Node | None = None  # the second column of a cbind
+    failures: Node | None = None  # where the formula itself says that the successes are counts
 
     @classmethod
     def of(cls, left: Node, trials: Node | None) -> "Response":
+        if trials and left.calls("/") and left.args[1].bare() == trials:
+            return cls(left.args[0].bare(), trials, signed_sum((trials, left.args[0]), ("+", "-")))
         if not left.calls("cbind"):
             return cls(left, trials)
         if len(left.args) != 2:
@@ -114,7 +116,7 @@ def read_counts(response: Response, scope: Scope, bounded: bool) -> tuple[FloatA
     if response.failures is None and _are_proportions(node, values):
         trials = whole_trials(total, scope)
         return _from_proportions(node, values, total, trials, scope), trials
-    remedy = "Correct the value. Proportions go alone before the ~, on a scale of 0 to 1, with trials=."
+    remedy = 'Correct it. Proportions, from 0 to 1, are written p ~ x with trials="n".'
     successes = _whole(node, values, scope, "Counts", remedy)
     if response.failures and set(node.columns) & set(total.columns):
         _whole(response.failures, numbers_where_present(response.failures, scope), scope, "Counts", remedy)
@@ -129,19 +131,14 @@ def read_counts(response: Response, scope: Scope, bounded: bool) -> tuple[FloatA
 
 def _successes(response: Response, scope: Scope) -> FloatArray:
     node = response.successes
-    if response.total is not None and node.calls("/") and node.args[1] == response.total:
-        numerator, trials = (numbers_where_present(arg, scope) for arg in node.args)
-        return numerator / np.where(
-            (trials == 0) & (numerator == 0), 1, np.where(trials == 0, np.nan, trials)
-        )
     try:
         return numbers_where_present(node, scope)
     except OutofError as error:
-        labels = getattr(scope.columns.values.get(node.name), "labels", ())
+        labels: list[str] = getattr(scope.columns.values.get(node.name), "labels", [])
         if node.kind != "name" or len(labels) != 2 or response.total is not None:
             raise
         raise OutofError(
-            f'{node.text} holds labels. Say which is the success, as in {node.text} == "{labels[1]}" ~ ...'
+            f'{node.text} holds labels. Say which is the success, as in {node.text} == "{labels[-1]}" ~ ...'
         ) from error
 
 

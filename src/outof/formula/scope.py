@@ -41,7 +41,7 @@ class Scope:
         cells = []
         for name in node.columns if node.kind != "name" else ():
             values = self.columns.values[name]
-            cell = values.labels[values.codes[row]] if isinstance(values, Factor) else label_of(values[row])
+            cell = values.label(row) if isinstance(values, Factor) else label_of(values[row])
             cells.append(f"{name} = {cell}")
         return f"row {self.columns.label(row)}" + (f" ({', '.join(cells)})" if cells else "")
 
@@ -50,8 +50,8 @@ class Scope:
         if not finite.all():
             first = np.unravel_index(finite.argmin(), finite.shape)
             raise OutofError(
-                f"{self.place(first[0], node)} has {node.text} = {values[first]}, which is not a finite number. "
-                "Correct or remove the row, or change the term."
+                f"{self.place(first[0], node)} has {node.text} = {values[first]}, which is not a finite "
+                "number. Correct or remove the row, or change the term."
             )
 
 

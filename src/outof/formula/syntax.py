@@ -62,8 +62,8 @@ _CONSTANTS = {
     "TRUE": Node("TRUE", "constant", value=True),
     "FALSE": Node("FALSE", "constant", value=False),
     "Inf": Node("Inf", "constant", value=float("inf")),
-    "pi": Node("pi", "constant", value=math.pi),
 }
+PI = Node("pi", "constant", value=math.pi)  # unless the data have a column of that name
 
 
 def _branch(

@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 from outof.errors import OutofError
 from outof.formula import algebra
 from outof.formula.algebra import Product
-from outof.formula.syntax import Node, call, column, parse, signed_sum, substitute
+from outof.formula.syntax import PI, Node, call, column, parse, signed_sum, substitute
 
 MAX_TERMS = 2_000
 SERIES = ("ar1", "rw1", "rw2")
@@ -65,6 +65,7 @@ class Formula:
     fixed: TermList
     offsets: tuple[Node, ...]  # what stands inside each offset()
     random: tuple[RandomSpec, ...]
+    mentioned: tuple[str, ...]  # the names on the right side, those of removed terms too
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -93,16 +94,20 @@ def columns_of(*nodes: Node) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for node in nodes for name in node.columns))
 
 
-def parse_formula(text: str, others: tuple[str, ...] = ()) -> Formula:
-    """Read a formula. A dot on the right stands for the columns in `others`, if any are given."""
+def parse_formula(text: str, others: tuple[str, ...] | None = None) -> Formula:
+    """Read a formula. Given the columns outside its response, a dot means them all, and pi is a
+    number unless it is among them.
+    """
     if not isinstance(text, str):
         raise OutofError(f'A formula is text, such as "cbind(y, n - y) ~ x", not {type(text).__name__}.')
     return _parse_formula(text, others)
 
 
 @lru_cache(maxsize=512)
-def _parse_formula(text: str, others: tuple[str, ...]) -> Formula:
+def _parse_formula(text: str, others: tuple[str, ...] | None) -> Formula:
     response, right = _sides(text)
+    if others is not None and "pi" not in others:
+        right = substitute(right, "pi", PI)
     if others:
         right = substitute(
             right, ".", call("(", signed_sum(tuple(map(column, others)), ("+",) * len(others)))
@@ -147,7 +152,9 @@ def _formula(response: Node | None, right: Node) -> Formula:
             offsets.append(_only_argument(special))
         else:
             random.extend(_random_specs(special))
-    return Formula(response, TermList(whole.intercept, tuple(fixed)), tuple(offsets), _distinct(random))
+    return Formula(
+        response, TermList(whole.intercept, tuple(fixed)), tuple(offsets), _distinct(random), right.columns
+    )
 
 
 def _distinct(specs: list[RandomSpec]) -> tuple[RandomSpec, ...]:

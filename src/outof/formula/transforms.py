@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 
 from outof.arrays import FloatArray
 from outof.errors import OutofError, listed, suggestion
@@ -34,9 +35,7 @@ def scale(scope: Scope, node: Node, x: Operand, center: Setting = None, scale: S
         shift = chosen(center, lambda: float(frequencies @ values / frequencies.sum()), 0.0)
         divisor = chosen(scale, lambda: root_mean_square(values - shift, frequencies), 1.0)
         if scale is None and not divisor > 1e-14 * abs(shift):
-            raise OutofError(
-                f"{x.node.text} is the same in every row, so {node.text} is undefined. Remove it."
-            )
+            raise OutofError(f"{x.node.text} is the same in every row, so it cannot be scaled. Remove it.")
         return shift, divisor
 
     shift, divisor = scope.remember(node, learn)
@@ -52,8 +51,8 @@ def poly(scope: Scope, node: Node, x: Operand, degree: Setting = None, *, raw: S
     def learn() -> Polynomials:
         if (distinct := len(np.unique(values))) <= order:
             raise OutofError(
-                f"{node.text} needs more than {order} distinct values of {x.node.text}, which has {distinct}. "
-                "Lower the degree."
+                f"{node.text} needs more than {order} distinct values of {x.node.text}, which has "
+                f"{distinct}. Lower the degree."
             )
         return Polynomials.learn(values, scope.frequencies, order)
 
@@ -122,8 +121,8 @@ def ns(
 
 
 _SUMMARIES: dict[str, Callable[[FloatArray, FloatArray], float]] = {
-    "mean": lambda x, counts: counts @ x / counts.sum(),
-    "sum": lambda x, counts: counts @ x,
+    "mean": lambda x, counts: float(counts @ x / counts.sum()),
+    "sum": lambda x, counts: float(counts @ x),
     "sd": lambda x, counts: root_mean_square(x - counts @ x / counts.sum(), counts),
     "median": lambda x, counts: quantiles(x, counts, np.array([0.5]))[0],
     "min": lambda x, counts: x.min(),
@@ -146,12 +145,13 @@ def quantile(scope: Scope, node: Node, x: Operand, probs: Operand, *, na_rm: Set
 
 def as_numeric(scope: Scope, node: Node, x: Operand) -> Value:
     """Text gives the numbers that it spells, a date its days since 1970, a factor its level's position."""
-    if not isinstance(x.value, Factor) or x.value.source in ("text", "logical"):
-        return x.numbers()
-    if x.value.source == "date":
-        moments = np.array([label.split("+")[0] for label in x.value.labels], dtype="datetime64[us]")
-        return np.asarray(moments.astype(float)[x.value.codes] / 86_400e6)
-    return _among(scope, x, scope.remember(node, lambda: x.factor().labels)).codes + 1.0
+    source = x.value.source if isinstance(x.value, Factor) else None
+    if node.text in scope.state or (scope.learning and source in ("categorical", "formula")):
+        return _among(scope, x, scope.remember(node, lambda: x.factor().labels)).codes + 1.0
+    if isinstance(x.value, Factor) and source == "date":
+        seconds = np.array([pd.Timestamp(moment).timestamp() for moment in x.value.levels])
+        return np.asarray(seconds[x.value.codes] / 86_400)
+    return x.numbers()
 
 
 def _among(scope: Scope, x: Operand, labels: list[str]) -> Factor:
@@ -160,7 +160,7 @@ def _among(scope: Scope, x: Operand, labels: list[str]) -> Factor:
     if (codes < 0).any():
         row = codes.argmin()
         raise OutofError(
-            f"row {scope.columns.label(row)} has {x.node.text} = {values.labels[values.codes[row]]!r}, which is "
+            f"row {scope.columns.label(row)} has {x.node.text} = {values.label(row)!r}, which is "
             f"not among its levels: {listed(labels)}. Add it to them, or remove the row."
         )
     return Factor(codes, labels, "formula")

@@ -23,6 +23,7 @@ _SPELLINGS = {  # by decimal mark
     for mark, group in (".,", ",.")
 }
 _TO_PLAIN = {mark: str.maketrans(f"{mark}−", ".-", f"{group}'’ \xa0\u202f") for mark, group in (".,", ",.")}
+_NARROW = str.maketrans("０１２３４５６７８９．，－＋", "0123456789.,-+")
 _IDENTIFIER = re.compile(r"0\d+|\d{16,}")  # padded with zeros, or more digits than a float holds
 
 
@@ -42,15 +43,18 @@ def typed(column: pd.Series, marks: set[str], point_is_usual: bool) -> NDArray[A
     """A column of text as what it spells. `marks` are the decimal marks seen elsewhere in the file."""
     codes, found = pd.factorize(column.to_numpy())
     cells = [str(cell).strip() for cell in found]
+    if not all(map(str.isascii, cells)) and all(
+        is_number(c.translate(_NARROW)) or c in MISSING for c in cells
+    ):
+        cells = [cell.translate(_NARROW) for cell in cells]
     present = [cell for cell in cells if cell not in MISSING and cell.lower() not in _MISSING_NUMBER]
     values: list[Any] = [np.nan if cell in MISSING else cell for cell in cells]
     if present and all(cell.lower() in _LOGICALS for cell in present):
         values = [_LOGICALS.get(cell.lower(), np.nan) for cell in cells]
-        return pd.Series(np.array([*values, np.nan], dtype=object)[codes]).infer_objects().to_numpy()
-    if mark := _decimal_mark(present, marks, point_is_usual, column):
+    elif mark := _decimal_mark(present, marks, point_is_usual, column):
         numbers = {cell: float(cell.translate(_TO_PLAIN[mark])) for cell in present}
-        return np.array([*(numbers.get(cell, np.nan) for cell in cells), np.nan])[codes]
-    return np.array([*values, np.nan], dtype=object)[codes]
+        return np.array([*(numbers.get(cell, np.nan) for cell in cells), np.nan]).take(codes)
+    return np.array([*values, np.nan], dtype=object).take(codes)
 
 
 def _decimal_mark(cells: list[str], marks: set[str], point_is_usual: bool, column: pd.Series) -> str | None:

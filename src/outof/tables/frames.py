@@ -24,7 +24,7 @@ def as_frame(data: object, needed: Collection[str] | None = None) -> pd.DataFram
     if isinstance(table, Mapping):
         return _from_columns({name: table[name] for name in names})
     if _library(table) == "pyarrow":
-        return table.select(names).to_pandas(ignore_metadata=True)
+        return table.select(names).to_pandas(ignore_metadata=True, integer_object_nulls=True)
     if hasattr(table, "collect"):
         table = table.select(names).collect()
     return _from_columns({name: table[name] for name in names})
@@ -49,7 +49,8 @@ def _own_names(data: Any) -> list[Any]:
         return list(data.collect_schema())
     hint = " Read a file with outof.read_table(path)." if isinstance(data, str | PathLike) else ""
     raise OutofError(
-        f"data must be a pandas, polars or pyarrow table or a dict of columns, not {type(data).__name__}.{hint}"
+        "data must be a pandas, polars or pyarrow table or a dict of columns, "
+        f"not {type(data).__name__}.{hint}"
     )
 
 

@@ -52,6 +52,7 @@ def finish(
     """The table from the cells under the header, indexed by row number; columns of text are typed here."""
     names = [" ".join(name.split()) for name in names] + [""] * (body.shape[1] - len(names))
     _check_distinct(names, header)
+    body = _without_footnotes(body)
     _check_rows_of_words(body, names)
     columns = {}
     for position, (name, (_, column)) in enumerate(zip(names, body.items(), strict=True)):
@@ -67,6 +68,21 @@ def finish(
     return table
 
 
+def _without_footnotes(body: pd.DataFrame) -> pd.DataFrame:
+    """Cut off lone cells of text that a blank row sets apart from the end of the table."""
+    if body.shape[1] < 2:
+        return body
+    end = len(body)
+    tail = body.tail(HEAD_ROWS).to_numpy(object)
+    for back, row in enumerate(tail[::-1], start=1):
+        cells = [cell for cell in row if not pd.isna(cell) and str(cell).strip()]
+        if not cells:
+            end = len(body) - back
+        elif len(cells) > 1 or not isinstance(cells[0], str) or is_number(cells[0]):
+            break
+    return body.iloc[:end]
+
+
 def _first_value(column: pd.Series) -> object:
     return next((value for value in column.to_numpy() if value == value), None)
 
@@ -76,7 +92,8 @@ def _check_distinct(names: Row, header: int) -> None:
     for position, name in enumerate(names, start=1):
         if name and (first := seen.setdefault(name, position)) != position:
             raise OutofError(
-                f"columns {first} and {position} have the duplicate name {name!r} in row {header}. Rename one."
+                f"columns {first} and {position} have the duplicate name {name!r} in row {header}. "
+                "Rename one."
             )
 
 
@@ -98,7 +115,7 @@ def _check_rows_of_words(body: pd.DataFrame, names: Row) -> None:
         if isinstance(first, str) and first not in MISSING and values and all(map(is_number, values)):
             raise OutofError(
                 f"row {top.index[0]} has {first!r} under {name!r}, above numbers, so it looks like a row "
-                f"of units or a second header. Delete it, or give skip={top.index[0] - 1} if it has the names."
+                f"of units or a second header. Delete it, or give skip={top.index[0] - 1} to use it."
             )
 
 
@@ -106,7 +123,7 @@ def _without_blank_rows(table: pd.DataFrame) -> pd.DataFrame:
     blank = np.ones(len(table), dtype=bool)
     for _, column in sorted(table.items(), key=lambda item: item[1].dtype == object):
         blank[blank] = pd.isna(column.to_numpy()[blank])
-    table = table[~blank].infer_objects() if blank.any() else table
+    table = (table[~blank] if blank.any() else table).infer_objects()
     return pd.DataFrame({name: _whole(column) for name, column in table.items()}, copy=False)
 
 
