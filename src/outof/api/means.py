@@ -1,9 +1,156 @@
 """Marginal means."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from outof.api.noted import noted
+from outof.errors import check_choice
+from outof.inference.averaging import WEIGHTS
+from outof.inference.contrasts import chosen_effect, contrasts
+from outof.inference.dispersion import beside
 from outof.inference.fitted import Fitted
+from outof.inference.grid import Names, reference_grid, without_random
+from outof.inference.means import Cells, Request, marginal_means, marginal_slopes, unlinked
+from outof.inference.means_notes import notes_on_contrasts, notes_on_means
+from outof.inference.reference import critical_value
+from outof.inference.schemes import build_scheme
+
+_DEFAULT_ADJUSTMENTS = {"pairs": "tukey", "control": "dunnett"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Means:
+    """Marginal means or slopes on a grid. Each table has its notes in `attrs["notes"]`, and prints them."""
+
+    cells: Cells
+    level: float = 0.95
+
+    def __repr__(self) -> str:
+        return repr(self.table())
+
+    def table(self, level: float | None = None) -> pd.DataFrame:
+        """The grid's variables, the first changing fastest, then `estimate, se, df, lower, upper`."""
+        cells, level = self.cells, self.level if level is None else level
+        inferred = cells.inferred(level)
+        shown = unlinked(inferred, cells.linked.link) if cells.on_response_scale else inferred
+        variables = cells.grid.table(cells.grid.shown)
+        results = shown.table(variables.index).drop(columns=["statistic", "p_value"])
+        return noted(beside(variables, results), notes_on_means(cells, inferred, level))
+
+    def pairs(
+        self,
+        adjust: str = "tukey",
+        effect: str | None = None,
+        reverse: bool = False,
+        level: float | None = None,
+    ) -> pd.DataFrame:
+        """Every pair within each by-group, first minus second. See `contrast`."""
+        return self.contrast("pairs", adjust, effect, reverse=reverse, level=level)
+
+    def contrast(
+        self,
+        method: Any,
+        adjust: str | None = None,
+        effect: str | None = None,
+        control: object = None,
+        reverse: bool = False,
+        level: float | None = None,
+    ) -> pd.DataFrame:
+        """Contrasts within each by-group, which is also the family that `adjust` covers.
+
+        Args:
+            method: "control" (each minus the control), "consecutive" (each minus the one before), "pairs", or
+                weights: a list with one for each mean, a dict by level, or a dict of either by name.
+            adjust: "tukey", "dunnett", "holm", "bonferroni", "sidak", "fdr" or "none". By default Tukey's for
+                pairs, Dunnett's against a control, and else Holm's.
+            effect: "odds_ratio", "ratio" or "difference" of the proportions. By default, means on the link
+                scale give differences there, and others odds ratios, or ratios under a log link.
+            control: The control's level; by default the first.
+            reverse: Turn each contrast round.
+        """
+        cells, level = self.cells, self.level if level is None else level
+        scheme, effect = build_scheme(cells.grid, method, control, reverse), chosen_effect(cells, effect)
+        if adjust is None:
+            adjust = _DEFAULT_ADJUSTMENTS.get(method, "holm") if isinstance(method, str) else "holm"
+        found = contrasts(cells, scheme, effect, adjust, level)
+        groups, labels = (
+            cells.grid.table(cells.grid.by),
+            scheme.labels("-" if effect in (None, "difference") else "/"),
+        )
+        variables = groups.loc[groups.index.repeat(len(labels))].reset_index(drop=True)
+        results = found.inferred.table(variables.index).assign(contrast=np.tile(labels, len(groups)))
+        table = beside(variables, results)
+        table.insert(0, "contrast", table.pop("contrast"))
+        return noted(table, notes_on_contrasts(cells, found, effect, adjust, level))
 
 
 class MarginalMethods:
     """The methods of `Fit` that give marginal means."""
 
     model: Fitted
+
+    def emmeans(
+        self,
+        specs: Names,
+        at: Mapping[str, Any] | None = None,
+        type: str = "link",
+        component: str = "cond",
+        weights: str = "equal",
+        random: str = "zero",
+        by: Names | None = None,
+        level: float = 0.95,
+    ) -> Means:
+        """The model's means for each combination of some variables, averaged over the other factors.
+
+        Args:
+            specs: As in "a * b | c": means of a and b, to be compared within each c. "1" gives one mean.
+            at: Values for covariates, which otherwise sit at their means, or a choice of a factor's levels.
+                A covariate with only two values counts as a factor.
+            type: The "link" or "response" scale.
+            component: "cond", "disp", "zi", or "response" for the mean with its extra zeros. That one
+                averages proportions, where the others average on the link scale.
+            weights: Of the averaged levels: "equal", "proportional" to the rows in the data, by the rows in
+                each of the "cells", or "flat": equal on the combinations that the data hold.
+            random: Set the random effects to "zero", or "average" over them for the population's mean.
+            by: Variables to add to those after the bar.
+        """
+        return _means(self.model, Request(component, type, weights, random), specs, by, at, level)
+
+    def emtrends(
+        self,
+        specs: Names,
+        var: str,
+        at: Mapping[str, Any] | None = None,
+        type: str = "link",
+        component: str = "cond",
+        weights: str = "equal",
+        random: str = "zero",
+        by: Names | None = None,
+        level: float = 0.95,
+    ) -> Means:
+        """The slopes of `emmeans` in the covariate `var`, per unit of that column as the data hold it."""
+        return _means(self.model, Request(component, type, weights, random, str(var)), specs, by, at, level)
+
+
+def _means(
+    fitted: Fitted,
+    request: Request,
+    specs: Names,
+    by: Names | None,
+    at: Mapping[str, Any] | None,
+    level: float,
+) -> Means:
+    check_choice("component", request.component, ["cond", "disp", "zi", "response"])
+    check_choice("type", request.type, ["link", "response"])
+    check_choice("weights", request.weights, WEIGHTS)
+    check_choice("random", request.random, ["zero", "average"])
+    critical_value(level)
+    design = fitted.design if request.random == "average" else without_random(fitted.design)
+    grid = reference_grid(design, request.components(fitted), specs, by, at, request.trend)
+    if request.trend is None:
+        return Means(marginal_means(fitted, grid, request), level)
+    return Means(marginal_slopes(fitted, grid, request, request.trend), level)

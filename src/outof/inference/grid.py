@@ -1,0 +1,198 @@
+"""The reference grid: the values at which a model's variables are set, and which of them a table shows."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import isfinite, prod
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from outof.arrays import IntArray
+from outof.errors import OutofError, listed, suggestion
+from outof.formula import Design
+from outof.formula.factors import Factor, as_factor, label_of, level_position
+from outof.formula.recipe import Levels
+from outof.formula.syntax import Node, parse
+
+Codes = dict[str, IntArray]  # each row's position among a variable's values
+Names = str | Sequence[str]
+
+MAX_ENTRIES = 2 * 10**7  # rows times columns, of any matrix that is formed
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The grid itself is never formed: only the combinations of a few variables at a time."""
+
+    design: Design
+    values: dict[str, tuple[Any, ...]]
+    discrete: frozenset[str]  # the variables whose values are levels that the data hold
+    compared: tuple[str, ...]
+    by: tuple[str, ...]
+
+    @property
+    def shown(self) -> tuple[str, ...]:
+        return (*self.compared, *self.by)
+
+    @property
+    def averaged(self) -> tuple[str, ...]:
+        return tuple(name for name, own in self.values.items() if len(own) > 1 and name not in self.shown)
+
+    def size(self, names: Iterable[str]) -> int:
+        return prod(len(self.values[name]) for name in names)
+
+    def combinations(self, names: Sequence[str]) -> Codes:
+        """All of them, with the first variable changing fastest."""
+        rows = np.arange(self.size(names))
+        return {name: rows // self.size(names[:at]) % len(self.values[name]) for at, name in enumerate(names)}
+
+    def position(self, names: Sequence[str], codes: Codes, rows: int) -> IntArray:
+        """Where rows stand among `combinations(names)`."""
+        return sum(
+            (codes[name] * self.size(names[:at]) for at, name in enumerate(names)), np.zeros(rows, int)
+        )
+
+    def frame(self, codes: Codes, rows: int) -> pd.DataFrame:
+        columns = {name: pd.Series(self.values[name]).array.take(own) for name, own in codes.items()}
+        return pd.DataFrame(columns, pd.RangeIndex(rows))
+
+    def table(self, names: Sequence[str]) -> pd.DataFrame:
+        return self.frame(self.combinations(names), self.size(names))
+
+    def observed(self, name: str) -> IntArray:
+        """Each fitted row's position among a discrete variable's values, or -1."""
+        labels = [label_of(value) for value in self.values[name]]
+        return as_factor(self.design.columns.values[name]).positions_in(labels)
+
+    def shifted(self, name: str, steps: Iterable[float]) -> "Grid":
+        moved = tuple(value + step for value, step in zip(self.values[name], steps, strict=True))
+        return replace(self, values=self.values | {name: moved})
+
+    def check_size(self, rows: int, remedy: str) -> None:
+        columns = max(len(self.values), 20, sum(len(part.names) for part in self.design.parts.values()))
+        if rows * columns > MAX_ENTRIES:
+            raise OutofError(
+                f"This needs {rows:,} rows, and this model's limit is {MAX_ENTRIES // columns:,}. {remedy}"
+            )
+
+
+def reference_grid(
+    design: Design,
+    components: Sequence[str],
+    specs: Names,
+    by: Names | None = None,
+    at: Mapping[str, Any] | None = None,
+    trend: str | None = None,
+) -> Grid:
+    """Factors, and covariates with just two values, take all their levels; others sit at their means.
+
+    The covariate `trend` is never taken as levels.
+    """
+    levels, terms = _variables(design, components)
+    if not isinstance(at := {} if at is None else at, Mapping):
+        raise OutofError(f'at={at!r} is not a dict. Write, for example, at={{"dose": [1, 2]}}.')
+    compared, separate = _split_specs(specs, levels)
+    separate = tuple(dict.fromkeys([*separate, *_split_specs(by or (), levels)[0]]))
+    for name in (*compared, *separate, *at, *([] if trend is None else [trend])):
+        _check_known(design, components, name, levels)
+    if trend is not None and levels[trend] is not None:
+        raise OutofError(f"{trend} is a factor, so it has no slope. Compare its levels with emmeans.")
+    values, discrete = {}, set()
+    for name, own in levels.items():
+        column = design.columns.values[name]
+        if own is None and name in terms and name not in at and name != trend:
+            own = _two_values(np.asarray(column))
+        if own is not None:
+            discrete.add(name)
+        if name in at:
+            own = _chosen(name, at[name], own)
+        values[name] = own or (float(np.average(np.asarray(column), weights=design.counts.weights)),)
+    compared = tuple(name for name in compared if name not in separate)
+    grid = Grid(design, values, frozenset(discrete), compared, separate)
+    grid.check_size(grid.size(grid.shown), "Name fewer variables, or choose some of their values with at=.")
+    return grid
+
+
+def without_random(design: Design) -> Design:
+    """The design with only its fixed effects and offsets."""
+    components = {
+        name: replace(own, formula=replace(own.formula, random=()), random=())
+        for name, own in design.recipe.components.items()
+    }
+    parts = {name: replace(part, random=()) for name, part in design.parts.items()}
+    return replace(design, parts=parts, recipe=replace(design.recipe, components=components))
+
+
+def _variables(design: Design, components: Sequence[str]) -> tuple[dict[str, Levels], set[str]]:
+    """Each variable's levels if it is a factor, and the variables that are more than part of an offset."""
+    levels: dict[str, Levels] = {}
+    terms: set[str] = set()
+    for component in components:
+        variables, slopes = design.recipe.variables(component), _slope_variables(design, component)
+        terms |= {*variables.fixed, *slopes}
+        for name, own in (*variables.fixed.items(), *variables.offsets.items(), *slopes.items()):
+            levels[name] = levels.get(name) or own
+    return levels, terms
+
+
+def _slope_variables(design: Design, component: str) -> dict[str, Levels]:
+    found: dict[str, Levels] = {}
+    for term in design.recipe.components[component].random:
+        for variable in term.effects.variables.values():
+            for name in variable.node.columns:
+                column = design.columns.values[name]
+                is_factor = variable.labels is not None or isinstance(column, Factor)
+                found[name] = tuple(as_factor(column).without_unused().levels) if is_factor else None
+    return found
+
+
+def _split_specs(specs: Names, known: Mapping[str, object]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The variables before and after the bar."""
+    if isinstance(specs, list | tuple) and all(isinstance(name, str) for name in specs):
+        return tuple(dict.fromkeys(specs)), ()
+    if not (isinstance(specs, str) and specs.strip()):
+        raise OutofError(f'{specs!r} names no variables. Write them as in "a * b | c", or "1" for one mean.')
+    if specs in known:  # a name with spaces needs no backticks on its own
+        return (specs,), ()
+    tree: Node = parse(specs)
+    if tree.calls("~"):
+        if len(tree.args) > 1:
+            raise OutofError(
+                f"{specs!r} has something before the ~. Drop it, and call pairs() on the result."
+            )
+        tree = tree.args[0]
+    return (tree.args[0].columns, tree.args[1].columns) if tree.calls("|") else (tree.columns, ())
+
+
+def _check_known(design: Design, components: Sequence[str], name: str, known: Mapping[str, object]) -> None:
+    if isinstance(name, str) and name in known:
+        return
+    homes = [own for own in design.parts if str(name) in design.recipe.variables(own).fixed]
+    if homes:
+        hint = f'It is in component="{homes[0]}".'
+    else:
+        hint = suggestion(str(name), known) if known else 'It has none: use "1" for its one mean.'
+    raise OutofError(
+        f"{name!r} is not a variable of the fixed effects of {' or '.join(map(repr, components))}. {hint}"
+    )
+
+
+def _two_values(column: Any) -> tuple[Any, ...] | None:
+    low, high = column.min(), column.max()
+    return (low.item(), high.item()) if low < high and ((column == low) | (column == high)).all() else None
+
+
+def _chosen(name: str, given: Any, levels: tuple[Any, ...] | None) -> tuple[Any, ...]:
+    values = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not values:
+        raise OutofError(f"at= gives no value for {name}. Give one or more, or leave {name} out.")
+    if levels is not None:
+        labels = [label_of(level) for level in levels]
+        return tuple(dict.fromkeys(levels[level_position(name, labels, label_of(value))] for value in values))
+    if wrong := [value for value in values if not (isinstance(value, Real) and isfinite(value))]:
+        raise OutofError(
+            f"{name} is a covariate, so at= needs finite numbers, not {listed(map(repr, wrong))}."
+        )
+    return tuple(dict.fromkeys(float(value) for value in values))
