@@ -105,9 +105,11 @@ class Layout:
 
     @classmethod
     def learn(cls, terms: TermList, scope: Scope) -> tuple["Layout", Values]:
-        variables, values = {}, {}
+        variables, values, held = {}, {}, 0
         for node in terms.variables:
             variables[node.text], values[node.text] = _learn_variable(node, scope)
+            held += len(variables[node.text].suffixes)
+            check_size(len(scope.columns), held, lambda: "Use fewer terms, or smaller bases.")
         return cls(terms, variables, _margins(terms, variables)), values
 
     def read(self, scope: Scope) -> Values:

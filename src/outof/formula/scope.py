@@ -90,6 +90,8 @@ class Operand:
             return self.value
         if isinstance(self.value, str):
             return Factor(np.zeros(len(self.scope.columns), dtype=np.intp), [self.value], "formula")
+        if isinstance(self.value, bool):
+            return as_factor(self.numbers() != 0)
         if isinstance(self.value, np.ndarray) and self.value.dtype.kind in "biu":
             return as_factor(self.value)
         return as_factor(self.finite())

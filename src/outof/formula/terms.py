@@ -123,7 +123,8 @@ def update_formula(old: str, new: str) -> str:
     if response is None or response.text == ".":
         response = before.response
     elif before.response:
-        response = substitute(response, ".", call("(", before.response))
+        inner = before.response
+        response = substitute(response, ".", inner if inner.kind == "name" else call("(", inner))
     return str(_formula(response, substitute(right, ".", call("(", _sides(old)[1]))))
 
 

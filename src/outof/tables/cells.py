@@ -53,8 +53,8 @@ def typed(column: pd.Series, marks: set[str], point_is_usual: bool) -> NDArray[A
         values = [_LOGICALS.get(cell.lower(), np.nan) for cell in cells]
     elif mark := _decimal_mark(present, marks, point_is_usual, column):
         numbers = {cell: float(cell.translate(_TO_PLAIN[mark])) for cell in present}
-        return np.array([*(numbers.get(cell, np.nan) for cell in cells), np.nan]).take(codes)
-    return np.array([*values, np.nan], dtype=object).take(codes)
+        return np.asarray(np.array([*(numbers.get(cell, np.nan) for cell in cells), np.nan])[codes])
+    return np.asarray(np.array([*values, np.nan], dtype=object)[codes])
 
 
 def _decimal_mark(cells: list[str], marks: set[str], point_is_usual: bool, column: pd.Series) -> str | None:

@@ -85,7 +85,8 @@ def _body(
 
     def parse(**options: Any) -> pd.DataFrame:
         # Columns go by position until their names have been checked.
-        stream = io.BytesIO(separator.join(map(str, range(width))).encode() + b"\n" + content[start:])
+        positions = separator.join(map(str, range(width))).encode()
+        stream = io.BytesIO(b"\n".join([positions, memoryview(content)[start:]]))
         return pd.read_csv(stream, **_PARSING, sep=separator, **options)
 
     decimal = "," if marks == {","} and separator != "," else "."

@@ -68,8 +68,10 @@ def _from_columns(columns: dict[Any, Any]) -> pd.DataFrame:
 
 
 def _array(values: Any) -> Any:
+    if isinstance(values, list) and any(type(value) is int and value > 2**53 for value in values):
+        return np.array(values, dtype=object)  # beside a None, long ids would become floats and merge
     if _library(values) == "pyarrow":
-        return values.to_pandas()
+        return values.to_pandas(integer_object_nulls=True)
     if _library(values) != "polars":
         return values
     kind = type(values.dtype).__name__

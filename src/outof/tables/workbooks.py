@@ -26,7 +26,9 @@ def read_workbook(path: Path, sheet: str | int | None, skip: int | None) -> pd.D
     try:
         _check_size(path)
         with CalamineWorkbook.from_path(path) as book:
-            grids = {name: _grid(book, name) for name in _candidates(book, sheet)}
+            grids = {
+                name: _grid(book, name, path.suffix.lower() != ".ods") for name in _candidates(book, sheet)
+            }
     except (CalamineError, zipfile.BadZipFile) as error:
         raise OutofError(
             f"it cannot be opened as a workbook ({error}). Save it again as xlsx or CSV, with no password."
@@ -75,11 +77,11 @@ def _candidates(book: CalamineWorkbook, sheet: str | int | None) -> list[str]:
     raise OutofError(f"it has no sheet {sheet!r} (numbers count from 1). {suggestion(str(sheet), names)}")
 
 
-def _grid(book: CalamineWorkbook, name: str) -> Grid:
+def _grid(book: CalamineWorkbook, name: str, has_merges: bool) -> Grid:
     """A sheet's cells from A1. A value merged down several rows belongs to each."""
-    sheet = book.get_sheet_by_name(name)
+    sheet = book.get_sheet_by_name(name, load_merged_cells=has_merges)
     grid: Grid = sheet.to_python(skip_empty_area=False)
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, _) in (has_merges and sheet.merged_cell_ranges) or ():
         for row in grid[top + 1 : bottom + 1]:
             if left < len(row) and any(cell != "" for cell in row):
                 row[left] = grid[top][left]

@@ -1,0 +1,217 @@
+"""Files as people save them give the clean file's table, or a refusal that names the cause."""
+
+import gzip
+import sys
+from contextlib import suppress
+
+import anndata
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from outof import OutofError, read_table
+from outof.formula import design_matrix
+from outof.tables import files, workbooks
+
+CLEAN = """site,id,dose,x,y,n
+Zürich,007,None,0.25,3,12
+Bern,7,Low,-1.5,7,1500
+Genève,012,Low,1234.5,0,14
+Bern,12,None,2.125,11,25
+"""
+TABLE = pd.DataFrame(
+    {
+        "site": ["Zürich", "Bern", "Genève", "Bern"],
+        "id": ["007", "7", "012", "12"],
+        "dose": ["None", "Low", "Low", "None"],
+        "x": [0.25, -1.5, 1234.5, 2.125],
+        "y": [3, 7, 0, 11],
+        "n": [12, 1500, 14, 25],
+    },
+    index=range(2, 6),
+)
+GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+ROWS = [list(TABLE), *TABLE.to_numpy().tolist()]
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("files")
+
+    def read(content, name="counts.csv", **options):
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_table(folder / name, **options)
+
+    return read
+
+
+def workbook(path, merged=None, **sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+        if merged:
+            sheet.merge_cells(merged)
+    book.save(path / "book.xlsx")
+    return path / "book.xlsx"
+
+
+SAVED = {
+    "clean": CLEAN,
+    "semicolons": GERMAN,
+    "points for thousands": GERMAN.replace("1500", "1.500").replace("1234", "1.234"),
+    "commas for thousands": CLEAN.replace("1500", '"1,500"'),
+    "tabs": CLEAN.replace(",", "\t"),
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "utf-16": GERMAN.replace(";", "\t").encode("utf-16"),
+    "cp1252": GERMAN.encode("cp1252"),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "spaces": CLEAN.replace(",", " , "),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "minus sign": CLEAN.replace("-", "−"),
+    "wide digits": CLEAN.replace("0.25", "０．２５"),
+    "footnote": CLEAN + "\nCounted twice\n",
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_saved_forms(read, form):
+    pd.testing.assert_frame_equal(read(SAVED[form]), TABLE)
+
+
+@pytest.mark.parametrize("title", ["Counts, 2024\n\n", "Counts;;;;;\nby;me;;;;\n", "sep=;\n\n"])
+def test_rows_keep_the_numbers_of_the_file(read, title):
+    text = title + GERMAN.replace("\nGenève", "\n;;;;;\n\nGenève")
+    pd.testing.assert_frame_equal(read(text), TABLE.set_axis([4, 5, 8, 9]))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (CLEAN + "Total,,,,21,1551\n", "row 6 looks like a totals row"),
+        (CLEAN + ",,,,21,1551\n", "row 6 looks like a totals row"),
+        (CLEAN + "Subtotal,,,,21,1551\nBasel,9,Low,1,2,3\n", "row 6 looks like a totals row"),
+        (CLEAN.replace("n\nZ", "n\n,,,mg,count,count\nZ"), "row 2 has 'mg' under 'x'.*units"),
+        (CLEAN + CLEAN, "row 6 repeats the column names"),
+        (CLEAN.replace("dose", "y"), "columns 3 and 5 have the duplicate name 'y'"),
+        (CLEAN.replace("-1.5", "-1,5"), "row 3 has 7 fields"),
+        (CLEAN + "Bern,1,Low,1,2,3\n" * 300 + "Bern,1,Low,1,5,2,3\n", "row 306 has 7 fields"),
+        (CLEAN.replace("-1.5,", ""), "row 3 has 5 fields"),
+        (CLEAN.replace("Genève", '"Genève'), "row 4.*never closed"),
+        ("a,1,5\nb,2,5\na,3,5\n", "row 1 holds values"),
+        ("y;n\n3;950\n4;1.000\n", "row 3 has n = 1.000.*thousands"),
+        ("y,n\n", "no rows"),
+        ("", "no table"),
+        (bytes(range(256)), "not text"),
+    ],
+    ids=lambda value: value[-25:],
+)
+def test_ambiguous_files_are_refused(read, text, words):
+    with pytest.raises(OutofError, match=rf"counts\.csv: .*{words}"):
+        read(text)
+
+
+def test_what_only_looks_odd_is_read(read):
+    assert len(read("cut,y,n\nnone,1,5\npartial,2,5\ntotal,3,5\nnone,1,6\ntotal,4,7\n")) == 5
+    assert list(read("sample,0,1\ns1,4,5\ns2,6,7\n")) == ["sample", "0", "1"]
+    assert list(read('"","y","n"\n"1",4,5\n"2",6,7\n')) == ["column 1", "y", "n"]
+    assert list(read("taxon,y\nk;p;c,1\nk;p;d,2\n")) == ["taxon", "y"]
+    assert list(read("1,2\n3,4\n", skip=0)) == ["1", "2"]
+    assert read("id,y\n12345678901234567,1\n,2\n12345678901234568,3\n")["id"].nunique() == 2
+
+
+def test_a_padded_id_far_down_is_seen(read):
+    assert read("id,y\n" + "7,1\n8,0\n" * 500 + "007,1\n")["id"].nunique() == 3
+
+
+@pytest.mark.parametrize(
+    "cells", [("1", "2", "n.d."), ("1", "2", "<0.1"), ("5%", "10%", "20%"), ("1,250", "2", "3")]
+)
+def test_doubtful_numbers_cost_nothing_until_used(read, cells):
+    table = read("y\tx\n" + "".join(f"{k}\t{cell}\n" for k, cell in enumerate(cells)))
+    assert design_matrix("~ y", table)[0].matrix.shape == (3, 2)
+    with pytest.raises(OutofError, match=r"row [24]"):
+        design_matrix("~ x", table)
+
+
+def test_a_workbook_with_a_cover_and_a_title(tmp_path):
+    path = workbook(tmp_path, cover=[["About"], ["By", "us"], ["Year", 2024]], data=[["Counts"], [], *ROWS])
+    pd.testing.assert_frame_equal(read_table(path), TABLE.set_axis(range(4, 8)))
+
+
+def test_two_likely_sheets_need_a_choice(tmp_path):
+    path = workbook(tmp_path, first=ROWS[:4], second=ROWS)
+    with pytest.raises(OutofError, match="'first', 'second'"):
+        read_table(path)
+    with pytest.raises(OutofError, match="Did you mean 'second'"):
+        read_table(path, sheet="secnd")
+    pd.testing.assert_frame_equal(read_table(path, sheet="second"), TABLE)
+
+
+def test_a_merged_label_belongs_to_each_row(tmp_path):
+    path = workbook(tmp_path, "A2:A3", data=[["g", "y"], ["a", 1], [None, 2], ["b", 4]])
+    assert read_table(path)["g"].tolist() == ["a", "a", "b"]
+
+
+def test_size_limits(tmp_path, read, monkeypatch):
+    book = openpyxl.Workbook()
+    book.active["A1"] = book.active["XFD1048576"] = 1
+    book.save(tmp_path / "stray.xlsx")
+    with pytest.raises(OutofError, match="reaches to cell XFD1048576"):
+        read_table(tmp_path / "stray.xlsx")
+    monkeypatch.setattr(workbooks, "MAX_UNPACKED_BYTES", 1000)
+    with pytest.raises(OutofError, match="unpacks to"):
+        read_table(workbook(tmp_path, data=ROWS))
+    monkeypatch.setattr(files, "MAX_TEXT_BYTES", 1000)
+    with pytest.raises(OutofError, match="more text than the limit"):
+        read(gzip.compress(CLEAN.encode() * 100), "counts.csv.gz")
+
+
+def test_other_formats(tmp_path, read):
+    pd.testing.assert_frame_equal(read(gzip.compress(CLEAN.encode()), "counts.csv.gz"), TABLE)
+    TABLE.to_excel(tmp_path / "t.ods", index=False, engine="odf")
+    pd.testing.assert_frame_equal(read_table(tmp_path / "t.ods"), TABLE)
+    TABLE.set_index("site").to_parquet(tmp_path / "t.parquet")
+    pd.testing.assert_frame_equal(read_table(tmp_path / "t.parquet"), TABLE.set_axis(range(1, 5)))
+    cells = anndata.AnnData(obs=TABLE.set_axis(list("abcd")))
+    cells.write_h5ad(tmp_path / "t.h5ad")
+    pd.testing.assert_frame_equal(read_table(tmp_path / "t.h5ad"), cells.obs)
+
+
+def test_a_missing_extra_names_the_command(read, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    with pytest.raises(OutofError, match=r'pip install "\.\[parquet\]"'):
+        read(b"", "t.parquet")
+
+
+def test_a_misspelt_file_name(tmp_path):
+    (tmp_path / "counts.csv").touch()
+    with pytest.raises(OutofError, match=r"Did you mean 'counts\.csv'"):
+        read_table(tmp_path / "count.csv")
+
+
+QUICK = settings(derandomize=True, deadline=None, max_examples=200)
+CELLS = st.sampled_from(
+    ["", " ", "y", "n", "1", "2", "007", "1,5", "1.000", "NA", "Total", "TRUE", '"', "inf", "1e999", "9" * 25]
+) | st.text(max_size=3)
+
+
+@QUICK
+@given(st.lists(st.lists(CELLS, min_size=1, max_size=4), max_size=7), st.sampled_from(",;\t"), st.booleans())
+def test_arbitrary_tables(read, rows, separator, even):
+    rows = [(row * 3)[:3] for row in rows] if even else rows
+    with suppress(OutofError):
+        table = read("\n".join(map(separator.join, rows)))
+        assert table.columns.is_unique
+        assert table.index.is_monotonic_increasing
+        design_matrix("~ .", table)
+
+
+@QUICK
+@given(st.binary(max_size=60), st.sampled_from(["csv", "xlsx", "ods", "parquet", "h5ad", "gz"]))
+def test_arbitrary_bytes(read, content, suffix):
+    with suppress(OutofError):
+        assert len(read(content, f"any.{suffix}")) > 0
