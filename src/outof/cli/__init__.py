@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from outof.errors import OutofError, OutofWarning
 COMMANDS = ("demo", "fit", "compare", "screen", "bayes", "abundance", "many", "power")
 BAD_INPUT = 2
 _INTERRUPTED = 130
+_BROKEN_PIPE = 141
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -35,18 +37,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings(), on_first_compilation(_say_compiling):
             warnings.simplefilter("always", OutofWarning)
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
-            return int(options.run(options))
+            status = int(options.run(options))
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # the reader, such as head, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python fails to flush at exit
+        return _BROKEN_PIPE
     except (OutofError, OSError) as error:
-        if not isinstance(error, BrokenPipeError):
-            say(f"error: {error}")
+        say(f"error: {error}")
     except MemoryError:
         say("error: The machine ran out of memory. Use fewer rows or terms.")
     except KeyboardInterrupt:
         return _INTERRUPTED
     except Exception as error:
-        say(
-            f"error: outof failed ({type(error).__name__}: {error}). This is a fault in outof; please report it."
-        )
+        say(f"error: {type(error).__name__}: {error}. This is a fault in outof; please report it.")
         return 1
     return BAD_INPUT
 

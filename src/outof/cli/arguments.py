@@ -1,6 +1,7 @@
 """Arguments that several commands share. Options carry the Python names."""
 
 import argparse
+from collections.abc import Container
 from typing import Any
 
 NOT_CONVERGED = 3
@@ -8,7 +9,7 @@ NOT_CONVERGED = 3
 
 def add_table(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", help="a CSV, TSV, xlsx, ods, parquet or h5ad file")
-    parser.add_argument("--sheet", help="the sheet of a workbook")
+    parser.add_argument("--sheet", help="the name or number of a workbook's sheet")
     parser.add_argument("--skip", type=int, metavar="ROWS", help="rows above the header; found if left out")
 
 
@@ -22,7 +23,7 @@ def _number_or_word(text: str) -> int | str:
     return int(text) if text.isdecimal() else text
 
 
-_MODEL: dict[str, dict[str, Any]] = {
+MODEL: dict[str, dict[str, Any]] = {
     "family": {"help": "betabinomial (default), binomial, cmb, compois or quasibinomial"},
     "trials": {"type": _number_or_word, "help": "a column or a number, where the formula has no cbind"},
     "link": {"help": "logit (default), probit, cloglog, cauchit or log"},
@@ -32,17 +33,29 @@ _MODEL: dict[str, dict[str, Any]] = {
     "weights": {"metavar": "COLUMN", "help": "how often each row occurred"},
     "reml": {"action": "store_true", "help": "integrate the mean coefficients out"},
     "nagq": {"type": _number_or_word, "help": "quadrature nodes: auto (default), or 1 for Laplace"},
-    "inference": {"help": "asymptotic"},
+    "inference": {"help": "small-sample (default), or asymptotic for z and chi-squared tests"},
 }
 
 
-def add_model(parser: argparse.ArgumentParser, without: tuple[str, ...] = ()) -> None:
-    parser.add_argument("formula", help='such as "cbind(y, n - y) ~ group + (1 | id)"')
-    for name, settings in _MODEL.items():
+def add_model(
+    parser: argparse.ArgumentParser,
+    without: tuple[str, ...] = (),
+    example: str = "cbind(y, n - y) ~ group + (1 | id)",
+) -> None:
+    parser.add_argument("formula", help=f'such as "{example}"')
+    for name, settings in MODEL.items():
         if name not in without:
             parser.add_argument(f"--{name}", default=argparse.SUPPRESS, **settings)
 
 
 def model_arguments(options: argparse.Namespace) -> dict[str, Any]:
-    """Those that were given, so that the defaults stand in one place."""
-    return {name: value for name, value in vars(options).items() if name in _MODEL}
+    return given(options, MODEL)
+
+
+def given(options: argparse.Namespace, names: Container[str]) -> dict[str, Any]:
+    """Only the options that were typed, so that the defaults stand in one place."""
+    return {name: value for name, value in vars(options).items() if name in names}
+
+
+def add_level(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--level", type=float, default=0.95, help="of the intervals; default: 0.95")

@@ -1,36 +1,47 @@
-"""Compare the families on bundled data."""
+"""Run an analysis of bundled data: the families compared on snails, or cell types among donors."""
 
 import argparse
 import warnings
+from typing import Any
 
 import outof
-from outof.cli.compare import fit_families
+from outof.cli import abundance
+from outof.cli.output import add_format, write
+from outof.display.text import paragraph, table_text
 
 _FORMULA = "cbind(y, n - y) ~ species + exposure + humidity + temp"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", nargs="?", default="snails", choices=["snails"])
+    parser.add_argument("name", nargs="?", default="snails", choices=["snails", "donors"])
+    add_format(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    from outof.display.text import paragraph, table_text
-
+    if options.name == "donors":
+        return abundance.run_demo(options)
     warnings.simplefilter("ignore", outof.OutofWarning)  # the table lists the flags
-    fits = fit_families(_FORMULA, outof.datasets.load(options.name))
-    table = outof.compare(fits)
-    best = table.index[0]
-    nu = fits["cmb"].dispersion().iloc[0]
-    finding = (
-        f"The {fits[best].model.likelihood.family.title} fits best, {table['delta_aic'].iloc[1]:.1f} AIC units "
-        f"ahead: the deaths vary {'less' if nu['estimate'] > 1 else 'more'} than a binomial allows "
-        f"(nu = {nu['estimate']:.2f}, 95% interval {nu['lower']:.2f} to {nu['upper']:.2f}, where 1 is binomial)."
-    )
-    print(
-        paragraph(outof.datasets.describe(options.name)),
+    table = outof.compare_families(_FORMULA, outof.datasets.load("snails"))
+    blocks = (
+        paragraph(outof.datasets.describe("snails")),
         _FORMULA,
         table_text(table),
-        paragraph(finding),
-        sep="\n\n",
+        paragraph(_finding(table)),
     )
+    write(options.format, {"compare": table}, "\n\n".join(blocks))
     return 0
+
+
+def _finding(table: Any) -> str:
+    best, nu = (
+        table.fits[table.index[0]].model.likelihood.family.title,
+        table.fits["cmb"].dispersion().iloc[0],
+    )
+    if nu["lower"] <= 1 <= nu["upper"]:
+        spread = "about as much as binomial counts do"
+    else:
+        spread = f"{'less' if nu['estimate'] > 1 else 'more'} than binomial counts do"
+    return (
+        f"The {best} fits best, {table['delta_aic'].iloc[1]:.1f} AIC units ahead: the deaths vary {spread} "
+        f"(nu = {nu['estimate']:.2f}, 95% interval {nu['lower']:.2f} to {nu['upper']:.2f}, where 1 is binomial)."
+    )

@@ -42,6 +42,15 @@ def cell(column: object, value: object) -> str:
     return number(float(value))
 
 
+def _cells(column: object, values: "pd.Series") -> list[str]:
+    """A column of round numbers, such as doses or years, keeps all their digits and gains none."""
+    if values.dtype.kind == "f" and column not in _DECIMALS and not str(column).endswith("_value"):
+        texts = [f"{value + 0.0:.8g}" for value in values.dropna()]
+        if list(map(float, texts)) == values.tolist() and values.abs().max() < 1e8:
+            return texts
+    return [cell(column, value) for value in values]
+
+
 def printable(text: str) -> str:
     """The user's text with control characters spelt out, so that it cannot steer a terminal."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
@@ -50,11 +59,11 @@ def printable(text: str) -> str:
 def table_text(table: "pd.DataFrame", most_rows: int | None = None) -> str:
     """Numbers to the right and text to the left; a named index is the first column. attrs["notes"] follow."""
     notes = table.attrs.get("notes", ())
-    if table.index.name is not None:
+    if any(table.index.names):
         table = table.reset_index(allow_duplicates=True)
     shown, columns = table.iloc[:most_rows], []
     for name, values in shown.items():
-        cells = [printable(str(name)), *(cell(name, value) for value in values)]
+        cells = [printable(str(name)), *_cells(name, values)]
         width = max(map(len, cells))
         columns.append(
             [text.rjust(width) if values.dtype.kind in "fiu" else text.ljust(width) for text in cells]

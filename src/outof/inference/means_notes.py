@@ -38,8 +38,10 @@ def notes_on_contrasts(
         kind = f"differences of {scale(cells)}"
     elif effect == "difference":
         kind = f"differences of {_quantity(cells)}"
+    elif effect == "odds_ratio":
+        kind = f"odds ratios of the {_quantity(cells)}, tested on the log scale"
     else:
-        kind = f"{effect.replace('_', ' ')}s of {_quantity(cells)}, tested on the log scale"
+        kind = f"ratios of {_quantity(cells)}, tested on the log scale"
     adjustment, (least, most) = ADJUSTMENTS[adjust], (min(found.family_sizes), max(found.family_sizes))
     within = f" within each {' and '.join(cells.grid.by)}" if cells.grid.by else ""
     if most < 2:
