@@ -8,6 +8,7 @@ from outof.engine.estimates import Method
 from outof.engine.limits import Limit, find_limits, no_limit, pin, pinned_parameters
 from outof.engine.model import Model
 from outof.engine.optimiser import Optimum, maximise
+from outof.engine.search import climb
 
 _AS_HIGH = 1e-6
 
@@ -35,7 +36,11 @@ def _settle_rows(whole: Model, method: Method, optimum: Optimum) -> Settled:
             break
         model = pin(whole, limits)
         objective = method.objective(model)
-        pinned = maximise(objective, objective.at(pinned_parameters(whole, limits, optimum.point.parameters)))
+        start = objective.at(pinned_parameters(whole, limits, optimum.point.parameters))
+        pinned = maximise(objective, start)
+        if not pinned.converged:  # on a kink
+            stayed = optimum.converged and pinned.point.value < optimum.point.value + 1e-4
+            pinned = replace(pinned, converged=True) if stayed else climb(objective, pinned.point)
         if pinned.point.value > optimum.point.value - _AS_HIGH:
             return Settled(limits, model, pinned)
     return settled

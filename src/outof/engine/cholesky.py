@@ -16,6 +16,14 @@ class Factor:
     values: FloatArray
     log_determinant: float
 
+    @property
+    def pivots(self) -> FloatArray:
+        """Each variable's curvature once those before it are integrated out."""
+        head = self.values[self.pattern.starts[:-1]]
+        return (
+            np.append(head, _tail(self.pattern, self.values).diagonal() ** 2) if self.pattern.tail else head
+        )
+
     def solve(self, right: FloatArray) -> FloatArray:
         pattern, solution = self.pattern, right.copy()
         _forward(pattern.starts, pattern.rows, self.values, solution)

@@ -13,7 +13,7 @@ from outof.engine.limits import no_limit, pin, pinned_parameters
 from outof.engine.model import Model
 from outof.engine.optimiser import Optimum, maximise
 from outof.engine.quadrature import Quadrature, has_one_scalar_effect
-from outof.engine.rivals import best_peak
+from outof.engine.search import search
 from outof.engine.starts import first_start
 
 
@@ -25,7 +25,7 @@ def estimate(whole: Model, bases: tuple[Basis, ...], nodes: int | None = 1, reml
     else:
         method = Method(nodes or 1)
         objective = method.objective(whole)
-        optimum = best_peak(objective, maximise(objective, objective.at(start)))
+        optimum = search(objective, objective.at(start))
     settled = settle(whole, method, optimum)
     estimates = _collect(whole, optimum.point.parameters, bases, method, settled)
     return _restricted(estimates, start) if reml and settled.model.spans[0].stop else estimates
@@ -41,7 +41,7 @@ def _with_enough_nodes(model: Model, start: FloatArray) -> tuple[Method, Optimum
     while (nodes := objective.enough_nodes(optimum.point)) > objective.nodes or not searched:
         objective, searched = Quadrature(model, nodes, accurate=True), True
         point = objective.at(optimum.point.parameters, optimum.point)
-        optimum = best_peak(objective, maximise(objective, point, information=optimum.information))
+        optimum = search(objective, point, optimum.information)
     return Method(nodes, accurate=True), optimum
 
 
@@ -87,8 +87,8 @@ def _restricted(ordinary: Estimates, start: FloatArray) -> Estimates:
     model, method = pin(whole, limits), Method(reml=True)
     means, integrated = model.spans[0].stop, model.integrating((0,))
     objective = Laplace(integrated)
-    optimum = maximise(objective, objective.at(pinned_parameters(whole, limits, start)[means:]))
-    settled = settle(integrated, method, best_peak(objective, optimum))
+    optimum = search(objective, objective.at(pinned_parameters(whole, limits, start)[means:]))
+    settled = settle(integrated, method, optimum)
     point, objective = settled.optimum.point, Laplace(settled.model)
     if not point.mode:
         return replace(ordinary, converged=False)

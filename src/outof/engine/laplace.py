@@ -18,6 +18,9 @@ from outof.families import packed_index
 _MODE_TOLERANCE = 1e-7  # in any row's predictor
 _MODE_STEPS = 100
 _LONGEST_MOVE = 5.0
+# Concave rows keep every pivot above the prior's 1. Where convex ones (extra zeros, say) take one towards 0,
+# the approximation rises without bound and means nothing.
+_LEAST_PIVOT = 0.05
 _STEP = 1e-6
 _FOURTH_ORDER_STEP = 1e-5
 _ROWS_FOR_A_THREAD = 8_000
@@ -31,6 +34,7 @@ class Laplace:
         self.model, self.field = model, model.field
         self._rows = model.likelihood.on(model.counts)
         self._count = len(model.predictors)
+        self._random = slice(self.field.size - len(self.field.border_index))
         self._first = slice(1, 1 + self._count)
         self._second, self._third = packed_index(self._count, 2), packed_index(self._count, 3)
 
@@ -38,6 +42,8 @@ class Laplace:
         point = self.at_mode(parameters, near)
         if not (mode := point.mode):
             return point
+        if not any(mode.shape.precisions) and mode.factor.pivots[self._random].min(initial=1) < _LEAST_PIVOT:
+            return Point.impossible(parameters)
         gradient, adjoint = self.gradient(mode, point.rows, mode.factor.selected_inverse())
         # The remaining step δ gains r'δ/2 in the joint density and t'Zδ in the determinant.
         residual = self.field.score(mode.shape, point.rows[self._first], mode.latent)

@@ -10,7 +10,8 @@ from outof.engine.objective import Objective, Point
 
 TOLERANCE = 1e-10  # log-likelihood still to gain: about 1e-5 standard errors
 _STALLED_TOLERANCE = 1e-5  # what may be left when rounding stops all progress
-_MAX_STEPS = 400
+_MAX_STEPS = 250
+_MAX_SETBACKS = 25
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,13 @@ def maximise(
     `information` seeds the search. Without `exact_information` the result may hold a secant estimate of it,
     and a saddle point can pass for a maximum.
     """
-    point, radius, last_gain = start, 2.0, np.inf
+    point, radius, last_gain, setbacks = start, 1.0, np.inf, 0
     if not np.isfinite(point.value):
         return Optimum(point, np.eye(len(point.parameters)), False)
     fresh = information is None
     curvature = objective.information(point) if information is None else information
     for _ in range(_MAX_STEPS):
-        if not np.isfinite(curvature).all():
+        if setbacks > _MAX_SETBACKS or not np.isfinite(curvature).all():
             break
         step, gain = _propose(point.gradient, curvature, free, radius)
         lagging = gain > 0.25 * last_gain
@@ -56,7 +57,7 @@ def maximise(
         ratio, length = _share_gained(point, trial, step, gain), float(np.linalg.norm(step))
         if ratio < 0.1:
             radius = length / 4 if fresh else radius
-            last_gain = -np.inf
+            last_gain, setbacks = -np.inf, setbacks + fresh
             continue
         radius = max(radius, 3 * length) if ratio > 0.7 else length / 2 if ratio < 0.3 else radius
         if objective.information_is_cheap:

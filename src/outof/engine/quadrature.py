@@ -17,6 +17,7 @@ MAX_NODES = 200
 _LADDER = (3, 5, 7, 11, 15, 21, 31, 45, 67, 101, 151, MAX_NODES)
 _ACCURACY = 0.005
 _BATCH_ROWS = 30_000
+_WIDEST = 1.2  # the prior, of sd 1, bounds the integrand however flat its top is
 
 
 def has_one_scalar_effect(model: Model) -> bool:
@@ -65,12 +66,13 @@ class Quadrature:
         if not (total > 0).all():
             return Point.impossible(parameters)
         inverse = mode.factor.selected_inverse()
-        sd = np.sqrt(inverse[self._diagonal])
+        sd = np.minimum(np.sqrt(inverse[self._diagonal]), _WIDEST)
         scores /= total[self._codes]
         by_sd = self._level_sums(tilted * self._values) * sd / total  # Σ z E[(u − û) ℓ']
         shift *= sd / total
         # The nodes spread with 1/√H, so log det H counts with the weight 1 + E[(u − û) h'(u)].
         inverse[self._diagonal] *= 1 + parameters[-1] * by_sd - mode.latent * shift - sd**2 * square / total
+        inverse[self._diagonal] *= sd < _WIDEST
         gradient = self._laplace.gradient(mode, point.rows, inverse, (scores, mode.latent + shift))[0]
         gradient[-1] += by_sd.sum()
         value = point.value + np.log(total).sum()
@@ -138,7 +140,8 @@ class Quadrature:
         """The rule in batches, so that small data need one call and large data little memory."""
         assert point.mode
         mode, size = point.mode, len(self._codes)
-        sd = np.sqrt(mode.factor.selected_inverse()[self._diagonal])
+        laplace_sd = mode.factor.pivots**-0.5
+        sd = np.minimum(laplace_sd, _WIDEST)
         reach = mode.shape.loadings[0] * sd[self._codes]
         rule, batch = _rule(count), max(1, _BATCH_ROWS // size)
         for start in range(0, count, batch):
@@ -149,7 +152,9 @@ class Quadrature:
             rows = rows.reshape(-1, len(standard), size)
             latent = mode.latent + standard * sd
             drop = self._level_sums(rows[0] - point.rows[0]) - (latent**2 - mode.latent**2) / 2
-            yield _Nodes(standard, latent, np.exp(np.minimum(log_weights + drop, 300)), rows)
+            yield _Nodes(
+                standard, latent, np.exp(np.minimum(log_weights + drop, 300)) * (sd / laplace_sd), rows
+            )
 
     def _level_sums(self, values: FloatArray) -> FloatArray:
         """Sums over each level's rows, along the last axis."""

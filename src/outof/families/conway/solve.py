@@ -15,7 +15,9 @@ LOG_MEAN_RANGE = (-100.0, 28.0)
 _LEAST_NU = -100.0
 _NEGLIGIBLE = 40.0  # terms below e^-40 of the largest are left out
 _CLEAR_OF_ENDS = 45.0  # −log p(0), past which the distribution is a smooth bell
-_PLATEAU = 60.0  # ν·|c''| at which only the two counts round the mean are left
+# ν·|c''| at which only the two counts round the mean are left. At a whole-number mean the neighbours keep
+# exp(−18), which rounds the kink there just enough for Newton's method.
+_PLATEAU = 36.0
 _NODES_PER_SD = 1.5  # the trapezoid rule then errs by exp(−2π²·1.5²), or 1e-19
 _LANES = 8
 
