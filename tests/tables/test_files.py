@@ -123,8 +123,10 @@ def test_what_only_looks_odd_is_read(read):
     assert read("id,y\n12345678901234567,1\n,2\n12345678901234568,3\n")["id"].nunique() == 2
 
 
-def test_a_padded_id_far_down_is_seen(read):
-    assert read("id,y\n" + "7,1\n8,0\n" * 500 + "007,1\n")["id"].nunique() == 3
+@pytest.mark.parametrize("last", ["1,007,a", '1,"007","a,b"', "1, 007,a", '1,007,"a\nb"'])
+def test_a_padded_id_far_down_is_seen(read, last):
+    table = read("y,id,g\n" + "1,7,a\n0,8,b\n" * 100_000 + last)
+    assert (table["id"].nunique(), table["y"].sum()) == (3, 100_001)
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,8 @@ def is_number(cell: object) -> bool:
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:
     """The marks that these cells show to be decimal: 0,5 and 1.25 show one, and 1,250 none."""
-    readings = ({mark for mark, spelling in _SPELLINGS.items() if spelling.fullmatch(c)} for c in cells)
+    marked = (cell for cell in set(cells) if "." in cell or "," in cell)
+    readings = ({mark for mark, spelling in _SPELLINGS.items() if spelling.fullmatch(c)} for c in marked)
     return {mark for marks in readings if len(marks) == 1 for mark in marks}
 
 

@@ -3,14 +3,16 @@
 import csv
 import io
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from charset_normalizer import from_bytes
+from numpy.typing import NDArray
 
+from outof.arrays import IntArray
 from outof.errors import OutofError
 from outof.tables.cells import MISSING, decimal_marks
 from outof.tables.layout import HEAD_ROWS, Row, find_header, finish
@@ -100,20 +102,22 @@ def _body(
     if not isinstance(body.index, pd.RangeIndex) or _may_be_ragged(body, content, start, separator, named):
         _check_widths(content, separator, header, named)
     point_in_doubt = decimal == "." and "." not in marks and (bool(marks) or not point_is_usual)
-    if doubtful := _doubtful(body, _has_padded_number(content, start, separator), point_in_doubt):
-        body[doubtful] = parse(usecols=doubtful, dtype=object)
+    if doubtful := _doubtful(body, _padded_columns(content, start, separator, width), point_in_doubt):
+        body = pd.concat([body.drop(columns=doubtful), parse(usecols=doubtful, dtype=object)], axis=1)[
+            body.columns
+        ]
     body.index = pd.RangeIndex(header + 1, header + 1 + len(body))
     return body
 
 
-def _doubtful(body: pd.DataFrame, padded: bool, point_in_doubt: bool) -> list[str]:
+def _doubtful(body: pd.DataFrame, padded: set[int], point_in_doubt: bool) -> list[str]:
     """The columns that pandas took for numbers but that need a second look as text."""
     doubtful = []
-    for name, column in body.items():
+    for position, (name, column) in enumerate(body.items()):
         values = column.to_numpy()
         if values.dtype.kind in "iuf":
             long = (np.abs(values) >= 1e15).any()
-            ids = padded and not (np.floor(values) < values).any()
+            ids = position in padded and not (np.floor(values) < values).any()
             if long or ids or (point_in_doubt and values.dtype.kind == "f"):
                 doubtful.append(name)
         elif values.dtype == object and pd.api.types.infer_dtype(values) not in ("string", "boolean"):
@@ -121,16 +125,31 @@ def _doubtful(body: pd.DataFrame, padded: bool, point_in_doubt: bool) -> list[st
     return doubtful
 
 
-def _has_padded_number(content: bytes, start: int, separator: str) -> bool:
-    """Whether any field starts as 007 does."""
+def _padded_columns(content: bytes, start: int, separator: str, width: int) -> set[int]:
+    """The columns that may have a field that starts as 007 does."""
     openers = np.frombuffer(f'{separator}\n" '.encode(), dtype=np.uint8)
-    everything, step = np.frombuffer(content, dtype=np.uint8), 1 << 20
-    for offset in range(start - 1, len(content), step):
-        piece = everything[offset : offset + step + 2]
-        hits = (piece[1:-1] == ord("0")) & (piece[2:] - np.uint8(ord("0")) < 10)
-        if np.isin(piece[:-2][hits], openers).any():
-            return True
-    return False
+    everything = np.frombuffer(content, dtype=np.uint8)
+    columns: set[int] = set()
+    while start < len(content):
+        end = content.find(b"\n", start + (1 << 20)) + 1 or len(content)
+        lines, start = everything[start - 1 : end], end  # from the newline before them
+        hits = np.flatnonzero((lines[1:-1] == ord("0")) & (lines[2:] - np.uint8(ord("0")) < 10))
+        hits = hits[np.isin(lines[hits], openers)]
+        if len(hits):
+            columns.update(_columns_at(hits, lines, separator, width))
+    return columns
+
+
+def _columns_at(places: IntArray, lines: NDArray[np.uint8], separator: str, width: int) -> Iterable[int]:
+    """The columns that follow these places; all of them if counting separators cannot tell."""
+    breaks, quotes, separators = (np.flatnonzero(lines == ord(mark)) for mark in ("\n", '"', separator))
+    separators = separators[np.searchsorted(quotes, separators) % 2 == 0]
+    in_each_line = np.diff(np.searchsorted(separators, breaks), append=len(separators))
+    if (np.searchsorted(quotes, breaks) % 2).any() or not np.isin(in_each_line, (0, width - 1)).all():
+        return range(width)
+    line_starts = breaks[np.searchsorted(breaks, places, side="right") - 1]
+    before = np.searchsorted(separators, places, side="right") - np.searchsorted(separators, line_starts)
+    return map(int, np.unique(before))
 
 
 def _may_be_ragged(body: pd.DataFrame, content: bytes, start: int, separator: str, named: int) -> bool:

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from outof.errors import OutofError
 from outof.tables.cells import MISSING, is_number, typed
@@ -36,14 +38,17 @@ def find_header(head: dict[int, Row], chosen: bool) -> int:
 
 def _check_is_header(header: int, head: dict[int, Row]) -> None:
     names = [(k, cell) for k, cell in enumerate(head[header]) if cell]
-    below = {(k, cell) for number, row in head.items() if number > header for k, cell in enumerate(row)}
     numbers = [cell for _, cell in names if is_number(cell)]
     words = [pair for pair in names if not is_number(pair[1])]
-    if numbers and (not words or words[0] in below):
+    if numbers and (not words or _recurs(*words[0], [row for n, row in head.items() if n > header])):
         raise OutofError(
             f"row {header} holds values where the column names should be. Add a row of names above it, "
             f"or give skip={header - 1} if these are the names."
         )
+
+
+def _recurs(position: int, cell: str, rows: list[Row]) -> bool:
+    return any(position < len(row) and row[position] == cell for row in rows)
 
 
 def finish(
@@ -61,7 +66,7 @@ def finish(
         values = typed(column.rename(title), marks, point_is_usual) if text else column.to_numpy()
         if name or not pd.isna(values).all():
             columns[title if name or title not in names else f"{title} (unnamed)"] = values
-    table = _without_blank_rows(pd.DataFrame(columns, index=body.index, copy=False))
+    table = _without_blank_rows(columns, body.index)
     if table.empty:
         raise OutofError(f"there are no rows of values under the column names in row {header}. Add some.")
     check_totals(table)
@@ -100,36 +105,49 @@ def _check_distinct(names: Row, header: int) -> None:
 def _check_rows_of_words(body: pd.DataFrame, names: Row) -> None:
     """Refuse a row of units under the header, and a header that comes again."""
     named = [position for position, name in enumerate(names) if name]
-    if len(named) > 1 and all(body.dtypes.iloc[position] == np.dtype(object) for position in named):
+    if len(named) > 1 and (body.dtypes.iloc[named] == np.dtype(object)).all():
         again = np.ones(len(body), dtype=bool)
         for position in named:
             again[again] = [str(cell).strip() == names[position] for cell in body.iloc[again, position]]
         if again.any():
             raise OutofError(f"row {body.index[again.argmax()]} repeats the column names. Delete it.")
-    top = body.head(HEAD_ROWS).dropna(how="all")
-    rows = [[cell.strip() if isinstance(cell, str) else cell for cell in row] for row in top.to_numpy(object)]
-    if len(rows) < 2 or any(map(is_number, rows[0])) or sum(map(is_number, rows[1])) < 2:
+    cells = zip(body.index, body.head(HEAD_ROWS).to_numpy(object), strict=False)
+    top = (
+        (number, [c.strip() if isinstance(c, str) else c for c in row])
+        for number, row in cells
+        if not pd.isna(row).all()
+    )
+    number, first_row = next(top, (0, []))
+    if any(map(is_number, first_row)):
+        return
+    rows = [first_row, *(row for _, row in top)]
+    if len(rows) < 2 or sum(map(is_number, rows[1])) < 2:
         return
     for name, (first, *others) in zip(names, zip(*rows, strict=True), strict=True):
         values = [cell for cell in others if cell == cell and cell not in MISSING]
         if isinstance(first, str) and first not in MISSING and values and all(map(is_number, values)):
             raise OutofError(
-                f"row {top.index[0]} has {first!r} under {name!r}, above numbers, so it looks like a row "
-                f"of units or a second header. Delete it, or give skip={top.index[0] - 1} to use it."
+                f"row {number} has {first!r} under {name!r}, above numbers, so it looks like a row "
+                f"of units or a second header. Delete it, or give skip={number - 1} to use it."
             )
 
 
-def _without_blank_rows(table: pd.DataFrame) -> pd.DataFrame:
-    blank = np.ones(len(table), dtype=bool)
-    for _, column in sorted(table.items(), key=lambda item: item[1].dtype == object):
-        blank[blank] = pd.isna(column.to_numpy()[blank])
-    table = (table[~blank] if blank.any() else table).infer_objects()
-    return pd.DataFrame({name: _whole(column) for name, column in table.items()}, copy=False)
+def _without_blank_rows(columns: dict[str, NDArray[Any]], index: pd.Index) -> pd.DataFrame:
+    blank = np.ones(len(index), dtype=bool)
+    for values in sorted(columns.values(), key=lambda values: values.dtype == object):
+        blank[blank] = pd.isna(values[blank])
+        if not blank.any():
+            break
+    kept = ~blank if blank.any() else slice(None)
+    narrowed = {name: _narrowed(values[kept]) for name, values in columns.items()}
+    return pd.DataFrame(narrowed, index=index[kept])
 
 
-def _whole(column: pd.Series) -> pd.Series:
-    values = column.to_numpy()
+def _narrowed(values: NDArray[Any]) -> NDArray[Any]:
+    """Whole numbers as integers and logicals as booleans, where none is missing."""
+    if values.dtype == object:
+        return values.astype(bool) if all(isinstance(value, bool) for value in values) else values
     whole = values.dtype.kind == "f" and all(
         ((part == np.rint(part)) & (np.abs(part) <= 2**53)).all() for part in (values[:HEAD_ROWS], values)
     )
-    return column.astype(np.int64) if whole else column
+    return values.astype(np.int64) if whole else values

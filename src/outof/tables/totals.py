@@ -1,6 +1,7 @@
 """Recognises a row that sums up others, by its label, its numbers or both."""
 
 import re
+from math import isclose
 from typing import Any
 
 import numpy as np
@@ -45,11 +46,8 @@ def _labelled(labels: NDArray[Any], numbers: list[NDArray[Any]], last: int) -> i
 def _sums(numbers: list[NDArray[Any]], row: int, others: slice) -> int:
     """In how many columns a row is the sum of two or more others."""
     with np.errstate(all="ignore"):
-        return sum(
-            bool(np.isclose(np.nansum(values[others]), values[row], rtol=1e-9, atol=0))
-            and bool(np.count_nonzero(np.nan_to_num(values[others])) > 1)
-            for values in numbers
-        )
+        agree = (values[others] for values in numbers if isclose(np.nansum(values[others]), values[row]))
+        return sum(int(np.count_nonzero(np.nan_to_num(values)) > 1) for values in agree)
 
 
 def _refusal(row: int, evidence: str) -> OutofError:
