@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     if options.name == "donors":
-        return abundance.run_demo(options)
+        return int(abundance.run_demo(options))
     warnings.simplefilter("ignore", outof.OutofWarning)  # the table lists the flags
     table = outof.compare_families(_FORMULA, outof.datasets.load("snails"))
     blocks = (
@@ -43,5 +43,6 @@ def _finding(table: Any) -> str:
         spread = f"{'less' if nu['estimate'] > 1 else 'more'} than binomial counts do"
     return (
         f"The {best} fits best, {table['delta_aic'].iloc[1]:.1f} AIC units ahead: the deaths vary {spread} "
-        f"(nu = {nu['estimate']:.2f}, 95% interval {nu['lower']:.2f} to {nu['upper']:.2f}, where 1 is binomial)."
+        f"(nu = {nu['estimate']:.2f}, 95% interval {nu['lower']:.2f} to {nu['upper']:.2f}, where 1 is "
+        "binomial)."
     )

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from outof.arrays import Counts, FloatArray, IntArray
+from outof.arrays import BoolArray, Counts, FloatArray, IntArray
 from outof.errors import OutofError
 from outof.families.binomial import saturated_rows
 from outof.formula import Design, build_design, parse_formula
@@ -49,7 +49,7 @@ def _variables(design: Design, examples: IntArray) -> pd.DataFrame:
 
 
 def _indices(counts: Counts, cells: IntArray, tail: float) -> pd.DataFrame:
-    def total(values: FloatArray | float) -> FloatArray:
+    def total(values: FloatArray | BoolArray | float) -> FloatArray:
         return np.asarray(np.bincount(cells, counts.frequencies * values), float)
 
     y, n = counts.successes, counts.trials

@@ -13,7 +13,7 @@ def pooled_variance(
     """The classical variance of a function of the coefficients, and its degrees of freedom."""
     _, direction = _orthonormal(matrix, frequencies, function)
     df = float(frequencies.sum() - matrix.shape[1])
-    return (direction @ direction * (frequencies @ residuals**2) / df, df) if df > 0 else (np.nan, np.nan)
+    return float((direction @ direction) * (frequencies @ residuals**2) / (df or np.nan)), df
 
 
 def robust_variance(

@@ -35,11 +35,11 @@ def notes_on_contrasts(
     cells: Cells, found: Contrasts, effect: str | None, adjust: str, level: float
 ) -> list[str]:
     if effect is None:
-        kind = f"differences of {scale(cells)}"
+        kind = f"differences in {scale(cells)}"
     elif effect == "difference":
         kind = f"differences of {_quantity(cells)}"
     elif effect == "odds_ratio":
-        kind = f"odds ratios of the {_quantity(cells)}, tested on the log scale"
+        kind = f"odds ratios between {_quantity(cells)}, tested on the log scale"
     else:
         kind = f"ratios of {_quantity(cells)}, tested on the log scale"
     adjustment, (least, most) = ADJUSTMENTS[adjust], (min(found.family_sizes), max(found.family_sizes))
@@ -62,7 +62,7 @@ def scale(cells: Cells) -> str:
     link = {"cond": likelihood.link.name, "disp": likelihood.displink.name, "zi": "logit"}[request.part]
     text = _quantity(cells)
     if not cells.on_response_scale and link != "identity":
-        text += f" on the {link} scale"
+        text = f"the {link} of {text}"
     return f"slopes, per unit of {request.trend}, of {text}" if request.trend else text
 
 
