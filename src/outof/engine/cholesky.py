@@ -33,6 +33,19 @@ class Factor:
         _backward(pattern.starts, pattern.rows, self.values, solution)
         return solution
 
+    def colour(self, noise: FloatArray) -> FloatArray:
+        """Rows whose covariance is the inverse, from standard normal rows."""
+        pattern, head = self.pattern, self.pattern.head
+        draws = np.array(noise, order="C")
+        draws[:, :head] /= np.sqrt(self.pivots[:head])
+        if pattern.tail:
+            draws[:, head:] = lapack.dtrtrs(_tail(pattern, self.values), noise[:, head:].T, lower=1, trans=1)[
+                0
+            ].T
+        for draw in draws:
+            _backward(pattern.starts, pattern.rows, self.values, draw)
+        return draws
+
     def selected_inverse(self) -> FloatArray:
         """The inverse's entries at the pattern's positions."""
         pattern, inverse = self.pattern, self.values.copy()

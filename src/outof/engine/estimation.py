@@ -12,8 +12,8 @@ from outof.engine.laplace import Laplace
 from outof.engine.limits import no_limit, pin, pinned_parameters
 from outof.engine.model import Model
 from outof.engine.optimiser import Optimum, maximise
-from outof.engine.quadrature import Quadrature, has_one_scalar_effect
-from outof.engine.search import search
+from outof.engine.quadrature import Quadrature, enough_nodes, has_one_scalar_effect
+from outof.engine.search import climb, search
 from outof.engine.starts import first_start
 
 
@@ -37,11 +37,11 @@ def _with_enough_nodes(model: Model, start: FloatArray) -> tuple[Method, Optimum
     optimum = maximise(laplace, laplace.at(start), tolerance=1e-2, exact_information=False)
     if not np.isfinite(optimum.point.value):
         return Method(), optimum
-    objective, searched = Quadrature(model, 3, accurate=True), False
-    while (nodes := objective.enough_nodes(optimum.point)) > objective.nodes or not searched:
-        objective, searched = Quadrature(model, nodes, accurate=True), True
+    nodes = 0
+    while (enough := enough_nodes(model, optimum.point, nodes)) > nodes:
+        objective = Quadrature(model, enough, accurate=True)
         point = objective.at(optimum.point.parameters, optimum.point)
-        optimum = search(objective, point, optimum.information)
+        optimum, nodes = (climb if nodes else search)(objective, point, optimum.information), enough
     return Method(nodes, accurate=True), optimum
 
 

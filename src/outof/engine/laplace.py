@@ -16,7 +16,7 @@ from outof.engine.objective import Mode, Point
 from outof.families import packed_index
 
 _MODE_TOLERANCE = 1e-7  # in any row's predictor
-_MODE_STEPS = 100
+_MODE_STEPS = 60
 _LONGEST_MOVE = 5.0
 # Concave rows keep every pivot above the prior's 1. Where convex ones (extra zeros, say) take one towards 0,
 # the approximation rises without bound and means nothing.

@@ -93,20 +93,10 @@ class Quadrature:
         )
         return np.asarray((slopes + slopes.T) / (4 * step))
 
-    def enough_nodes(self, point: Point) -> int:
-        """The fewest nodes, no fewer than now, with which the next two rules agree at `point`."""
-        ladder = [nodes for nodes in _LADDER if nodes >= self.nodes]
-        values = []
-        for rung, nodes in enumerate(ladder):
-            values.append(np.log(self._totals(point, nodes)).sum())
-            if rung >= 2 and np.ptp(values[-3:]) < _ACCURACY:
-                return ladder[rung - 2]
-        return MAX_NODES
-
     def _louis_information(self, point: Point, count: int) -> FloatArray:
         """−E[∂²h] − Var[∂h] of each level's log integrand h, at fixed nodes."""
         model, second = self.model, packed_index(len(self.model.predictors), 2)
-        total = self._totals(point, count)
+        total = self.totals(point, count)
         rows = np.zeros((second.max() + 1, len(self._codes)))
         crossed, by_sd = np.zeros_like(point.predictors), 0.0
         means, squares = np.zeros((model.size, self._levels)), np.zeros((model.size, model.size))
@@ -133,7 +123,8 @@ class Quadrature:
         information[:, -1] = information[-1]
         return information
 
-    def _totals(self, point: Point, count: int) -> FloatArray:
+    def totals(self, point: Point, count: int) -> FloatArray:
+        """Each level's integral by a rule of `count` nodes, over its Laplace approximation."""
         return np.asarray(sum(nodes.weights.sum(axis=0) for nodes in self._sweep(point, count, 0)))
 
     def _sweep(self, point: Point, count: int, order: int) -> Iterator[_Nodes]:
@@ -164,6 +155,17 @@ class Quadrature:
         )
         sums = np.bincount(codes, values.ravel(), layers * self._levels)
         return np.asarray(sums, np.float64).reshape(*values.shape[:-1], self._levels)
+
+
+def enough_nodes(model: Model, point: Point, least: int = 0) -> int:
+    """The fewest nodes, from `least` up, with which the next two rules agree at `point`."""
+    quadrature, values = Quadrature(model, least), []
+    ladder = [nodes for nodes in _LADDER if nodes >= least]
+    for rung, nodes in enumerate(ladder if point.mode else ()):
+        values.append(np.log(quadrature.totals(point, nodes) + 1e-300).sum())
+        if rung >= 2 and np.ptp(values[-3:]) < _ACCURACY:
+            return ladder[rung - 2]
+    return MAX_NODES
 
 
 @cache

@@ -18,9 +18,7 @@ def search(objective: Objective, start: Point, information: FloatArray | None = 
     best = climb(objective, start, information)
     for parameters in rival_starts(objective.model, best, start.parameters):
         rough = maximise(objective, objective.at(parameters), tolerance=_ROUGH, exact_information=False)
-        elsewhere = np.abs(rough.point.parameters - best.point.parameters).max() > 0.1
-        hope = 0.0 if not elsewhere else 5 * _ROUGH if rough.converged else 0.5
-        if not best.converged or rough.point.value + hope > best.point.value + _HIGHER:
+        if not best.converged or _may_lead_higher(objective, rough, best.point):
             rival = climb(objective, rough.point)
             best = rival if _merit(rival) > _merit(best) + _HIGHER else best
     return best
@@ -31,9 +29,18 @@ def climb(objective: Objective, start: Point, information: FloatArray | None = N
     if optimum.converged or not np.isfinite(optimum.point.value):
         return optimum
     point, is_peak = climb_kinks(objective, optimum.point, optimum.information)
-    polished = maximise(objective, point)
-    stayed = polished.point.value < point.value + 1e-4
-    return Optimum(polished.point, polished.information, polished.converged or (is_peak and stayed))
+    return Optimum(point, objective.information(point), is_peak)
+
+
+def _may_lead_higher(objective: Objective, rough: Optimum, best: Point) -> bool:
+    shortfall = best.value - rough.point.value
+    if not 0 < shortfall < (10 * _ROUGH if rough.converged else 0.5):
+        return shortfall < -_HIGHER
+    # With no dip on the way to the best peak, this is its own slope. The sign of θ does not matter.
+    way, theta = best.parameters - rough.point.parameters, objective.model.theta
+    way[theta] = np.copysign(best.parameters, rough.point.parameters)[theta] - rough.point.parameters[theta]
+    between = objective.at(rough.point.parameters + way / 2, rough.point).value
+    return not rough.point.value - _HIGHER < between < best.value + _HIGHER
 
 
 def _merit(optimum: Optimum) -> float:
