@@ -6,12 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 from outof.api.comparison import Comparison
-from outof.api.result import Fit
+from outof.api.result import Fit, compared
 from outof.errors import OutofError, OutofWarning, check_choice
 from outof.formula import parse_formula
 from outof.inference.comparison import comparable, criteria_table
 from outof.inference.fitted import fit_design
 from outof.inference.options import Options, on_same_rows
+from outof.inference.ratio_tests import ratio_table
 
 _SHARED = ("trials", "link", "displink", "ziformula", "weights", "reml", "nagq", "inference")
 
@@ -23,6 +24,24 @@ def compare(fits: Mapping[str, Fit]) -> Comparison:
     models, notes = comparable({name: fit.model for name, fit in fits.items()})
     kept = {name: replace(fit, model=models[name]) for name, fit in fits.items()}
     return Comparison.of(criteria_table(models), kept, notes)
+
+
+def lrt(
+    *fits: Fit, method: str = "analytic", n_sim: int = 999, seed: int | None = None, cores: int | None = None
+) -> Comparison:
+    """Likelihood-ratio tests of nested fits, each against the next smaller one.
+
+    Args:
+        method: "analytic" allows for a null on the boundary and follows the larger fit's `inference`.
+            "bootstrap" refits `n_sim` simulations from the smaller fit.
+        cores: The most that a bootstrap may use; by default all. The result does not depend on it.
+    """
+    if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
+        raise OutofError("lrt takes two or more fits, as in lrt(smaller, larger).")
+    named = {f"model {number}": fit for number, fit in enumerate(fits, 1)}
+    return compared(
+        ratio_table({name: fit.model for name, fit in named.items()}, method, n_sim, seed, cores), named
+    )
 
 
 def compare_families(formula: str, data: Any, dispformula: str = "~ 1", **arguments: Any) -> Comparison:

@@ -1,19 +1,18 @@
 """`Comparison`, the table that sets models side by side."""
 
 from collections.abc import Iterable, Mapping
-from html import escape
 from types import MappingProxyType
 from typing import TYPE_CHECKING, ClassVar
 
 import pandas as pd
 
-from outof.display.text import paragraph
+from outof.api.noted import NotedTable
 
 if TYPE_CHECKING:
     from outof.api.result import Fit
 
 
-class Comparison(pd.DataFrame):  # type: ignore[misc]
+class Comparison(NotedTable):
     """A table with the `fits` behind its rows, by name, and `notes` on how they were compared.
 
     A selection from it is a plain DataFrame.
@@ -29,10 +28,3 @@ class Comparison(pd.DataFrame):  # type: ignore[misc]
         comparison.fits, comparison.notes = dict(fits), tuple(notes)
         comparison.attrs["notes"] = list(comparison.notes)
         return comparison
-
-    def __repr__(self) -> str:
-        return "\n".join([super().__repr__(), *map(paragraph, self.notes)])
-
-    def _repr_html_(self) -> str | None:
-        table = super()._repr_html_()
-        return table and str(table) + "".join(f"<p>{escape(note)}</p>" for note in self.notes)

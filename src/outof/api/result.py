@@ -1,13 +1,15 @@
 """`Fit`, the result of `outof.fit`."""
 
 import warnings
+from collections.abc import Mapping
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
+from outof.api.comparison import Comparison
 from outof.api.diagnosing import DiagnosticMethods
 from outof.api.means import MarginalMethods
 from outof.diagnostics.residuals import residuals
@@ -20,9 +22,13 @@ from outof.inference.coefficients import coefficient_covariance, coefficient_tab
 from outof.inference.dispersion import dispersion_table
 from outof.inference.fitted import Fitted, fit_design
 from outof.inference.flags import find_flags
+from outof.inference.intervals import coefficient_intervals
 from outof.inference.options import Options, on_same_rows
 from outof.inference.prediction import expected_proportions, predict
-from outof.inference.random_effects import effects_table, variance_table
+from outof.inference.random_effects import effects_table
+from outof.inference.ratio_tests import Tested, deletion_table
+from outof.inference.terms import anova_table
+from outof.inference.variances import variance_table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -116,7 +122,12 @@ class Fit(MarginalMethods, DiagnosticMethods):
         return self.model.aligned(residuals(self.model, type, seed), ["residual"])["residual"]
 
     def predict(
-        self, newdata: Any = None, type: str = "response", random: str = "include", level: float = 0.95
+        self,
+        newdata: Any = None,
+        type: str = "response",
+        random: str = "include",
+        interval: str = "confidence",
+        level: float = 0.95,
     ) -> pd.DataFrame:
         """Estimates with standard errors and intervals.
 
@@ -125,11 +136,52 @@ class Fit(MarginalMethods, DiagnosticMethods):
             type: "response" (the expected proportion, extra zeros included), "count", "conditional"
                 (without extra zeros), "link", "zprob" or "disp" (ρ or ν).
             random: "include" the estimated random effects, set them to "zero", or "average" over them.
+            interval: "confidence" bounds the mean; "prediction" bounds a new count or proportion.
         """
-        return predict(self.model, newdata, type, random, level)
+        return predict(self.model, newdata, type, random, level, interval)
+
+    def confint(
+        self,
+        method: str = "wald",
+        component: str = "cond",
+        level: float = 0.95,
+        *,
+        n_sim: int = 999,
+        seed: int | None = None,
+        cores: int | None = None,
+    ) -> pd.DataFrame:
+        """Intervals for a component's coefficients.
+
+        Args:
+            method: "wald", "profile", or "bootstrap", which refits `n_sim` simulations from the fit.
+            cores: The most that a bootstrap may use; by default all. The result does not depend on it.
+        """
+        return coefficient_intervals(self.model, component, method, level, n_sim, seed, cores)
+
+    def anova(self, type: int = 2, component: str = "cond") -> pd.DataFrame:
+        """A Wald test of each term: without the terms that contain it (type 2), or given all others (3).
+
+        The statistic is F, or χ² under `inference="asymptotic"`.
+        """
+        return anova_table(self.model, type, component)
+
+    def drop1(self, component: str = "cond") -> Comparison:
+        """A likelihood-ratio test of each term that no higher term contains. `fits` has those without."""
+        return compared(deletion_table(self.model, component))
 
     def update(self, formula: str | None = None, **arguments: Any) -> "Fit":
         """A new fit on the same rows. A dot in `formula` stands for what was there: ". ~ . - x"."""
         if formula is not None:
             arguments["formula"] = update_formula(self.model.options.formula, formula)
         return Fit.of(*on_same_rows(self.model.options, self.model.design, self._data, arguments))
+
+
+def compared(tested: Tested, given: Mapping[str, Fit] | None = None) -> Comparison:
+    """Warn of each doubt, and keep the fits."""
+    for doubt in tested.doubts:
+        warnings.warn(doubt, OutofWarning, stacklevel=3)
+    fits = {
+        name: replace(given[name], model=model) if given else Fit(model)
+        for name, model in tested.fits.items()
+    }
+    return Comparison.of(tested.table, fits, [*tested.notes, *tested.doubts])

@@ -9,7 +9,7 @@ from outof.inference.coefficients import coefficient_table
 from outof.inference.comparison import aic, bic
 from outof.inference.dispersion import dispersion_table
 from outof.inference.fitted import Fitted
-from outof.inference.random_effects import variance_table
+from outof.inference.variances import variance_table
 
 _MOST_ROWS = 20
 _FAILED = (
@@ -75,7 +75,7 @@ def _tables(fitted: Fitted, level: float) -> Iterator[str]:
     likelihood, parts = fitted.likelihood, fitted.design.parts
     yield _coefficients(fitted, "cond", f"Conditional model ({likelihood.link.name} scale)", level)
     if fitted.estimates.model.field:
-        table = variance_table(fitted, level)
+        table = variance_table(fitted, level, brief=True)
         unused = [
             name
             for name, plain in (("component", "cond"), ("partner", None))
@@ -92,7 +92,8 @@ def _tables(fitted: Fitted, level: float) -> Iterator[str]:
         table = dispersion_table(fitted, level).drop(columns="at_boundary").rename(columns={"estimate": name})
         meaning = _SCALES[name].format("binomial" if likelihood.family.bounded else "Poisson")
         if len(table) > _MOST_ROWS:
-            yield f"Dispersion: {name} runs from {number(table[name].min())} to {number(table[name].max())} ({meaning})"
+            least, most = number(table[name].min()), number(table[name].max())
+            yield f"Dispersion: {name} runs from {least} to {most} ({meaning})"
         else:
             yield section(f"Dispersion ({name}: {meaning})", table)
     if "zi" in parts:

@@ -26,8 +26,8 @@ def comparable(fits: Mapping[str, Fitted]) -> tuple[dict[str, Fitted], tuple[str
     for name, fitted in fits.items():
         if fitted.options.is_quasi:
             raise OutofError(
-                f"{name!r} is quasi-binomial, which has no likelihood to compare. Leave it out, or fit it with "
-                'family="betabinomial" or "cmb".'
+                f"{name!r} is quasi-binomial, which has no likelihood to compare. Leave it out, or fit "
+                'it with family="betabinomial" or "cmb".'
             )
         _check_same_rows(first_name, first, name, fitted)
         _check_same_restriction(first_name, first, name, fitted)
@@ -61,8 +61,8 @@ def _check_same_restriction(first_name: str, first: Fitted, name: str, other: Fi
     """A REML likelihood changes with the mean's columns, even with their units and coding."""
     if first.options.reml != other.options.reml:
         raise OutofError(
-            f"Only one of {first_name!r} and {name!r} is a REML fit, so their likelihoods cannot be compared. "
-            "Fit both with reml=False."
+            f"Only one of {first_name!r} and {name!r} is a REML fit, so their likelihoods cannot be "
+            "compared. Fit both with reml=False."
         )
     if not first.options.reml:
         return

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from outof.arrays import FloatArray, IntArray
+from outof.engine.quasi import residual_df
 from outof.inference.fitted import Fitted
-from outof.inference.wald import infer
-
-_MOST_PROFILES = 50
+from outof.inference.ranges import Ranges
 
 
 @dataclass(frozen=True)
@@ -33,16 +33,21 @@ def distinct_settings(fitted: Fitted, component: str) -> Settings:
 
 
 def dispersion_table(fitted: Fitted, level: float) -> pd.DataFrame:
-    estimates, likelihood = fitted.estimates, fitted.likelihood
+    estimates, likelihood, ranges = fitted.estimates, fitted.likelihood, Ranges(fitted, level)
     if "disp" not in likelihood.components:
-        ratio = 1.0 if estimates.scale is None else estimates.scale
-        columns = {"estimate": np.nan if estimates.scale is None else ratio, "lower": np.nan, "upper": np.nan}
-        return pd.DataFrame([columns | {"variance_ratio": ratio, "at_boundary": False}])
+        scale = np.full(3, np.nan)
+        if estimates.scale is not None:
+            df, tails = residual_df(estimates), np.array([1 - level, 1 + level]) / 2
+            scale = estimates.scale * np.append(1, df / special.chdtri(df, tails))
+        columns = dict(zip(("estimate", "lower", "upper"), scale, strict=True))
+        return pd.DataFrame(
+            [columns | {"variance_ratio": np.nan_to_num(scale[0], nan=1), "at_boundary": False}]
+        )
     part, settings = fitted.part("disp"), distinct_settings(fitted, "disp")
     linear = estimates.linear("disp", part.matrix[settings.examples], part.offset[settings.examples])
-    inferred = infer(fitted, linear, level, test=False, most_profiles=_MOST_PROFILES)
+    limits = ranges.dispersion(linear)
     with np.errstate(over="ignore"):
-        ends = likelihood.dispersion(np.array([inferred.lower, inferred.upper]))
+        ends = likelihood.dispersion(limits)
         rising = likelihood.dispersion(2.0) > likelihood.dispersion(1.0)
         lower, upper = ends if rising else ends[::-1]
         results = {"estimate": likelihood.dispersion(linear.value), "lower": lower, "upper": upper}

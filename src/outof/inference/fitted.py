@@ -17,7 +17,8 @@ from outof.errors import OutofError, listed
 from outof.families import Likelihood
 from outof.formula import Design, Part
 from outof.inference.options import Options
-from outof.inference.reference import Asymptotic, Reference
+from outof.inference.reference import FixedDf, Reference
+from outof.inference.small_sample import small_sample
 
 _ABSENT = {"disp": "Its family has no dispersion", "zi": "It has no ziformula"}
 
@@ -34,7 +35,7 @@ class Fitted:
 
     @property
     def n_obs(self) -> int:
-        return round(self.design.counts.frequencies.sum())
+        return round(float(self.design.counts.frequencies.sum()))
 
     @property
     def n_params(self) -> int:
@@ -42,7 +43,9 @@ class Fitted:
 
     @cached_property
     def reference(self) -> Reference:
-        return Asymptotic(self.estimates.covariance)
+        if self.options.inference == "asymptotic":
+            return FixedDf(self.estimates.covariance)
+        return small_sample(self.estimates)
 
     def part(self, component: str) -> Part:
         if component not in list(self.design.parts):

@@ -78,7 +78,7 @@ class Options:
 def on_same_rows(
     options: Options, design: Design, data: object, changes: Mapping[str, Any]
 ) -> tuple[Options, pd.DataFrame]:
-    """Changed options, and the rows that `design` uses, with the other columns of `data` unless it is None."""
+    """Changed options, and the rows that `design` uses, with the other columns of any `data`."""
     for name in changes:
         check_choice("argument", name, [own.name for own in fields(options)])
     frame, changes = design.frame, dict(changes)

@@ -13,7 +13,9 @@ from outof.errors import OutofError, check_choice
 from outof.families.links import MEAN_LINKS, Link
 from outof.formula import Part, as_frame
 from outof.inference.fitted import Fitted
+from outof.inference.new_counts import count_limits
 from outof.inference.predictors import Predictors, conditional_predictors, fixed_predictors, random_variance
+from outof.inference.resampling import new_trials
 from outof.inference.wald import infer
 
 _COMPONENTS = {
@@ -38,14 +40,18 @@ class Linked:
     latent_variance: FloatArray | float = 0.0
 
 
-def predict(fitted: Fitted, newdata: object, kind: str, random: str, level: float) -> pd.DataFrame:
+def predict(
+    fitted: Fitted, newdata: object, kind: str, random: str, level: float, interval: str = "confidence"
+) -> pd.DataFrame:
     check_choice("type", kind, _COMPONENTS)
     check_choice("random", random, ("include", "zero", "average"))
+    check_choice("interval", interval, ("confidence", "prediction"))
     design = fitted.design
     fitted.part(_COMPONENTS[kind][0])
     components = [name for name in _COMPONENTS[kind] if name in design.parts]
+    trials: FloatArray | None = design.counts.trials
     if newdata is None:
-        parts, trials = {name: design.parts[name] for name in components}, design.counts.trials
+        parts = {name: design.parts[name] for name in components}
     else:
         parts = design.recipe.parts(newdata, random == "include", components)
         needs_trials = kind == "count" or not fitted.likelihood.family.bounded
@@ -61,9 +67,29 @@ def predict(fitted: Fitted, newdata: object, kind: str, random: str, level: floa
         table = _transformed(table, linked.link.inverse, linked.link.slope) * _multiplier(
             fitted, kind, trials
         )
+    if interval == "prediction":
+        table[2:] = _prediction_limits(fitted, newdata, kind, random, level)
     if newdata is None:
         return fitted.aligned(table.T, _COLUMNS)
     return pd.DataFrame(table.T, as_frame(newdata).index, _COLUMNS)
+
+
+def _prediction_limits(fitted: Fitted, newdata: object, kind: str, random: str, level: float) -> FloatArray:
+    if kind not in ("response", "count"):
+        raise OutofError(
+            f'interval="prediction" bounds a new observation, which type={kind!r} is not. Use '
+            'type="response" or "count".'
+        )
+    if fitted.options.is_quasi:
+        raise OutofError('The quasi-binomial has no distribution for a new count. Use family="betabinomial".')
+    parts, trials = fitted.design.parts, fitted.design.counts.trials
+    if newdata is not None:
+        parts, trials = fitted.design.recipe.parts(newdata, random == "include"), new_trials(fitted, newdata)
+    zero_logit = linked_quantity(fitted, {"zi": parts["zi"]}, random).linear.value if "zi" in parts else None
+    limits = count_limits(fitted, parts, trials, random, level, zero_logit)
+    if kind == "count" or np.isnan(fitted.design.counts.trials).all():
+        return limits
+    return np.asarray(limits / np.where(trials > 0, trials, np.nan))
 
 
 def linked_quantity(

@@ -1,78 +1,92 @@
-"""The likelihood maximised with one linear function of the parameters held fixed."""
+"""The likelihood maximised with one function of the parameters held fixed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from outof.arrays import FloatArray
 from outof.engine.estimates import Estimates
+from outof.engine.objective import Objective, Point
 from outof.engine.optimiser import Optimum, maximise
 from outof.engine.starts import first_start
 
 _STEPS = 40
+_ROOT_TOLERANCE = 1e-4
+
+
+@dataclass(frozen=True)
+class Surface:
+    """A log-likelihood with its highest point."""
+
+    objective: Objective
+    top: Point
+    scale: float = 1.0  # of a quasi-likelihood
+
+    @classmethod
+    def of(cls, estimates: Estimates) -> "Surface":
+        """The whole model, with no row pinned. A REML fit gives that of its maximum-likelihood fit."""
+        objective = estimates.method.objective(estimates.whole)
+        return cls(objective, objective.at(estimates.approach), estimates.scale or 1.0)
+
+    @cached_property
+    def optimum(self) -> Optimum:
+        return Optimum(self.top, self.objective.information(self.top), True)
+
+    @cached_property
+    def neutral(self) -> FloatArray:
+        """A start that is on no plateau."""
+        return first_start(self.objective.model)
+
+    def root(self, value: float) -> float:
+        """The square root of the likelihood-ratio statistic of a log-likelihood."""
+        return float(np.sqrt(max(2 * (self.top.value - value) / self.scale, 1e-300)))
 
 
 class Profile:
-    """`function` is a row over the parameters of the whole model. A REML fit is profiled by its ML fit."""
+    """Of a linear function. One that `diverges` is far out on a plateau, from which no slope leads back."""
 
-    def __init__(self, estimates: Estimates, function: FloatArray, diverges: bool) -> None:
-        self._objective = estimates.method.objective(estimates.whole)
-        self._function, self._scale = function, estimates.scale or 1.0
+    def __init__(self, surface: Surface, function: FloatArray, diverges: bool = False) -> None:
+        self._surface, self._function, self._diverges = surface, function, diverges
         self._free = np.linalg.qr(function[:, None], mode="complete")[0][:, 1:]
         self._normal = function / (function @ function)
-        top = self._objective.at(estimates.approach)
-        self._top, self._visited = top.value, []
-        if diverges:  # the estimates are far out on a plateau, from which no slope leads back
-            self._neutral = first_start(estimates.whole)
-        else:
-            self._neutral = estimates.approach
-            self._visited.append(Optimum(top, self._objective.information(top), True))
+        self._visited = [] if diverges else [surface.optimum]
 
     def root(self, value: float) -> float:
         """The square root of the likelihood-ratio statistic for `value`."""
         return self._root_and_slope(value)[0]
 
-    def limit(self, side: int, critical: float) -> float:
+    def limit(self, side: int, critical: float, edge: float | None = None) -> float:
         """Where the root reaches `critical`, above (+1) or below (−1) the estimate; ±∞ if it never does."""
-        value, stride = float(self._function @ self._neutral), float(np.linalg.norm(self._function))
-        inside = outside = None
-        if self._visited and self._visited[0].point.parameters is self._neutral:
-            variance = self._function @ self._towards(self._visited[0]) * self._scale
-            inside, stride = value, min(critical * np.sqrt(max(variance, 1e-300)), 3 * stride)
-            value += side * stride
-        for _ in range(_STEPS):
-            root, slope = self._root_and_slope(value)
-            if abs(root - critical) < 1e-5:
-                return value
-            inside, outside = (value, outside) if root < critical else (inside, value)
-            newton = (critical - root) / slope if side * slope > 0 else np.inf
-            if inside is None or outside is None:
-                value += (side if outside is None else -side) * min(abs(newton), stride)
-                stride *= 2
-            elif min(inside, outside) < value + newton < max(inside, outside):
-                value += newton
-            else:
-                value = (inside + outside) / 2
-        return side * np.inf if outside is None else np.nan if inside is None else value
+        surface, stride = self._surface, float(np.linalg.norm(self._function))
+        if self._diverges:
+            value = float(self._function @ surface.neutral)
+            return find_limit(self._root_and_slope, None, value, side * stride, critical, edge)
+        estimate = float(self._function @ surface.top.parameters)
+        variance = float(self._function @ self._towards(surface.optimum)) * surface.scale
+        stride = side * min(critical * max(variance, 1e-300) ** 0.5, 3 * stride)
+        return find_limit(self._root_and_slope, estimate, estimate + stride, stride, critical, edge)
 
     def _root_and_slope(self, value: float) -> tuple[float, float]:
-        objective, starts, information = self._objective, [], None
+        surface, objective, starts, information = self._surface, self._surface.objective, [], None
         if self._visited:
             nearest = min(self._visited, key=lambda seen: abs(self._function @ seen.point.parameters - value))
             origin, towards = nearest.point.parameters, self._towards(nearest)
             step = (value - self._function @ origin) * towards / (self._function @ towards)
             starts.append(objective.at(origin + step, nearest.point))
             information = None if objective.information_is_cheap else nearest.information
-        if not starts or not starts[0].value > self._top - 20 * self._scale:
-            starts.append(
-                objective.at(self._neutral + (value - self._function @ self._neutral) * self._normal)
-            )
+        if not starts or not starts[0].value > surface.top.value - 20 * surface.scale:
+            neutral = surface.neutral if self._diverges else surface.top.parameters
+            starts.append(objective.at(neutral + (value - self._function @ neutral) * self._normal))
             information = None
         start = max(starts, key=lambda point: point.value)
-        optimum = maximise(objective, start, self._free, information, 1e-8, exact_information=False)
+        optimum = climb(objective, start, self._free, information)
         if not np.isfinite(optimum.point.value):
             return np.inf, 0.0
         self._visited.append(optimum)
-        root = np.sqrt(max(2 * (self._top - optimum.point.value) / self._scale, 1e-300))
-        return root, float(-optimum.point.gradient @ self._normal / (root * self._scale))
+        root = surface.root(optimum.point.value)
+        return root, float(-optimum.point.gradient @ self._normal / (root * surface.scale))
 
     def _towards(self, optimum: Optimum) -> FloatArray:
         """How the other parameters follow the function: the inverse information times it."""
@@ -80,14 +94,58 @@ class Profile:
         return np.asarray(axes @ (self._function @ axes / (np.abs(bends) + 1e-3)))
 
 
-def likelihood_ratio(estimates: Estimates, functions: FloatArray, values: FloatArray) -> tuple[float, int]:
-    """χ² and its degrees of freedom, for linear functions of the whole model's parameters taking these values."""
-    objective, start = estimates.method.objective(estimates.whole), first_start(estimates.whole)
-    lengths = np.maximum(np.linalg.norm(functions, axis=1), 1e-300)
+def climb(
+    objective: Objective, start: Point, free: FloatArray | None, information: FloatArray | None
+) -> Optimum:
+    """A variance of zero has no slope, yet may have to grow as a function is held away from its estimate."""
+    theta = objective.model.theta
+    if (small := np.abs(start.parameters[theta]) < 1e-3).any() and np.isfinite(start.value):
+        parameters = start.parameters.copy()
+        parameters[theta][small] = 0.05
+        start = objective.at(parameters, start)
+    return maximise(objective, start, free, information, 1e-6, exact_information=False)
+
+
+def find_limit(
+    root_and_slope: Callable[[float], tuple[float, float]],
+    inside: float | None,
+    value: float,
+    stride: float,
+    critical: float,
+    edge: float | None,
+) -> float:
+    """Where a root that grows in the direction of `stride` reaches `critical`; ±∞ if not before `edge`."""
+    side, stride, outside = np.sign(stride), abs(stride), None
+    edge = side * np.inf if edge is None else edge
+    for _ in range(_STEPS):
+        value = side * min(side * value, side * edge)
+        root, slope = root_and_slope(value)
+        if abs(root - critical) < _ROOT_TOLERANCE:
+            return float(value)
+        if root < critical and value == edge:
+            break
+        inside, outside = (value, outside) if root < critical else (inside, value)
+        newton = (critical - root) / slope if side * slope > 0 else np.inf
+        if inside is None or outside is None:
+            value += (side if outside is None else -side) * min(abs(newton), stride)
+            stride *= 2
+        elif abs(inside - outside) < 1e-5 * stride:  # a jump, as from one peak to another
+            break
+        elif min(inside, outside) < value + newton < max(inside, outside):
+            value += newton
+        else:
+            value = (inside + outside) / 2
+    return float(side * np.inf if outside is None else np.nan if inside is None else value)
+
+
+def likelihood_ratio(surface: Surface, functions: FloatArray, values: FloatArray) -> tuple[float, int]:
+    """χ² and its degrees of freedom, for linear functions of the parameters taking these values."""
+    if not len(functions):
+        return 0.0, 0
+    objective, lengths = surface.objective, np.maximum(np.linalg.norm(functions, axis=1), 1e-300)
     functions, values = functions / lengths[:, None], values / lengths
     _, sizes, axes = np.linalg.svd(functions)
     rank = int((sizes > 1e-9).sum())
-    start = start + np.linalg.lstsq(functions, values - functions @ start, rcond=1e-9)[0]
+    start = surface.neutral + np.linalg.lstsq(functions, values - functions @ surface.neutral, rcond=1e-9)[0]
     held = maximise(objective, objective.at(start), axes[rank:].T, tolerance=1e-8).point.value
-    lost = objective.at(estimates.approach).value - held
-    return (max(2 * lost / (estimates.scale or 1.0), 0.0) if np.isfinite(lost) else np.nan), rank
+    return (surface.root(held) ** 2 if np.isfinite(held) else np.nan), rank

@@ -1,4 +1,4 @@
-"""Tables of the random effects and of their standard deviations and correlations."""
+"""The random terms of a fit, and the table of their effects."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -7,15 +7,12 @@ import numpy as np
 import pandas as pd
 
 from outof.arrays import FloatArray, IntArray
-from outof.engine.estimates import Linear
 from outof.engine.field import Term
 from outof.engine.laplace import Laplace
 from outof.formula import RandomTerm
 from outof.inference.fitted import Fitted
-from outof.inference.wald import infer
 
 _LONGEST_SERIES_IN_FULL = 30  # a longer one lists only its first two time points
-_VARCORR = ["component", "group", "term", "partner", "kind", "estimate", "lower", "upper"]
 _RANEF = ["component", "group", "level", "term", "estimate", "sd"]
 
 
@@ -54,38 +51,6 @@ def placed_terms(fitted: Fitted) -> Iterator[PlacedTerm]:
         yield PlacedTerm(
             name, term, held, slice(model.theta.start + span.start, model.theta.start + span.stop), index
         )
-
-
-def variance_table(fitted: Fitted, level: float) -> pd.DataFrame:
-    records = [record for term in placed_terms(fitted) for record in _variance_records(fitted, term, level)]
-    return pd.DataFrame(records, columns=_VARCORR)
-
-
-def _variance_records(fitted: Fitted, term: PlacedTerm, level: float) -> Iterator[tuple[object, ...]]:
-    """Wald intervals for log sd and for Fisher's z of a correlation."""
-    parameters = fitted.estimates.parameters
-    width = len(term.covariance(parameters))
-    pairs = np.triu_indices(width, 1)
-
-    def unbounded(at: FloatArray) -> FloatArray:
-        covariance = term.covariance(at)
-        sds = np.sqrt(covariance.diagonal())
-        correlations = np.clip(np.round((covariance / sds / sds[:, None])[pairs], 14), -1, 1)
-        return np.append(np.log(sds), np.arctanh(correlations))
-
-    with np.errstate(divide="ignore", invalid="ignore"):  # at a boundary
-        value = unbounded(parameters)
-        gradient = np.zeros((len(value), len(parameters)))
-        for which in range(term.parameters.start, term.parameters.stop):
-            nudge = 1e-6 * np.eye(1, len(parameters), which)[0]
-            gradient[:, which] = (unbounded(parameters + nudge) - unbounded(parameters - nudge)) / 2e-6
-    inferred = infer(fitted, Linear(value, np.nan_to_num(gradient, posinf=0, neginf=0)), level, test=False)
-    results, names = np.transpose([value, inferred.lower, inferred.upper]), term.written.names
-    head = term.component, term.written.group
-    for name, result in zip(names, results[:width], strict=False):
-        yield *head, name, None, "sd", *np.exp(np.minimum(result, 700))
-    for first, second, result in zip(*pairs, results[width:], strict=True):
-        yield *head, names[first], names[second], "corr", *np.tanh(result)
 
 
 def effects_table(fitted: Fitted) -> pd.DataFrame:

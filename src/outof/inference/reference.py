@@ -10,6 +10,25 @@ from outof.arrays import FloatArray
 from outof.errors import OutofError
 
 
+@dataclass(frozen=True)
+class RatioScale:
+    """Between a likelihood ratio and Wald's χ², as in the linear model: LR = n log(1 + χ²/df)."""
+
+    df: float = np.inf
+    shrinkage: float = 1.0  # df / n: the maximum-likelihood variance over the adjusted one
+
+    def as_wald(self, ratio: float) -> float:
+        scaled = ratio * self.shrinkage
+        return scaled if np.isinf(self.df) else float(self.df * np.expm1(np.minimum(scaled / self.df, 600)))
+
+    def root_for(self, critical: FloatArray | float) -> float:
+        """The root of the likelihood ratio that matches a critical t."""
+        square = float(critical) ** 2
+        return float(
+            np.sqrt((square if np.isinf(self.df) else self.df * np.log1p(square / self.df)) / self.shrinkage)
+        )
+
+
 class Reference(Protocol):
     @property
     def covariance(self) -> FloatArray:
@@ -24,17 +43,26 @@ class Reference(Protocol):
     def joint(self, gradient: FloatArray) -> tuple[float, float]:
         """For independent functions of unit variance: F's denominator df, and what χ² is divided by."""
 
+    def ratio_scale(self, gradient: FloatArray) -> RatioScale:
+        """For a likelihood-ratio test of such functions."""
+
 
 @dataclass(frozen=True)
-class Asymptotic:
+class FixedDf:
+    """The same degrees of freedom for every function."""
+
     covariance: FloatArray
+    degrees: float = np.inf
     description: str = "asymptotic z tests"
 
     def df(self, gradient: FloatArray) -> FloatArray:
-        return np.full(len(gradient), np.inf)
+        return np.full(len(gradient), self.degrees)
 
     def joint(self, gradient: FloatArray) -> tuple[float, float]:
-        return np.inf, 1.0
+        return self.degrees, 1.0
+
+    def ratio_scale(self, gradient: FloatArray) -> RatioScale:
+        return RatioScale()
 
 
 def critical_value(level: float, df: FloatArray | float = np.inf) -> FloatArray:

@@ -106,8 +106,8 @@ def unweighted(fitted: Fitted) -> Fitted:
         return fitted
     if fitted.n_obs > _MOST_REPEATED_ROWS or (weights % 1).any():
         raise OutofError(
-            "A simulation repeats each row by its weight, so the weights must be whole numbers that add up to "
-            f"no more than {_MOST_REPEATED_ROWS:,}. Use a method that does not simulate."
+            "A simulation repeats each row by its weight, so the weights must be whole numbers that add "
+            f"up to no more than {_MOST_REPEATED_ROWS:,}. Use a method that does not simulate."
         )
     rows = np.repeat(np.arange(len(weights)), weights.astype(np.intp))
     counts = Counts(design.counts.successes[rows], design.counts.trials[rows])

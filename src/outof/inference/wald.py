@@ -1,4 +1,4 @@
-"""Tests and intervals for functions of the estimates. One that diverges is referred to its profile instead."""
+"""Tests and intervals for functions of the estimates. One that diverges is referred to its profile."""
 
 from dataclasses import dataclass, fields
 from typing import NamedTuple
@@ -9,8 +9,8 @@ import pandas as pd
 from outof.arrays import BoolArray, FloatArray
 from outof.engine.estimates import Linear
 from outof.inference.fitted import Fitted
-from outof.inference.profile import Profile, likelihood_ratio
-from outof.inference.reference import critical_value, joint_p, two_sided_p
+from outof.inference.profile import Profile, Surface, likelihood_ratio
+from outof.inference.reference import RatioScale, critical_value, joint_p, two_sided_p
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,17 @@ def infer(
     if linear.exact is not None and (diverging := np.flatnonzero(np.isinf(value))).size:
         shift = np.broadcast_to(linear.shift, value.shape)
         functions, which = np.unique(linear.exact[diverging], axis=0, return_inverse=True)
+        surface = Surface.of(fitted.estimates)
         for number, function in enumerate(functions if len(functions) <= most_profiles else ()):
             rows = diverging[which == number]
-            profile, sign = Profile(fitted.estimates, function, True), int(np.sign(value[rows[0]]))
-            (lower if sign > 0 else upper)[rows] = profile.limit(-sign, critical[rows[0]]) + shift[rows]
+            profile, sign = Profile(surface, function, True), int(np.sign(value[rows[0]]))
+            scale = ratio_scale(fitted, gradient[rows[:1]])
+            limit = profile.limit(-sign, scale.root_for(critical[rows[0]]))
+            (lower if sign > 0 else upper)[rows] = limit + shift[rows]
             if test:
-                statistic[rows] = [sign * profile.root(-own) for own in shift[rows]]
+                statistic[rows] = [
+                    sign * scale.as_wald(profile.root(-own) ** 2) ** 0.5 for own in shift[rows]
+                ]
     p_value = two_sided_p(statistic, df) if test else np.full(len(value), np.nan)
     return Inferred(value, se, statistic, df, p_value, lower, upper)
 
@@ -71,19 +76,28 @@ def joint_test(fitted: Fitted, linear: Linear) -> Joint:
 
     If some diverge, the likelihood ratio stands in for Wald's statistic.
     """
-    estimates, finite = fitted.estimates, np.isfinite(linear.value)
-    whitening = _whitening(linear.gradient[finite], fitted.reference.covariance)
-    chi_squared, num_df = float(np.sum((whitening @ linear.value[finite]) ** 2)), len(whitening)
-    gradient = whitening @ linear.gradient[finite]
-    if linear.exact is not None and (loose := ~finite & _moves_limit(fitted, linear.exact)).any():
+    finite = np.isfinite(linear.value)
+    if linear.exact is not None and (loose := ~finite & moves_limit(fitted, linear.exact)).any():
         kept, shift = finite | loose, np.broadcast_to(linear.shift, finite.shape)
-        chi_squared, num_df = likelihood_ratio(estimates, linear.exact[kept], -shift[kept])
-        gradient = _whitening(linear.gradient[kept], fitted.reference.covariance) @ linear.gradient[kept]
-    return referred(fitted, chi_squared, num_df, gradient)
+        ratio, num_df = likelihood_ratio(Surface.of(fitted.estimates), linear.exact[kept], -shift[kept])
+        return from_ratio(fitted, ratio, num_df, linear.gradient[kept])
+    whitening = _whitening(fitted, linear.gradient[finite])
+    chi_squared = float(np.sum((whitening @ linear.value[finite]) ** 2))
+    return _referred(fitted, chi_squared, len(whitening), whitening @ linear.gradient[finite])
 
 
-def referred(fitted: Fitted, chi_squared: float, num_df: int, gradient: FloatArray) -> Joint:
-    """A χ² statistic under the fit's reference, for functions that are independent with unit variance."""
+def from_ratio(fitted: Fitted, ratio: float, num_df: int, gradient: FloatArray) -> Joint:
+    """A likelihood-ratio test of the functions with this gradient, under the fit's reference."""
+    whitened = _whitening(fitted, gradient) @ gradient
+    return _referred(fitted, fitted.reference.ratio_scale(whitened).as_wald(ratio), num_df, whitened)
+
+
+def ratio_scale(fitted: Fitted, gradient: FloatArray) -> RatioScale:
+    return fitted.reference.ratio_scale(_whitening(fitted, gradient) @ gradient)
+
+
+def _referred(fitted: Fitted, chi_squared: float, num_df: int, gradient: FloatArray) -> Joint:
+    """For functions that are independent, with unit variance."""
     if not num_df:
         return Joint(np.nan, 0, np.nan, np.nan)
     df, divisor = fitted.reference.joint(gradient)
@@ -91,19 +105,20 @@ def referred(fitted: Fitted, chi_squared: float, num_df: int, gradient: FloatArr
     return Joint(statistic, num_df, df, joint_p(chi_squared / divisor, num_df, df))
 
 
-def _whitening(gradient: FloatArray, covariance: FloatArray) -> FloatArray:
+def _whitening(fitted: Fitted, gradient: FloatArray) -> FloatArray:
     """As many independent combinations of unit variance as the functions span."""
     lengths = np.linalg.norm(gradient, axis=1)
-    scales = 1 / np.where(lengths > 0, lengths, np.inf)
+    scales = 1 / np.where(lengths > 1e-12 * lengths.max(initial=0), lengths, np.inf)
     axes, sizes, _ = np.linalg.svd(gradient * scales[:, None], full_matrices=False)
     distinct = (axes[:, sizes > 1e-9] / sizes[sizes > 1e-9]).T * scales
     spanned = distinct @ gradient
-    variances, axes = np.linalg.eigh(np.nan_to_num(spanned @ covariance @ spanned.T))
+    variances, axes = np.linalg.eigh(np.nan_to_num(spanned @ fitted.reference.covariance @ spanned.T))
     varying = variances > 1e-14 * variances.max(initial=0)
     return np.asarray((axes[:, varying] / np.sqrt(variances[varying])).T @ distinct)
 
 
-def _moves_limit(fitted: Fitted, exact: FloatArray) -> BoolArray:
+def moves_limit(fitted: Fitted, exact: FloatArray) -> BoolArray:
+    """Whether each function depends on directions that only rows at a limit could determine."""
     estimates = fitted.estimates
     added = sum(
         own.values(exact[:, span]) for own, span in zip(estimates.limits, estimates.whole.spans, strict=True)
