@@ -9,12 +9,15 @@ from functools import cached_property
 import numpy as np
 
 from outof.arrays import Counts, FloatArray
+from outof.compiled import in_chunks
 from outof.engine.basis import Basis, orthogonalise
 from outof.engine.field import Border, Field, Term, consecutive
 from outof.engine.structures import STRUCTURES, Structure, Structures
 from outof.errors import OutofError
 from outof.families import Likelihood, packed_index
 from outof.formula import Design, RandomTerm
+
+_CACHED_ROWS = 8192
 
 
 @dataclass(frozen=True)
@@ -67,13 +70,25 @@ class Model:
 
     def coefficient_information(self, rows: FloatArray) -> FloatArray:
         """−X'WX, from a likelihood's packed derivatives."""
-        second = packed_index(len(self.predictors), 2)
-        information = np.empty((self.theta.start, self.theta.start))
-        for first, (left, span) in enumerate(zip(self.predictors, self.spans, strict=True)):
+        size, sums = len(self.counts), {}
+
+        def add_up(start: int, stop: int) -> None:
+            pieces = (
+                slice(first, min(first + _CACHED_ROWS, stop)) for first in range(start, stop, _CACHED_ROWS)
+            )
+            sums[start] = sum(self._cross_products(rows[:, piece], piece) for piece in pieces)
+
+        in_chunks(add_up, size, 2 * _CACHED_ROWS)
+        return -np.asarray(sum(sums[start] for start in sorted(sums)))
+
+    def _cross_products(self, rows: FloatArray, piece: slice) -> FloatArray:
+        second, products = packed_index(len(self.predictors), 2), np.empty((self.theta.start,) * 2)
+        columns = [predictor.columns[:, piece] for predictor in self.predictors]
+        for first, span in enumerate(self.spans):
             for other in range(first + 1):
-                block = -(left.columns * rows[second[first, other]]) @ self.predictors[other].columns.T
-                information[span, self.spans[other]], information[self.spans[other], span] = block, block.T
-        return information
+                block = (columns[first] * rows[second[first, other]]) @ columns[other].T
+                products[span, self.spans[other]], products[self.spans[other], span] = block, block.T
+        return products
 
     def integrating(self, owners: tuple[int, ...], precision: FloatArray | None = None) -> "Model":
         """The model with these predictors' coefficients in the latent field, by default under a flat prior."""

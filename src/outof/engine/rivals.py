@@ -15,7 +15,7 @@ from outof.engine.optimiser import Optimum
 from outof.engine.starts import nearest_coefficients
 
 _FEW_ROWS = 500
-_SCANNED_ROWS = 4000
+_SCANNED_ROWS = 1000
 _MOST_CELLS = 50
 _WORTH_A_CLIMB = 8.0  # refitting the other parameters may gain this much log-likelihood
 
@@ -69,16 +69,19 @@ def _cells(columns: FloatArray) -> IntArray:
 
 def _is_weak(model: Model, optimum: Optimum) -> bool:
     """Whether the data leave the spread's explanation open."""
+    rows, means, theta = len(model.counts), model.spans[0].stop, model.theta
+    if model.size == means:
+        return False
     bends, axes = np.linalg.eigh(optimum.information)
     errors = np.sqrt(axes**2 @ (1 / np.maximum(bends, 1e-6)))
-    sources = len(model.predictors) - 1 + (model.field.parameters if model.field else 0)
-    spread, theta = slice(model.spans[0].stop, model.theta.start), model.theta
-    if sources == 1 and spread.stop - spread.start == 1 and "zi" not in model.likelihood.components:
-        return bool(len(model.counts) < 3 * model.spans[0].stop or errors[spread][0] > 1)
-    unsure = (errors[spread] > 0.3).any() or (
-        errors[theta] > 0.4 * np.abs(optimum.point.parameters[theta])
-    ).any()
-    return bool(sources and (unsure or len(model.counts) < 3 * model.size))
+    if model.size == means + 1 and not model.likelihood.zero_inflated:  # a lone source has no competitor
+        return bool(rows < 3 * means or (errors[-1] > 1 and not model.field))
+    unsure = (errors[means : theta.start] > 0.4).any()
+    if rows < 3 * model.size or (unsure and (model.likelihood.zero_inflated or theta.start - means > 1)):
+        return True
+    if not (model.field and (errors[theta] > 0.4 * np.abs(optimum.point.parameters[theta])).any()):
+        return False
+    return bool(unsure or model.field.parameters > 1 or model.field.size < 30)
 
 
 def _other_explanations(model: Model, first_start: FloatArray) -> Iterator[FloatArray]:

@@ -9,7 +9,7 @@ from outof.engine.optimiser import Optimum, maximise
 from outof.engine.rivals import rival_starts
 
 _HIGHER = 1e-6
-_ROUGH = 1e-3
+_ROUGH = (0.05, 1e-3)  # a rival is given up early if it is on the best peak's own slope
 # How far an optimum that is no peak can rise above the peaks, on a spike of the Laplace approximation.
 _SPIKE = 2.0
 
@@ -17,10 +17,17 @@ _SPIKE = 2.0
 def search(objective: Objective, start: Point, information: FloatArray | None = None) -> Optimum:
     best = climb(objective, start, information)
     for parameters in rival_starts(objective.model, best, start.parameters):
-        rough = maximise(objective, objective.at(parameters), tolerance=_ROUGH, exact_information=False)
-        if not best.converged or _may_lead_higher(objective, rough, best.point):
-            rival = climb(objective, rough.point)
-            best = rival if _merit(rival) > _merit(best) + _HIGHER else best
+        point = objective.at(parameters)
+        seed = None if objective.information_is_cheap else best.information + 0.1 * np.eye(len(parameters))
+        for tolerance in _ROUGH if best.converged else ():
+            rough = maximise(objective, point, information=seed, tolerance=tolerance, exact_information=False)
+            point, seed = rough.point, None
+            if _rises_to(point, best.point, objective.model.theta):
+                break
+        else:
+            if not best.converged or point.value > best.point.value - (0.02 if rough.converged else 0.5):
+                rival = climb(objective, point)
+                best = rival if _merit(rival) > _merit(best) + _HIGHER else best
     return best
 
 
@@ -32,15 +39,14 @@ def climb(objective: Objective, start: Point, information: FloatArray | None = N
     return Optimum(point, objective.information(point), is_peak)
 
 
-def _may_lead_higher(objective: Objective, rough: Optimum, best: Point) -> bool:
-    shortfall = best.value - rough.point.value
-    if not 0 < shortfall < (10 * _ROUGH if rough.converged else 0.5):
-        return shortfall < -_HIGHER
-    # With no dip on the way to the best peak, this is its own slope. The sign of θ does not matter.
-    way, theta = best.parameters - rough.point.parameters, objective.model.theta
-    way[theta] = np.copysign(best.parameters, rough.point.parameters)[theta] - rough.point.parameters[theta]
-    between = objective.at(rough.point.parameters + way / 2, rough.point).value
-    return not rough.point.value - _HIGHER < between < best.value + _HIGHER
+def _rises_to(point: Point, peak: Point, theta: slice) -> bool:
+    """Whether the cubic through both values and slopes climbs all the way. The sign of θ does not matter."""
+    target = peak.parameters.copy()
+    target[theta] = np.copysign(target[theta], point.parameters[theta])
+    way = target - point.parameters
+    slope, rise = point.gradient @ way, peak.value - point.value
+    # Along a tail to a limit the slope falls exponentially, over a long way.
+    return bool(rise > -_HIGHER and -_HIGHER < slope < (3 + np.linalg.norm(way)) * rise + _HIGHER)
 
 
 def _merit(optimum: Optimum) -> float:

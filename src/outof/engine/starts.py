@@ -17,6 +17,10 @@ def first_start(model: Model) -> FloatArray:
     coefficients = np.concatenate(
         [nearest_coefficients(model, owner, own) for owner, own in enumerate(guess)]
     )
+    if "disp" in model.likelihood.components:
+        coefficients[model.spans[1]] = nearest_coefficients(
+            model, 1, _pearson_dispersion(model, coefficients)
+        )
     if not model.field:
         return coefficients
     objective = FixedEffects(replace(model, field=None))
@@ -35,6 +39,18 @@ def nearest_coefficients(model: Model, owner: int, wanted: FloatArray | float) -
 def uniform_theta(model: Model, sd: float) -> FloatArray:
     terms = model.field.terms if model.field else ()
     return np.concatenate([[], *(term.structure.start(np.full(term.structure.slots, sd)) for term in terms)])
+
+
+def _pearson_dispersion(model: Model, coefficients: FloatArray) -> float:
+    """Errs towards more spread, from which side the likelihood has no plateau."""
+    likelihood, counts, own = model.likelihood, model.counts, model.predictors[0]
+    mean = likelihood.link.inverse(coefficients[model.spans[0]] @ own.columns + own.offset)
+    variance, trials = mean, 1.0
+    if likelihood.family.bounded:
+        mean, variance, trials = counts.trials * mean, counts.trials * mean * (1 - mean), counts.trials.mean()
+    ratio = ((counts.successes - mean) ** 2 / np.maximum(variance, 1)).mean()
+    most = 1 + trials / 4 if likelihood.family.bounded else np.inf
+    return float(likelihood.dispersion_for(max(min(ratio, most), 1.25), trials))
 
 
 def _moment_theta(model: Model, point: Point) -> FloatArray:
