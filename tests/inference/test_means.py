@@ -231,3 +231,25 @@ def test_refusals(fit, arguments, words):
 def test_a_factor_has_no_slope(fit):
     with pytest.raises(outof.OutofError, match="is a factor"):
         fit.emtrends("a", "b")
+
+
+def test_a_date_is_a_covariate_in_days(data):
+    days = np.arange(150) % 9
+    dated = data.assign(t=days, day=pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D"))
+    by_date, by_number = (outof.fit(COUNTS + f"a * {term}", dated) for term in ("as.numeric(day)", "t"))
+    for first, second in (
+        (by_date.emmeans("a"), by_number.emmeans("a")),
+        (by_date.emmeans("a", {"day": pd.Timestamp("2020-01-03")}), by_number.emmeans("a", {"t": 2})),
+        (by_date.emtrends("a", "day"), by_number.emtrends("a", "t")),
+    ):
+        assert_allclose(first.table()["estimate"], second.table()["estimate"], 1e-5)
+
+
+def test_a_cell_that_could_be_all_extra_zeros_still_has_a_small_mean(data):
+    zeros = data["a"] == "p"
+    fit = outof.fit(COUNTS + "a", data.assign(y=data["y"] * ~zeros), ziformula="~ a")
+    means = fit.emmeans("a", type="response", component="response")
+    assert means.table()["upper"][0] == pytest.approx(1 - np.exp(-stats.chi2.ppf(0.95, 1) / 2 / zeros.sum()))
+    difference = means.pairs(effect="difference").iloc[0]
+    assert difference["upper"] < 0
+    assert np.isnan(difference["p_value"])

@@ -65,6 +65,8 @@ def contrasts(cells: Cells, scheme: Scheme, effect: str | None, adjust: str, lev
     profiled = np.flatnonzero(testable & (at_limit.sum() <= MOST_PROFILES))
     if len(profiled):
         statistic[profiled] = infer(fitted, _rows(predictor, profiled), level).statistic
+    if cells.has_extra_zeros:  # if they can take up the whole difference, that test says nothing of the means
+        statistic[at_limit & (np.abs(statistic) < 0.01)] = np.nan
     gradient = linear.gradient * ~at_limit[:, None]
     tests = Tests(weights, gradient, fitted.reference.covariance, statistic, wald.df)
     p_value, alpha, sizes = _by_family(adjust, tests, at_limit | ~np.isnan(statistic), 1 - level)

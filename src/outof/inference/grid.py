@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 from math import isfinite, prod
 from numbers import Real
 from typing import Any
@@ -9,12 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from outof.arrays import IntArray
+from outof.arrays import FloatArray, IntArray
 from outof.errors import OutofError, listed, suggestion
 from outof.formula import Design
+from outof.formula.columns import Column
+from outof.formula.expressions import evaluate
 from outof.formula.factors import Factor, as_factor, label_of, level_position
 from outof.formula.recipe import Levels
-from outof.formula.syntax import Node, parse
+from outof.formula.scope import Scope
+from outof.formula.syntax import Node, call, column, parse
 
 Codes = dict[str, IntArray]  # each row's position among a variable's values
 Names = str | Sequence[str]
@@ -101,18 +105,22 @@ def reference_grid(
         raise OutofError(f"{trend} is a factor, so it has no slope. Compare its levels with emmeans.")
     values, discrete = {}, set()
     for name, own in levels.items():
-        column = design.columns.values[name]
         if own is None and name in terms and name not in at and name != trend:
-            own = _two_values(np.asarray(column))
+            own = _two_values(design.columns.values[name])
         if own is not None:
             discrete.add(name)
         if name in at:
             own = _chosen(name, at[name], own)
-        values[name] = own or (float(np.average(np.asarray(column), weights=design.counts.weights)),)
+        values[name] = own or (float(np.average(covariate(design, name), weights=design.counts.weights)),)
     compared = tuple(name for name in compared if name not in separate)
     grid = Grid(design, values, frozenset(discrete), compared, separate)
     grid.check_size(grid.size(grid.shown), "Name fewer variables, or choose some of their values with at=.")
     return grid
+
+
+def covariate(design: Design, name: str) -> FloatArray:
+    """Its values as numbers; a date's are its days since 1970."""
+    return evaluate(call("as.numeric", column(name)), Scope(design.columns, {})).numbers()
 
 
 def without_random(design: Design) -> Design:
@@ -142,9 +150,9 @@ def _slope_variables(design: Design, component: str) -> dict[str, Levels]:
     for term in design.recipe.components[component].random:
         for variable in term.effects.variables.values():
             for name in variable.node.columns:
-                column = design.columns.values[name]
-                is_factor = variable.labels is not None or isinstance(column, Factor)
-                found[name] = tuple(as_factor(column).without_unused().levels) if is_factor else None
+                own = design.columns.values[name]
+                is_factor = variable.labels is not None or (isinstance(own, Factor) and own.source != "date")
+                found[name] = tuple(as_factor(own).without_unused().levels) if is_factor else None
     return found
 
 
@@ -179,9 +187,11 @@ def _check_known(design: Design, components: Sequence[str], name: str, known: Ma
     )
 
 
-def _two_values(column: Any) -> tuple[Any, ...] | None:
-    low, high = column.min(), column.max()
-    return (low.item(), high.item()) if low < high and ((column == low) | (column == high)).all() else None
+def _two_values(values: Column) -> Levels:
+    if isinstance(values, Factor):  # dates
+        return None
+    low, high = values.min(), values.max()
+    return (low.item(), high.item()) if low < high and ((values == low) | (values == high)).all() else None
 
 
 def _chosen(name: str, given: Any, levels: tuple[Any, ...] | None) -> tuple[Any, ...]:
@@ -191,6 +201,7 @@ def _chosen(name: str, given: Any, levels: tuple[Any, ...] | None) -> tuple[Any,
     if levels is not None:
         labels = [label_of(level) for level in levels]
         return tuple(dict.fromkeys(levels[level_position(name, labels, label_of(value))] for value in values))
+    values = [pd.Timestamp(own).timestamp() / 86_400 if isinstance(own, date) else own for own in values]
     if wrong := [value for value in values if not (isinstance(value, Real) and isfinite(value))]:
         raise OutofError(
             f"{name} is a covariate, so at= needs finite numbers, not {listed(map(repr, wrong))}."

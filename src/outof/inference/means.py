@@ -10,8 +10,9 @@ from outof.families.links import Identity, Link
 from outof.formula import Design, Part
 from outof.inference.averaging import averaged_part, shares, whole_part
 from outof.inference.fitted import Fitted
-from outof.inference.grid import Grid
+from outof.inference.grid import Grid, covariate
 from outof.inference.prediction import Linked, linked_quantity
+from outof.inference.reference import critical_value
 from outof.inference.wald import Inferred, infer
 
 MOST_PROFILES = 300
@@ -52,6 +53,10 @@ class Cells:
     def is_exact(self) -> bool:
         return self.linked.linear.exact is not None
 
+    @property
+    def has_extra_zeros(self) -> bool:
+        return len(self.points) > 1
+
     def inferred(self, level: float) -> Inferred:
         """On the link scale. A mean that diverges has a one-sided profile limit."""
         linear = self.linked.linear
@@ -61,7 +66,26 @@ class Cells:
         for end, side in ((inferred.upper, -np.inf), (inferred.lower, np.inf)):
             if (diverging := linear.value == side).any():
                 end[diverging] = self._with_limits(side, level)[diverging]
+        if (
+            unbounded := (linear.value == -np.inf) & (inferred.upper == np.inf)
+        ).any() and self.has_extra_zeros:
+            inferred.upper[unbounded] = self._limit_of_zeros(level)[unbounded]
         return inferred
+
+    def _limit_of_zeros(self, level: float) -> FloatArray:
+        """For a cell that could be all extra zeros: k rows are zero with chance at most (1 − mean)^k."""
+        grid, fitted = self.grid, self.fitted
+        names = [name for name in grid.shown if name in grid.discrete]
+        codes = {name: grid.observed(name) for name in names}
+        zero = np.all(
+            [fitted.estimates.predictors[0] == -np.inf, *(own >= 0 for own in codes.values())], axis=0
+        )
+        positions = grid.position(names, codes, len(zero))[zero]
+        rows = np.bincount(positions, fitted.design.counts.frequencies[zero], grid.size(names))
+        rows = rows[grid.position(names, grid.combinations(grid.shown), grid.size(grid.shown))]
+        with np.errstate(divide="ignore"):
+            limit = self.linked.link.forward(-np.expm1(-(critical_value(level) ** 2) / (2 * rows)))
+        return limit if fitted.likelihood.family.bounded else np.full(len(rows), np.inf)
 
     def _with_limits(self, side: float, level: float) -> FloatArray:
         """The means once each predictor that takes them to `side` is put at its profile limit."""
@@ -104,7 +128,7 @@ def _without_trials(design: Design) -> Design:
 
 def marginal_slopes(fitted: Fitted, grid: Grid, request: Request, name: str) -> Cells:
     """By central differences, since the covariate may enter through any function."""
-    column, at = np.asarray(fitted.design.columns.values[name], float), np.array(grid.values[name])
+    column, at = covariate(fitted.design, name), np.array(grid.values[name])
     reach = np.full(len(at), np.ptp(column) or 1.0)
     if column.min() >= 0:  # it may be under a logarithm or a root
         reach = np.where(at > 0, np.minimum(reach, at), reach)

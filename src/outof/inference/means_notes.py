@@ -28,7 +28,7 @@ def notes_on_means(cells: Cells, inferred: Inferred, level: float) -> list[str]:
                 "One such cell takes any average on the link scale with it; "
                 'component="response" averages the proportions instead.'
             )
-    return [*notes, *_gaps(inferred, diverging)]
+    return [*notes, *_gaps(cells, inferred, diverging)]
 
 
 def notes_on_contrasts(
@@ -54,7 +54,7 @@ def notes_on_contrasts(
             "A contrast with a mean at the end of its range has no standard error. Its test is by likelihood "
             "ratio, and its limits come from the profile likelihood."
         )
-    return [*notes, *_gaps(found.inferred, found.at_limit)]
+    return [*notes, *_gaps(cells, found.inferred, found.at_limit)]
 
 
 def scale(cells: Cells) -> str:
@@ -108,11 +108,13 @@ def _intervals(cells: Cells, level: float, adjustment: str) -> str:
     return f"Intervals are {100 * level:g}%. Adjustment: {adjustment}. Reference: {reference}."
 
 
-def _gaps(inferred: Inferred, at_limit: BoolArray) -> Iterator[str]:
+def _gaps(cells: Cells, inferred: Inferred, at_limit: BoolArray) -> Iterator[str]:
     if at_limit.sum() > MOST_PROFILES and np.isnan([inferred.lower, inferred.upper])[:, at_limit].any():
         yield f"More than {MOST_PROFILES} rows need a profile, so none has one. Choose fewer, with at=."
     if missing := int(np.isnan(inferred.estimate).sum()):
         yield (
             f"Not estimable (NaN): {missing:,} of {len(inferred.estimate):,} rows, which the data do not "
             "determine. A cell that they need is empty, or cells at the end of their range cancel."
+            + ' weights="flat" averages over only the cells that have data.'
+            * (bool(cells.grid.averaged) and cells.request.weights != "flat")
         )

@@ -13,6 +13,7 @@ from numpy.polynomial import Chebyshev
 from scipy import special
 
 from outof.arrays import FloatArray
+from outof.inference.reference import two_sided_p
 
 _LARGEST_Z = 25.0  # a tail of 1e-137; the inflation is held constant beyond it
 _BEND = 4.0  # the table is even in z / (z + _BEND)
@@ -36,8 +37,7 @@ class LargestT:
 
     def p_value(self, statistic: FloatArray, df: FloatArray) -> FloatArray:
         size = np.minimum(np.abs(statistic), 1e100)
-        single = 2 * special.stdtr(np.minimum(df, 1e15), -size)
-        return np.asarray(np.minimum(single * self._inflation(size, df), 1))
+        return np.asarray(np.minimum(two_sided_p(size, df) * self._inflation(size, df), 1))
 
     def single_alpha(self, alpha: float, df: FloatArray) -> FloatArray:
         """The level at which to test each statistic for the family's to be `alpha`."""
