@@ -14,7 +14,7 @@ from outof.engine.model import Model
 from outof.engine.optimiser import Optimum
 from outof.engine.starts import nearest_coefficients
 
-_FEW_ROWS = 500
+_FEW_ROWS = 100
 _SCANNED_ROWS = 1000
 _MOST_CELLS = 50
 _WORTH_A_CLIMB = 8.0  # refitting the other parameters may gain this much log-likelihood
@@ -23,7 +23,7 @@ _WORTH_A_CLIMB = 8.0  # refitting the other parameters may gain this much log-li
 def rival_starts(model: Model, optimum: Optimum, first_start: FloatArray) -> Iterator[FloatArray]:
     if "disp" in model.likelihood.components and model.spans[1].stop > model.spans[1].start:
         yield from _other_dispersion_peaks(model, optimum)
-    if not optimum.converged or (len(model.counts) <= _FEW_ROWS and _is_weak(model, optimum)):
+    if not optimum.converged or _is_weak(model, optimum):
         yield from _other_explanations(model, first_start)
 
 
@@ -70,7 +70,8 @@ def _cells(columns: FloatArray) -> IntArray:
 def _is_weak(model: Model, optimum: Optimum) -> bool:
     """Whether the data leave the spread's explanation open."""
     rows, means, theta = len(model.counts), model.spans[0].stop, model.theta
-    if model.size == means:
+    intricate = model.likelihood.zero_inflated or theta.stop - theta.start > 1
+    if model.size == means or rows > max(_FEW_ROWS * (5 if intricate else 1), 3 * model.size):
         return False
     bends, axes = np.linalg.eigh(optimum.information)
     errors = np.sqrt(axes**2 @ (1 / np.maximum(bends, 1e-6)))
