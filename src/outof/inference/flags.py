@@ -112,10 +112,13 @@ def _is_underdispersed(fitted: Fitted, rows: BoolArray) -> bool:
     rows = rows & (estimates.limits[0].sides == 0)
     counts = model.counts.take(rows)
     p = np.clip(model.likelihood.link.inverse(estimates.predictors[0, rows]), 1e-15, 1 - 1e-15)
-    n, residual, weights = counts.trials, counts.successes - counts.trials * p, counts.frequencies
-    leverage = fitted_df / fitted.n_obs
-    score = weights @ ((residual**2 - (1 - 2 * p) * residual) / (p * (1 - p)) - n + leverage * (n - 1))
-    return bool(score < -1.645 * np.sqrt(2 * weights @ (n * (n - 1))))
+    n, residual = counts.trials, counts.successes - counts.trials * p
+    variance = n * p * (1 - p)
+    scores = (residual**2 - (1 - 2 * p) * residual) / variance - 1 + fitted_df / fitted.n_obs * (1 - 1 / n)
+    # A row that expects less than one success or failure cannot show too little spread.
+    shares = variance / (1 + variance)
+    spread = np.sqrt(2 * counts.frequencies @ (shares**2 * (1 - 1 / n)))
+    return bool(counts.frequencies @ (shares * scores) < -1.645 * spread)
 
 
 def _dispersion_unidentified(fitted: Fitted) -> str:
