@@ -1,0 +1,70 @@
+"""All the checks of a fit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from outof.arrays import FloatArray
+from outof.diagnostics import influence, spread
+from outof.diagnostics.curvature import curvature
+from outof.diagnostics.explained import explained
+from outof.diagnostics.linearised import linearise
+from outof.diagnostics.moments import Evidence
+from outof.diagnostics.residuals import quantile_residuals
+from outof.diagnostics.verdict import Verdict
+from outof.inference.fitted import Fitted
+
+Check = Callable[[Evidence], Verdict]
+
+_OF_THE_DISTRIBUTION: dict[str, Check] = {
+    "dispersion": spread.dispersion,
+    "dispersion_by_group": spread.dispersion_by_group,
+    "spread_by_mean": spread.spread_by_mean,
+    "spread_by_trials": spread.spread_by_trials,
+    "zeros": spread.zeros,
+    "full_counts": spread.full_counts,
+    "outliers": influence.outliers,
+}
+_OF_THE_MEAN: dict[str, Check] = {
+    "curvature": curvature,
+    "influential_rows": influence.influential_rows,
+    "influential_groups": influence.influential_groups,
+    "few_groups": influence.few_groups,
+}
+_QUASI = Verdict('The quasi-binomial states no distribution to check. family="betabinomial" does.')
+
+
+@dataclass(frozen=True)
+class Checked:
+    verdicts: dict[str, Verdict]
+    predictors: FloatArray  # given one draw of the random effects
+    residuals: FloatArray  # randomised quantile residuals at those
+
+    def table(self) -> pd.DataFrame:
+        tests = sum(not np.isnan(own.p_value) for own in self.verdicts.values())
+        rows = [
+            (own.status(tests), own.estimate, own.p_value, own.sentence) for own in self.verdicts.values()
+        ]
+        index = pd.Index(list(self.verdicts), name="check")
+        return pd.DataFrame(rows, index, ["status", "estimate", "p_value", "verdict"])
+
+
+def check_fit(fitted: Fitted, rng: np.random.Generator) -> Checked:
+    verdicts, predictors = {}, fitted.estimates.predictors
+    if not fitted.estimates.converged:
+        sentence = "The fit did not converge, so no check can be trusted. Simplify the model."
+        verdicts["convergence"] = Verdict(sentence, caution=True)
+    with np.errstate(all="ignore"):  # rows at a limit have no variance
+        if linear := linearise(fitted):
+            evidence = Evidence.gather(fitted, linear, rng)
+            for name, check in _OF_THE_DISTRIBUTION.items():
+                verdicts[name] = _QUASI if fitted.options.is_quasi else check(evidence)
+            verdicts |= {name: check(evidence) for name, check in _OF_THE_MEAN.items()} | explained(evidence)
+            predictors = evidence.draws.predictors[:, : predictors.shape[1]].copy()
+        else:
+            failed = Verdict("The likelihood cannot be evaluated at the estimates.")
+            verdicts |= dict.fromkeys(_OF_THE_DISTRIBUTION | _OF_THE_MEAN, failed)
+    residuals = quantile_residuals(fitted.likelihood, fitted.design.counts, predictors, rng)
+    return Checked(verdicts, predictors, residuals / np.sqrt(fitted.estimates.scale or 1))

@@ -1,0 +1,102 @@
+"""Draws of the random effects given the data.
+
+Residuals from the modes are too small, since the modes chase the noise. Counts and one such draw are jointly a
+sample from the model, so residuals given the draw have exactly the distribution that the family states.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from outof.arrays import BoolArray, Counts, FloatArray, IntArray
+from outof.diagnostics.linearised import Latent, Linearised
+
+_SWEEPS = 4
+_PROPOSAL_SCALE = 0.65  # of a logistic, in standard deviations: a little wider than the normal
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Copies of the data laid end to end, each with its own random effects."""
+
+    counts: Counts
+    predictors: FloatArray  # (predictors, copies × rows)
+    latent: FloatArray  # (copies, latent variables)
+
+    def by_copy(self, values: FloatArray) -> FloatArray:
+        """The last axis split into (copies, rows)."""
+        return values.reshape(*values.shape[:-1], len(self.latent), -1)
+
+
+def conditional_draws(linear: Linearised, copies: int, rng: np.random.Generator) -> Draws:
+    """The normal approximation, then Metropolis steps, which matter where groups hold little information."""
+    counts, latent = linear.model.counts, linear.latent
+    tiled = Counts(np.tile(counts.successes, copies), np.tile(counts.trials, copies))
+    if not latent:
+        return Draws(tiled, np.tile(linear.predictors, copies), np.empty((copies, 0)))
+    field = latent.field
+    shifts = latent.factor.colour(rng.standard_normal((copies, field.size)))
+    moved = [field.spread(latent.shape.loadings, shift, linear.predictors.copy()) for shift in shifts]
+    draws = Draws(tiled, np.hstack(moved), latent.mode + shifts)
+    _refine(linear, latent, draws, rng)
+    return draws
+
+
+def prior_precision(latent: Latent) -> sparse.csr_array:
+    """Q, as a matrix."""
+    size, (first, second) = latent.field.size, latent.field.prior_entries
+    half = sparse.csr_array((latent.shape.prior / (1 + (first == second)), (first, second)), (size, size))
+    return half + half.T
+
+
+def _independent_sets(latent: Latent) -> Iterator[tuple[int, BoolArray]]:
+    """Each slot, with latent variables in it that share no row and no entry of Q."""
+    field = latent.field
+    for term, slots, index in zip(field.terms, field.term_slots, field.index, strict=True):
+        series = term.structure.slots < term.structure.width
+        parts = [index[:, ::2], index[:, 1::2]] if series else list(index.T)
+        for number, variables in enumerate(parts):
+            chosen = np.zeros(field.size, bool)
+            chosen[variables] = True
+            yield slots.start + (0 if series else number), chosen
+
+
+def _refine(linear: Linearised, latent: Latent, draws: Draws, rng: np.random.Generator) -> None:
+    """In place. Each variable is proposed from about its normal approximation given the others."""
+    field, prior, copies = latent.field, prior_precision(latent), len(draws.latent)
+    rows, frequencies = linear.model.likelihood.on(draws.counts), linear.model.counts.frequencies
+    predictors, values = draws.by_copy(draws.predictors), draws.latent
+
+    def logliks() -> FloatArray:
+        return np.asarray(np.nan_to_num(rows(draws.predictors, 0)[0], nan=-1e100).reshape(copies, -1))
+
+    current, sets = logliks(), list(_independent_sets(latent))
+    for slot, chosen in sets * _SWEEPS:
+        owner, columns, loadings = field.owner[slot], field.columns[slot], latent.shape.loadings[slot]
+        places = (np.arange(copies)[:, None] * field.size + columns).ravel()
+
+        def total(by_row: FloatArray, places: IntArray = places) -> FloatArray:
+            return np.bincount(places, by_row.ravel(), values.size).reshape(values.shape)
+
+        pull = linear.weights[owner] * loadings
+        curvature = np.bincount(columns, pull * loadings, field.size) + prior.diagonal()
+        slope = total(pull * (predictors[owner] - linear.predictors[owner])) + (values - latent.mode) @ prior
+        scale = _PROPOSAL_SCALE / np.sqrt(curvature)
+        here, there = slope / curvature / scale, rng.logistic(size=values.shape)
+        step, before = (there - here) * scale * chosen, predictors[owner].copy()
+        predictors[owner] += loadings * step[:, columns]
+        proposed = logliks()
+        gain = total((proposed - current) * frequencies) - step * (
+            values @ prior + step * prior.diagonal() / 2
+        )
+        gain += _log_logistic(here) - _log_logistic(there)
+        accepted = gain > -rng.exponential(size=values.shape)
+        values += step * accepted
+        np.copyto(predictors[owner], before, where=~accepted[:, columns])
+        np.copyto(current, proposed, where=accepted[:, columns])
+
+
+def _log_logistic(at: FloatArray) -> FloatArray:
+    return np.asarray(-np.abs(at) - 2 * np.log1p(np.exp(-np.abs(at))))

@@ -1,0 +1,81 @@
+"""Whether the mean bends where the model has it straight: score tests of added squares."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import special
+
+from outof.arrays import FloatArray
+from outof.diagnostics.conditional import prior_precision
+from outof.diagnostics.linearised import pseudo_inverse
+from outof.diagnostics.moments import Evidence
+from outof.diagnostics.spread import variance_ratio
+from outof.diagnostics.verdict import LEVEL, Verdict, smallest
+
+_NEW_SHARE = 1e-7  # of a square's information, below which the model already holds it
+
+
+def _squares(evidence: Evidence) -> Iterator[tuple[str | None, FloatArray]]:
+    """Of each numeric main effect; then, unnamed, of the whole predictor, which is Pregibon's test of the link."""
+    part, estimates = evidence.fitted.part("cond"), evidence.fitted.estimates
+    simple = [term for term in part.terms if len(term.columns) == len(term.factors) == 1]
+    whole = estimates.parameters[estimates.model.spans[0]] @ evidence.linear.columns
+    for name, column in [*((term.label, part.matrix[:, term.columns[0]]) for term in simple), (None, whole)]:
+        if (
+            (column > column.min() + 1e-9 * np.ptp(column)) & (column < column.max() - 1e-9 * np.ptp(column))
+        ).any():
+            yield name, ((column - column.mean()) / column.std()) ** 2
+
+
+def _scores(evidence: Evidence, added: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The score of the design's and the added columns, random effects integrated out, and its covariance.
+
+    The latent variables' own score Λ'Z'ℓ' − Qu has mean zero given the data. Subtracting the part of it that
+    mimics a column leaves a score that hardly changes from one draw to the next.
+    """
+    linear, fitted, frequencies = evidence.linear, evidence.fitted, evidence.counts.frequencies
+    columns = np.vstack([linear.columns, added])
+    absorbed = linear.absorbed(columns)
+    left, count = linear.remainder(columns, absorbed), len(linear.columns)
+    scores = left @ (frequencies * evidence.observed_rows[1].mean(axis=0))
+    inflation = fitted.estimates.scale or np.fmax(variance_ratio(evidence), 1)
+    weights = frequencies * (evidence.simulated_rows[1] ** 2).mean(axis=0) * inflation
+    if fitted.likelihood.family.dispersion and not fitted.options.reml:
+        weights *= _bessel(fitted.n_obs, count)
+    covariance = left * weights @ left.T
+    if linear.latent:
+        pulled = absorbed @ prior_precision(linear.latent)
+        scores += pulled @ evidence.draws.latent.mean(axis=0)
+        units = min(index.size for index in linear.latent.field.index)
+        covariance += pulled @ absorbed.T * (1 if fitted.options.reml else _bessel(units, count))
+    return scores, covariance
+
+
+def _bessel(units: int, coefficients: int) -> float:
+    """Maximum likelihood makes a variance too small by about this factor."""
+    return units / max(units - coefficients, units / 2)
+
+
+def curvature(evidence: Evidence) -> Verdict:
+    nothing = Verdict("The model has no straight line that could bend.")
+    if not (squares := dict(_squares(evidence))):
+        return nothing
+    scores, covariance = _scores(evidence, np.array(list(squares.values())))
+    own, added = slice(len(evidence.linear.columns)), slice(len(evidence.linear.columns), None)
+    slopes = covariance[added, own] @ pseudo_inverse(covariance[own, own])
+    left = covariance[added, added] - slopes @ covariance[own, added]
+    variances = np.where(left.diagonal() > _NEW_SHARE * covariance.diagonal()[added], left.diagonal(), np.nan)
+    if (left[-1, :-1] ** 2 > 0.999 * variances[-1] * variances[:-1]).any():  # one test, under two names
+        variances[-1] = np.nan
+    statistics = (scores[added] - slopes @ scores[own]) / np.sqrt(variances)
+    best, p_value = smallest(2 * special.ndtr(-np.abs(statistics)))
+    if np.isnan(p_value):
+        return nothing
+    name, statistic = list(squares)[best], float(statistics[best])
+    if p_value >= LEVEL:
+        return Verdict("The mean shows no bend that the model lacks.", statistic, p_value)
+    if name is None:
+        sentence = "The mean departs from the link's shape. Try an interaction, a curve or another link."
+        return Verdict(sentence, statistic, p_value)
+    sentence = f"The mean bends {'up' if statistic > 0 else 'down'} along {name}. Try poly({name}, 2) or ns({name}, 3)."
+    return Verdict(sentence, statistic, p_value, labels=(name,))

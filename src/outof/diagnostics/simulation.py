@@ -1,0 +1,52 @@
+"""Tables of simulated counts."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+
+from outof.arrays import FloatArray
+from outof.errors import OutofError, OutofWarning
+from outof.inference.fitted import Fitted
+from outof.inference.parallel import check_count
+from outof.inference.resampling import Sampler
+
+_MOST_COUNTS = 200_000_000
+
+
+def generator(seed: int | None) -> np.random.Generator:
+    if seed is not None:
+        check_count("seed", seed, 0, 2**128)
+    return np.random.default_rng(seed)
+
+
+def check_has_distribution(fitted: Fitted) -> None:
+    if fitted.options.is_quasi:
+        raise OutofError('The quasi-binomial has no distribution to draw from. Use family="betabinomial".')
+
+
+def draw_counts(sampler: Sampler, n_sim: int, seed: int | None) -> FloatArray:
+    """(rows, simulations). The first simulations do not depend on how many follow."""
+    check_count("n_sim", n_sim)
+    rows, rng = len(sampler.trials), generator(seed)
+    if n_sim * rows > _MOST_COUNTS:
+        raise OutofError(
+            f"n_sim={n_sim:,} for {rows:,} rows makes more than {_MOST_COUNTS:,} counts. Simulate in batches."
+        )
+    counts = np.empty((n_sim, rows))
+    for out in counts:
+        out[:] = sampler.draw(rng)
+    if above := int((counts > sampler.trials).sum()):
+        warnings.warn(
+            f"{above:,} of the {counts.size:,} simulated counts {'exceeds' if above == 1 else 'exceed'} n, since "
+            f'the {sampler.likelihood.family.title} has no upper end. family="cmb" has one.',
+            OutofWarning,
+            stacklevel=3,
+        )
+    return counts.T
+
+
+def counts_table(counts: FloatArray, index: pd.Index) -> pd.DataFrame:
+    """Integers, unless some are missing."""
+    columns = [f"sim_{number + 1}" for number in range(counts.shape[1])]
+    return pd.DataFrame(counts.astype(np.int64) if (counts < 2.0**63).all() else counts, index, columns)
