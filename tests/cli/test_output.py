@@ -57,3 +57,8 @@ def test_text_stays_text(text):
 def test_round_numbers_keep_their_digits():
     table = pd.DataFrame({"year": [2020.25, 2021.0], "se": [1 / 3, 2 / 3]})
     assert as_text({"t": table}).split() == ["year", "se", "2020.25", "0.3333", "2021", "0.6667"]
+
+
+def test_columns_line_up_in_any_script():
+    table = pd.DataFrame({"g": ["試験", "e\u0301", "a\u200cb"], "n": [1, 2, 3]})
+    assert as_text({"t": table}).split("\n") == ["g     n", "試験  1", "e\u0301     2", "a\u200cb    3"]

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 WIDTH = 100
+_HARMLESS = "\xa0\u202f\u3000\u200c\u200d"  # spaces, and the joiners of Persian and of emoji
 _DECIMALS = {"loglik": 2, "aic": 2, "delta_aic": 2, "aicc": 2, "bic": 2, "weight": 3, "df": 1}
 _DECIMALS |= dict.fromkeys(("statistic", "t", "z"), 2)
 
@@ -53,7 +54,16 @@ def _cells(column: object, values: "pd.Series") -> list[str]:
 
 def printable(text: str) -> str:
     """The user's text with control characters spelt out, so that it cannot steer a terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+    return "".join(own if own.isprintable() or own in _HARMLESS else repr(own)[1:-1] for own in text)
+
+
+def _width(text: str) -> int:
+    """In a terminal, where an accent takes no room and a Chinese character takes double."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def table_text(table: "pd.DataFrame", most_rows: int | None = None) -> str:
@@ -64,10 +74,8 @@ def table_text(table: "pd.DataFrame", most_rows: int | None = None) -> str:
     shown, columns = table.iloc[:most_rows], []
     for name, values in shown.items():
         cells = [printable(str(name)), *_cells(name, values)]
-        width = max(map(len, cells))
-        columns.append(
-            [text.rjust(width) if values.dtype.kind in "fiu" else text.ljust(width) for text in cells]
-        )
+        width, pad = max(map(_width, cells)), str.rjust if values.dtype.kind in "fiu" else str.ljust
+        columns.append([pad(text, width + len(text) - _width(text)) for text in cells])
     lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
     if len(shown) < len(table):
         lines.append(f"... and {len(table) - len(shown):,} more rows")
