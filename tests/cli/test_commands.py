@@ -153,3 +153,9 @@ def test_any_console_can_take_the_output(odd_file, format, label):
     result = python("-m", "outof", "screen", odd_file, FORMULA, "--format", format, PYTHONIOENCODING="ascii")
     assert result.returncode == 0
     assert label in result.stdout
+
+
+def test_the_donors_demo_prints_a_table_of_cell_types(run):
+    status, out, _ = run("demo", "donors", "--format", "json")
+    assert status == 0
+    assert "q_value" in next(iter(json.loads(out).values()))[0]
