@@ -1,11 +1,97 @@
-"""Not built yet."""
+"""Compute a posterior and print its summary."""
 
 import argparse
+import re
+from typing import Any
+
+import outof
+from outof import priors
+from outof.cli.arguments import NOT_CONVERGED, add_level, add_model, add_table, model_arguments, read
+from outof.cli.output import add_format, write
+from outof.display.text import printable, section
+from outof.errors import OutofError, suggestion
+
+_TABLES = ("fixed", "hyperpar", "priors", "criteria", "random", "fitted", "cpo", "emmeans")
+_USUAL = _TABLES[:4]
+_PRIORS = {name: getattr(priors, name) for name in priors.__all__ if name != "Prior"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    pass
+    add_table(parser)
+    add_model(parser, without=("reml", "nagq", "inference"))
+    parser.add_argument(
+        "--prior",
+        action="append",
+        default=[],
+        metavar="NAME=PRIOR",
+        help='such as "id=PC(1, 0.01)" or "dose=Normal(0, sd=2)"; may be repeated',
+    )
+    parser.add_argument("--emmeans", metavar="SPECS", help='marginal means, such as "a * b"')
+    parser.add_argument("--type", choices=["link", "response"], help="the scale of the means; default: link")
+    parser.add_argument("--table", choices=_TABLES, help="print only this table")
+    add_level(parser)
+    add_format(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    raise NotImplementedError
+    if (options.type or options.table == "emmeans") and not options.emmeans:
+        raise OutofError("--type and --table emmeans need --emmeans. Add that, or leave them out.")
+    is_summary = options.format == "text" and not options.table
+    if options.level != 0.95 and not (is_summary or options.table == "emmeans"):
+        raise OutofError(
+            "--level sets the summary's intervals and the means'. The other tables have INLA's columns."
+        )
+    chosen = dict(map(parse_prior, options.prior))
+    posterior = outof.bayes(options.formula, read(options), priors=chosen, **model_arguments(options))
+    names = (
+        [options.table]
+        if options.table
+        else [*_USUAL * (not is_summary), *["emmeans"] * bool(options.emmeans)]
+    )
+    tables = {name: _table(posterior, name, options) for name in names}
+    sections = [section(printable(name), table) for name, table in tables.items()] if is_summary else []
+    write(
+        options.format,
+        tables,
+        "\n\n".join([posterior.summary(options.level), *sections]) if is_summary else None,
+    )
+    return 0 if posterior.converged else NOT_CONVERGED
+
+
+def parse_prior(setting: str) -> tuple[str, priors.Prior]:
+    advice = 'Write, for example, --prior "id=PC(1, 0.01)".'
+    if not (match := re.fullmatch(r"\s*(.+?)\s*=\s*(\w+)\s*(?:\(([^()]*)\))?\s*", setting)):
+        raise OutofError(f"--prior {setting!r} is not NAME=PRIOR. {advice}")
+    name, kind, inside = match.groups()
+    if kind not in _PRIORS:
+        raise OutofError(f"There is no prior {kind!r}. {suggestion(kind, _PRIORS)}")
+    pairs = [piece.rpartition("=")[::2] for piece in (inside or "").split(",") if piece.strip()]
+    try:
+        numbers = [float(value) for key, value in pairs if not key]
+        return name, _PRIORS[kind](*numbers, **{key.strip(): float(value) for key, value in pairs if key})
+    except OutofError:
+        raise
+    except (TypeError, ValueError):
+        raise OutofError(
+            f"--prior {setting!r} does not give the numbers that {kind} takes. {advice}"
+        ) from None
+
+
+def _table(posterior: Any, name: str, options: argparse.Namespace) -> Any:
+    import pandas as pd
+
+    if name == "random" and not posterior.summary_random:
+        raise OutofError("The model has no random effects. Choose another --table.")
+    makers = {
+        "fixed": lambda: posterior.summary_fixed.rename_axis("term"),
+        "hyperpar": lambda: posterior.summary_hyperpar.rename_axis("parameter"),
+        "priors": lambda: posterior.priors.to_frame(),
+        "criteria": lambda: posterior.criteria().to_frame().T,
+        "random": lambda: pd.concat(posterior.summary_random, names=["effect"]).droplevel(1),
+        "fitted": lambda: posterior.summary_fitted_values.rename_axis("row"),
+        "cpo": lambda: posterior.cpo.rename_axis("row"),
+        "emmeans": lambda: posterior.emmeans(options.emmeans, type=options.type or "link").table(
+            options.level
+        ),
+    }
+    return makers[name]()  # type: ignore[no-untyped-call]

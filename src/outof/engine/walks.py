@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import solve_banded, solve_triangular
+from scipy.linalg import solve_banded
 
 from outof.arrays import FloatArray, IntArray
-from outof.engine.cholesky import Factor, _backward, _tail
+from outof.engine.cholesky import Factor
 from outof.engine.field import Field, Shape
 from outof.engine.structures import Precision, Structure
 
@@ -113,24 +113,15 @@ class ConstrainedFactor(Factor):
             inverse -= response[first] * mixed[second]
         return inverse
 
-
-def colour(factor: Factor, noise: FloatArray) -> FloatArray:
-    """Turn rows of standard normals into rows whose covariance is the factored matrix's inverse."""
-    pattern, draws = factor.pattern, np.array(noise, order="C")
-    draws[:, : pattern.head] /= np.sqrt(factor.values[pattern.starts[:-1]])
-    if pattern.tail:
-        tail = _tail(pattern, factor.values)
-        draws[:, pattern.head :] = solve_triangular(tail, draws[:, pattern.head :].T, trans="T", lower=True).T
-    for draw in draws:
-        _backward(pattern.starts, pattern.rows, factor.values, draw)
-    if isinstance(factor, ConstrainedFactor):
-        # Whiten the few coordinates U'x, and give them the covariance G − G M⁻¹ G.
-        root = np.linalg.cholesky(factor.directions @ factor.responses.T)
-        lengths, axes = np.linalg.eigh(np.eye(len(root)) - root.T @ factor.mixing @ root)
+    def colour(self, noise: FloatArray) -> FloatArray:
+        """Whiten the few coordinates U'x of an unconstrained draw, and give them the covariance G − G M⁻¹ G."""
+        draws, root = super().colour(noise), np.linalg.cholesky(self.directions @ self.responses.T)
+        lengths, axes = np.linalg.eigh(np.eye(len(root)) - root.T @ self.mixing @ root)
         lengths[: len(root) // 2] = 0
         axes = np.linalg.solve(root.T, axes)
-        draws += (draws @ factor.directions.T @ axes * (np.sqrt(lengths) - 1)) @ axes.T @ factor.responses
-    return draws
+        return np.asarray(
+            draws + (draws @ self.directions.T @ axes * (np.sqrt(lengths) - 1)) @ axes.T @ self.responses
+        )
 
 
 class ConstrainedField(Field):

@@ -1,0 +1,165 @@
+"""Marginal means of a posterior, and their contrasts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from outof.api.noted import noted
+from outof.arrays import FloatArray
+from outof.errors import OutofError, check_choice, listed
+from outof.inference.averaging import WEIGHTS, averaged_part
+from outof.inference.dispersion import beside
+from outof.inference.grid import Grid, Names, reference_grid, without_random
+from outof.inference.reference import critical_value
+from outof.inference.schemes import build_scheme
+from outof.posterior.functions import Functions
+from outof.posterior.marginals import Marginals
+from outof.posterior.prediction import Quantity, check_component, enough_draws, of_draws, row_predictors
+from outof.posterior.solution import Solution
+from outof.posterior.tables import interval_table
+
+# The scale on which each effect is a difference.
+_SCALES: dict[str, Any] = {
+    "odds_ratio": lambda mean: np.log(mean) - np.log1p(-mean),
+    "ratio": np.log,
+    "difference": np.positive,
+}
+_LINK_EFFECTS = {"logit": "odds_ratio", "log": "ratio"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PosteriorMeans:
+    """Marginal means on a grid. `estimate` is a posterior mean, and the intervals have equal tails."""
+
+    grid: Grid
+    quantity: Quantity
+    level: float = 0.95
+
+    def __repr__(self) -> str:
+        return repr(self.table())
+
+    def table(self, level: float | None = None) -> pd.DataFrame:
+        """The grid's variables, the first changing fastest, then `estimate, sd, lower, upper`."""
+        level = self.level if level is None else level
+        table = beside(self.grid.table(self.grid.shown), interval_table(self.quantity.marginals(), level))
+        return noted(
+            table, self._notes(f"Means on the {'link' if self.quantity.linked else 'response'} scale", level)
+        )
+
+    def pairs(
+        self, effect: str | None = None, reverse: bool = False, level: float | None = None
+    ) -> pd.DataFrame:
+        """Every pair within each by-group, first minus second. See `contrast`."""
+        return self.contrast("pairs", effect, reverse=reverse, level=level)
+
+    def contrast(
+        self,
+        method: Any,
+        effect: str | None = None,
+        control: object = None,
+        reverse: bool = False,
+        level: float | None = None,
+    ) -> pd.DataFrame:
+        """Contrasts as in `Means.contrast`, with `p_above`, the probability of exceeding 0, or 1 for a ratio."""
+        level, grid = self.level if level is None else level, self.grid
+        scheme, effect = build_scheme(grid, method, control, reverse), self._effect(effect)
+        is_ratio, groups = effect in ("odds_ratio", "ratio"), grid.table(grid.by)
+        grid.check_size(len(scheme.weights) * grid.size(grid.shown) // 20, "Compare fewer means.")
+        marginals = self._differences(np.kron(np.eye(len(groups)), scheme.weights), effect)
+        results = interval_table(marginals.transformed(np.exp) if is_ratio else marginals, level)
+        labels = scheme.labels("/" if is_ratio else "-")
+        results = results.assign(p_above=marginals.above(0), contrast=np.tile(labels, len(groups)))
+        table = beside(groups.loc[groups.index.repeat(len(labels))].reset_index(drop=True), results)
+        table.insert(0, "contrast", table.pop("contrast"))
+        what = f"{effect.replace('_', ' ').capitalize()}s" if effect else "Differences on the link scale"
+        return noted(
+            table, [*self._notes(what, level), f"p_above is the probability of more than {is_ratio:d}."]
+        )
+
+    def plot(self, ax: Any = None) -> Any:
+        from outof.display.posterior_plots import means_plot
+
+        return means_plot(self.table(), len(self.grid.shown), self.quantity.linked, ax)
+
+    @property
+    def _link(self) -> str | None:
+        """None where the link is not of the quantity that is shown, as for ρ."""
+        likelihood, component = (
+            self.quantity.solution.problem.likelihood,
+            self.quantity.predictors[0].component,
+        )
+        of_dispersion = likelihood.displink.name if likelihood.family.dispersion == "nu" else None
+        return {"cond": likelihood.link.name, "zi": "logit", "disp": of_dispersion}[component]
+
+    def _effect(self, effect: str | None) -> str | None:
+        """None stands for differences on the link scale."""
+        likelihood, component = (
+            self.quantity.solution.problem.likelihood,
+            self.quantity.predictors[0].component,
+        )
+        bounded = component == "zi" or (component == "cond" and likelihood.family.bounded)
+        allowed = list(_SCALES)[0 if bounded else 2 if self._link == "identity" else 1 :]
+        if effect is not None:
+            check_choice("effect", effect, allowed)
+        return effect or (None if self.quantity.linked else "ratio" if self._link == "log" else allowed[0])
+
+    def _differences(self, weights: FloatArray, effect: str | None) -> Marginals:
+        solution, first = self.quantity.solution, self.quantity.predictors[0]
+        if effect is None or (self.quantity.is_monotone and effect == _LINK_EFFECTS.get(str(self._link))):
+            return solution.marginals(
+                Functions(first.component, weights @ first.matrix, weights @ first.offset)
+            )
+        means = Quantity(solution, self.quantity.predictors, averaged=self.quantity.averaged)
+        values = means.drawn(*enough_draws(solution, max(weights.shape)))
+        if effect != "difference":
+            values = np.clip(values, 1e-300, 1 - 1e-16 if effect == "odds_ratio" else None)
+        return of_draws(_SCALES[effect](values) @ weights.T)
+
+    def _notes(self, what: str, level: float) -> list[str]:
+        averaged = (
+            [f"Averaged over the levels of {listed(self.grid.averaged)}."] if self.grid.averaged else []
+        )
+        if self.quantity.solution.problem.covariances:
+            averaged.append(
+                f"Random effects are {'averaged over' if self.quantity.averaged else 'set to zero'}."
+            )
+        return [f"{what}: posterior means with {100 * level:g}% credible intervals.", *averaged]
+
+
+def posterior_means(
+    solution: Solution,
+    specs: Names,
+    at: Mapping[str, Any] | None,
+    scale: str,
+    component: str,
+    weights: str,
+    random: str,
+    by: Names | None,
+    level: float,
+) -> PosteriorMeans:
+    check_choice("type", scale, ["link", "response"])
+    check_choice("weights", weights, WEIGHTS)
+    check_choice("random", random, ["zero", "average"])
+    critical_value(level)
+    problem = solution.problem
+    if component == "response":
+        components, scale = [name for name in ("cond", "zi") if name in problem.design.parts], "response"
+    else:
+        check_component(problem, component)
+        components = [component]
+    if random == "average" and scale == "link":
+        raise OutofError('random="average" changes nothing on the link scale. Add type="response".')
+    design = problem.design if random == "average" else without_random(problem.design)
+    grid = reference_grid(design, components, specs, by, at)
+    if len(components) > 1 and grid.averaged:
+        raise OutofError(
+            f'With extra zeros, component="response" cannot average over {listed(grid.averaged)}. '
+            "Add it to the specs, or choose one level with at=."
+        )
+    predictors = row_predictors(
+        problem, {name: averaged_part(grid, name, weights) for name in components}, random
+    )
+    return PosteriorMeans(grid, Quantity(solution, predictors, scale == "link", random == "average"), level)

@@ -1,0 +1,71 @@
+"""The summary of a posterior."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from outof.display.text import Text, paragraph, printable, section
+from outof.inference.options import Options
+from outof.posterior.criteria import Criteria
+from outof.posterior.marginals import Marginals
+from outof.posterior.quantities import PRECISION
+from outof.posterior.reported import Reported
+from outof.posterior.tables import interval_table
+
+_MOST_PRIORS = 30
+
+
+def posterior_summary(options: Options, reported: Reported, flags: dict[str, str], level: float) -> Text:
+    link, names = reported.problem.likelihood.link.name, list(reported.fixed_names)
+    blocks = ["\n".join(_heading(options, reported))]
+    if names:
+        blocks.append(section(f"Fixed effects ({link} scale)", _table(reported.fixed, names, "term", level)))
+    if shown := [index for index, name in enumerate(reported.hyper_names) if not name.startswith(PRECISION)]:
+        names = [reported.hyper_names[index] for index in shown]
+        blocks.append(
+            section("Hyperparameters", _table(reported.hyper.take(shown), names, "parameter", level))
+        )
+    blocks.append(section("Priors", _priors(reported), _MOST_PRIORS))
+    blocks.append(f"Intervals are {100 * level:g}% credible, with equal tails.")
+    blocks += [paragraph(f"{flag}: {sentence}") for flag, sentence in flags.items()]
+    return Text("\n\n".join(blocks))
+
+
+def _heading(options: Options, reported: Reported) -> Iterator[str]:
+    problem = reported.problem
+    likelihood, parts = problem.likelihood, problem.design.parts
+    sizes = [f"{round(problem.weights.sum()):,} observations"]
+    if missing := int((problem.weights == 0).sum()):
+        sizes.append(f"{missing:,} more to predict")
+    for own in problem.covariances:
+        levels, points = len(own.term.levels), len(own.term.names)
+        sizes.append(
+            f"{levels:,} levels of {own.term.group}"
+            if levels > 1
+            else f"{points:,} values of {own.term.group}"
+        )
+    lines = {
+        "Family": f"{'zero-inflated ' * likelihood.zero_inflated}{likelihood.family.title}, {likelihood.link.name} link",
+        "Formula": options.formula,
+        "Dispersion": options.dispformula if "disp" in parts else None,
+        "Extra zeros": options.ziformula if "zi" in parts else None,
+        "Data": ", ".join(dict.fromkeys(sizes)),
+        "Fit": f"log marginal likelihood {Criteria(reported.solution).log_marginal_likelihood:.2f}",
+    }
+    yield from (f"{name + ':':<13}{printable(text)}" for name, text in lines.items() if text)
+
+
+def _table(marginals: Marginals, names: list[str], title: str, level: float) -> pd.DataFrame:
+    table = interval_table(marginals, level, pd.Index(names, name=title)).rename(columns={"estimate": "mean"})
+    table.insert(3, "median", marginals.quantile(0.5))
+    return table
+
+
+def _priors(reported: Reported) -> pd.DataFrame:
+    """Many slopes that share a prior share a line."""
+    priors = reported.priors()
+    slopes = priors.iloc[1 : len(reported.fixed_names)]
+    if len(slopes) > 3 and slopes.nunique() == 1:
+        shared = pd.Series(slopes.iloc[0], [f"the other {len(slopes)} coefficients"])
+        priors = pd.concat([priors.iloc[:1], shared, priors.iloc[1 + len(slopes) :]])
+    return priors.rename_axis("parameter").to_frame("prior")

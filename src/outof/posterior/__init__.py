@@ -1,0 +1,1 @@
+"""Bayesian fits: priors, integration over hyperparameters, marginals, and the pyINLA translation."""

@@ -1,0 +1,157 @@
+"""The marginal likelihood, DIC and WAIC, and each row's prediction from the others, without refitting."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import logsumexp
+
+from outof.arrays import FloatArray
+from outof.posterior.functions import Functions
+from outof.posterior.nodes import Nodes, Spread, cholesky_each, invert_each, times_each
+from outof.posterior.propagation import Approximation
+from outof.posterior.quantities import coefficient_functions
+from outof.posterior.solution import Solution
+
+
+@dataclass(frozen=True)
+class _Cavity:
+    """A row's predictors given the other rows: the normal with the row's own site taken out."""
+
+    spread: Spread
+    log_mean: FloatArray  # of 1 / site under the normal; NaN where the cavity is improper
+    widths: FloatArray  # how much wider than the site it is
+
+    @staticmethod
+    def of(approximation: Approximation) -> "_Cavity":
+        sites, spread = approximation.standard_sites, approximation.spread
+        # Reversing the order of the predictors makes the covariance's root lower triangular.
+        precision = np.eye(len(sites.shift))[:, :, None] - sites.precision
+        root = invert_each(cholesky_each(precision[::-1, ::-1])).swapaxes(0, 1)[::-1, ::-1]
+        pull = times_each(root.swapaxes(0, 1), sites.shift)
+        log_mean = (pull**2).sum(axis=0) / 2 + np.log(root.diagonal()).sum(axis=1)
+        widths = np.sqrt(np.abs((np.nan_to_num(root) ** 2).sum(axis=1) - 1))
+        root, centre = np.nan_to_num(np.einsum("abr,bcr->acr", spread.root, root)), spread.centre.copy()
+        centre[approximation.problem.owners] -= times_each(root, np.nan_to_num(pull))
+        return _Cavity(Spread(centre, root), log_mean, widths)
+
+
+class Criteria:
+    def __init__(self, solution: Solution) -> None:
+        self._solution, self._problem = solution, solution.problem
+
+    @property
+    def log_marginal_likelihood(self) -> float:
+        return float(logsumexp(self._solution.fine.log_weights))
+
+    @cached_property
+    def waic(self) -> tuple[float, float]:
+        """With its effective number of parameters."""
+        log_density, mean, square = self._moments[:3]
+        effective = self._total(square - mean**2)
+        return -2 * (self._total(log_density) - effective), effective
+
+    @cached_property
+    def dic(self) -> tuple[float, float]:
+        """It plugs in the predictor's mean, and each hyperparameter's marginal mode, as INLA does."""
+        problem, predictors = self._problem, self._moments[4:].copy()
+        for owner, (name, part) in enumerate(problem.design.parts.items()):
+            if name != "cond" and not part.random:
+                modes = self._solution.marginals(coefficient_functions(problem, name)).mode
+                predictors[owner] = part.offset + part.matrix @ modes
+        at_estimate = problem.likelihood.on(problem.model.counts)(predictors, 0)[0].sum()
+        mean = self._total(self._moments[1])
+        return float(2 * at_estimate - 4 * mean), float(2 * (at_estimate - mean))
+
+    @property
+    def log_cpo(self) -> FloatArray:
+        """NaN for a row with no response, or one without which the posterior is improper."""
+        return np.asarray(np.where(self._problem.weights > 0, self._moments[3], np.nan))
+
+    @property
+    def total_log_cpo(self) -> float:
+        return self._total(self.log_cpo)
+
+    @cached_property
+    def pit(self) -> FloatArray:
+        problem, counts = self._problem, self._problem.model.counts
+        total, tilting, placing = np.zeros(len(counts)), Nodes(problem), Nodes(problem)
+        for weight, approximation in self._approximations():
+            cavity, below = _Cavity.of(approximation), np.empty(len(counts))
+            for batch, predictors in placing.place(cavity.spread, 1.5 * cavity.widths):
+                weights = np.exp(batch.rule.log_weights[:, 0])
+                values, trials = (
+                    np.tile(own[batch.rows], len(weights)) for own in (counts.successes, counts.trials)
+                )
+                below[batch.rows] = weights @ problem.likelihood.cdf(values, trials, predictors).reshape(
+                    len(weights), -1
+                )
+            log_cpo = _row_moments(approximation, tilting)[3] - cavity.log_mean
+            total += np.nan_to_num(weight * np.exp(self.log_cpo - log_cpo)) * below
+        return np.where(np.isnan(self.log_cpo), np.nan, np.minimum(total, 1))
+
+    @cached_property
+    def _moments(self) -> FloatArray:
+        """Of each row's likelihood p: log E p, E log p, E (log p)², log CPO; then its mean predictors."""
+        problem, nodes = self._problem, Nodes(self._problem)
+        moments = np.zeros((4 + len(problem.design.parts), len(problem.weights)))
+        moments[[0, 3]], proper = -np.inf, np.zeros(len(problem.weights))
+        for weight, approximation in self._approximations():
+            own, log_mean = _row_moments(approximation, nodes), _Cavity.of(approximation).log_mean
+            moments[0] = np.logaddexp(moments[0], np.log(weight) + own[0])
+            moments[1:3] += weight * own[1:3]
+            moments[3] = np.logaddexp(
+                moments[3], np.log(weight) + np.nan_to_num(log_mean - own[3], nan=-np.inf)
+            )
+            moments[4:] += weight * approximation.spread.centre
+            proper += weight * np.isfinite(log_mean)
+        moments[3] = np.where(proper > 0.5, -moments[3], np.nan)
+        if self._solution.sample:
+            self._use_sample(moments)
+        return moments
+
+    def _use_sample(self, moments: FloatArray) -> None:
+        """For the rows that it put back exactly."""
+        solution, problem = self._solution, self._problem
+        assert solution.sample
+        rows = solution.sample.plan.rows
+        functions = [
+            Functions.of_rows(problem, name, part).take(rows) for name, part in problem.design.parts.items()
+        ]
+        counts, found = problem.model.counts.take(rows), np.zeros((len(moments), rows.sum()))
+        for index, (latent, weights) in solution.sample.blocks.items():
+            hyper, weights = solution.design.stations[index].hyper, weights * solution.weights[index]
+            predictors = np.array(
+                [own.constant(problem, hyper) + own.linear(problem, hyper).at(latent) for own in functions]
+            )
+            repeated = counts.take(np.tile(np.arange(len(counts)), len(latent)))
+            values = problem.likelihood.on(repeated)(predictors.reshape(len(functions), -1), 0).reshape(
+                len(latent), -1
+            )
+            values = values / counts.frequencies
+            found += weights @ np.array([np.exp(values), values, values**2, values, *predictors])
+        moments[0, rows], moments[1:3, rows], moments[4:, rows] = (
+            np.log(found[0] + 1e-300),
+            found[1:3],
+            found[4:],
+        )
+
+    def _approximations(self) -> Iterator[tuple[float, Approximation]]:
+        return (
+            (weight, station.approximation(self._problem)) for weight, station in self._solution.stations()
+        )
+
+    def _total(self, values: FloatArray) -> float:
+        observed = self._problem.weights > 0
+        return float(self._problem.weights[observed] @ values[observed])
+
+
+def _row_moments(approximation: Approximation, nodes: Nodes) -> FloatArray:
+    """log E p, E log p and E (log p)² under each row's tilted distribution, and log E[p / site] under the normal."""
+    moments = np.empty((4, len(approximation.problem.weights)))
+    for batch, log_means, weights, values in approximation.tilted(nodes):
+        peak, weighted = values.max(axis=0), weights * values
+        log_density = peak + np.log((weights * np.exp(values - peak)).sum(axis=0) + 1e-300)
+        moments[:, batch.rows] = log_density, weighted.sum(axis=0), (weighted * values).sum(axis=0), log_means
+    return moments

@@ -1,0 +1,137 @@
+"""Quadrature over each row's predictors under a normal distribution, with more nodes for a wider one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import product
+
+import numpy as np
+from scipy.special import eval_hermitenorm, roots_hermitenorm
+
+from outof.arrays import FloatArray, IntArray
+from outof.families import Rows
+from outof.posterior.problem import Problem
+
+ORDERS = 5
+# By the number of predictors in the field: the largest sd that each number of nodes serves.
+_LADDERS = {
+    1: ((0.2, 0.45, 0.9, 2.0, 4.0, 8.0, 16.0), (4, 7, 13, 27, 53, 105, 209, 417)),
+    2: ((0.15, 0.35, 0.8, 2.0, 6.0), (4, 6, 9, 15, 27, 79)),
+    3: ((0.2, 0.6, 2.0), (4, 6, 9, 27)),
+}
+_MOST_GAUSSIAN, _REACH = 15, 6.5
+_FEW_EVALUATIONS = 2_500
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Each row's predictors are `centre`, plus `root @ z` in those that the field adds to."""
+
+    centre: FloatArray  # (predictors, rows)
+    root: FloatArray  # (owners, owners, rows), lower triangular
+
+
+@dataclass(frozen=True)
+class Rule:
+    """For a standard normal z."""
+
+    nodes: FloatArray  # (owners, nodes)
+    log_weights: FloatArray  # (nodes, 1)
+    squares: FloatArray  # (owners × owners, nodes)
+    hermite: FloatArray  # (ORDERS × owners, nodes); zero past what the rule resolves
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows that share a rule."""
+
+    rows: IntArray | slice
+    rule: Rule
+    likelihood: Rows
+
+
+class Nodes:
+    """Keeps the rows in their batches for as long as those serve."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem, self._batches = problem, list[Batch]()
+        self._limits, counts = _LADDERS[len(problem.owners)]
+        self._counts, self._rungs = np.array(counts), np.empty((0, 0), np.intp)
+
+    def place(self, spread: Spread, widths: FloatArray | float = 0.0) -> Iterator[tuple[Batch, FloatArray]]:
+        """Each batch with its predictors, (predictors, nodes × rows). `widths` asks for the nodes of that sd."""
+        self._arrange(np.maximum(np.sqrt((spread.root**2).sum(axis=1)), widths))
+        for batch in self._batches:
+            nodes, root = batch.rule.nodes, spread.root[:, :, batch.rows]
+            predictors = np.repeat(spread.centre[:, None, batch.rows], nodes.shape[1], axis=1)
+            for index, owner in enumerate(self._problem.owners):
+                for axis in range(index + 1):
+                    predictors[owner] += nodes[axis, :, None] * root[index, axis]
+            yield batch, predictors.reshape(len(predictors), -1)
+
+    def _arrange(self, sds: FloatArray) -> None:
+        needed = np.searchsorted(self._limits, sds)
+        if self._batches and (needed <= self._rungs).all():
+            held, enough = (self._counts[rungs].prod(axis=0).sum() for rungs in (self._rungs, needed))
+            if held <= 1.5 * enough + _FEW_EVALUATIONS:
+                return
+        rungs, model = np.searchsorted(self._limits, 1.1 * sds), self._problem.model
+        if self._counts[rungs.max(axis=1)].prod() * sds.shape[1] <= _FEW_EVALUATIONS:
+            rungs[:] = rungs.max(axis=1, keepdims=True)
+        codes = np.ravel_multi_index(tuple(rungs), (len(self._counts),) * len(rungs))
+        self._rungs, self._batches, counts = rungs, [], replace(model.counts, weights=None)
+        for code in np.flatnonzero(np.bincount(codes)):
+            rows = np.flatnonzero(codes == code)
+            rule = _rule(tuple(self._counts[rungs[:, rows[0]]].tolist()))
+            likelihood = model.likelihood.on(counts.take(np.tile(rows, rule.nodes.shape[1])))
+            self._batches.append(Batch(rows if len(rows) < len(codes) else slice(None), rule, likelihood))
+
+
+@cache
+def _rule(counts: tuple[int, ...]) -> Rule:
+    pairs = np.array(list(product(*(zip(*normal_rule(count), strict=True) for count in counts)))).T
+    nodes, orders = pairs[0], np.arange(1, ORDERS + 1)[:, None, None]
+    hermite = eval_hermitenorm(orders, nodes) * (orders < np.array(counts)[:, None])
+    squares = (nodes[:, None] * nodes).reshape(-1, nodes.shape[1])
+    return Rule(nodes, np.log(pairs[1]).sum(axis=0)[:, None], squares, hermite.reshape(-1, nodes.shape[1]))
+
+
+def normal_rule(count: int) -> tuple[FloatArray, FloatArray]:
+    """Gauss-Hermite nodes and weights; or even ones, which resolve the likelihood's edge in a wide normal."""
+    if count <= _MOST_GAUSSIAN:
+        nodes, weights = roots_hermitenorm(count)
+    else:
+        nodes = np.linspace(-_REACH, _REACH, count)
+        weights = np.exp(-(nodes**2) / 2)
+    return nodes, weights / weights.sum()
+
+
+def cholesky_each(matrices: FloatArray) -> FloatArray:
+    """Of small matrices that stand along the last axis. NaN where one is not positive definite."""
+    root = np.zeros_like(matrices)
+    for row in range(len(root)):
+        for column in range(row + 1):
+            left = matrices[row, column] - sum(root[row, k] * root[column, k] for k in range(column))
+            with np.errstate(invalid="ignore", divide="ignore"):
+                root[row, column] = np.sqrt(left) if row == column else left / root[column, column]
+    return root
+
+
+def invert_each(roots: FloatArray) -> FloatArray:
+    """Of lower triangular matrices that stand along the last axis."""
+    inverse = np.zeros_like(roots)
+    for row in range(len(roots)):
+        inverse[row, row] = 1 / roots[row, row]
+        for column in range(row):
+            inner = sum(roots[row, k] * inverse[k, column] for k in range(column, row))
+            inverse[row, column] = -inner * inverse[row, row]
+    return inverse
+
+
+def times_each(matrices: FloatArray, vectors: FloatArray) -> FloatArray:
+    return np.asarray(np.einsum("abr,br->ar", matrices, vectors))
+
+
+def sandwich_each(outer: FloatArray, inner: FloatArray) -> FloatArray:
+    """outer' inner outer"""
+    return np.asarray(np.einsum("car,cdr,dbr->abr", outer, inner, outer))

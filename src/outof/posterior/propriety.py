@@ -1,0 +1,82 @@
+"""Refuse a posterior that has no finite integral: a flat direction along which the likelihood never dies."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from outof.arrays import FloatArray
+from outof.engine.basis import orthogonalise, split_space
+from outof.engine.walks import Walk
+from outof.errors import OutofError, listed
+from outof.posterior.problem import Problem
+
+
+def check_proper(problem: Problem) -> None:
+    for component in problem.design.parts:
+        if not (flat := dict(_flat_directions(problem, component))):
+            continue
+        names, observed = listed(flat), problem.weights > 0
+        if component != "cond":
+            raise OutofError(
+                f"The posterior is improper: {names} has a flat prior, and the likelihood levels off as the "
+                f"{component} predictor grows. Use rw1() or ar1() there."
+            )
+        matrix = np.transpose(list(flat.values()))[observed]
+        basis = orthogonalise(matrix)
+        if not basis.kept.all():
+            raise OutofError(
+                f"The posterior is improper: the data cannot tell {names} apart, and their priors are flat. "
+                "Remove one, or give the coefficient a Normal prior."
+            )
+        if _runs_away(problem, matrix @ basis.transform):
+            raise OutofError(
+                f"The posterior is improper: {_cause(problem)}, so nothing bounds {names} under a flat prior. "
+                'Give it a proper one, as in priors={"intercept": outof.priors.Normal(0, sd=5)} or '
+                'control={"fixed": {"prec.intercept": 0.04}}; for a trend, use rw1().'
+            )
+
+
+def _flat_directions(problem: Problem, component: str) -> Iterator[tuple[str, FloatArray]]:
+    part = problem.design.parts[component]
+    for column in np.flatnonzero(problem.coefficients[component].flat):
+        yield part.names[column], part.matrix[:, column]
+    for own in problem.covariances:
+        if own.component == component and isinstance(walk := own.held.structure, Walk):
+            for index, level in enumerate(own.term.levels):
+                where = own.name if len(own.term.levels) == 1 else f"{own.name} {level}"
+                for order in range(walk.centred, walk.order):
+                    column = walk.null_space[own.term.times, order] * (own.term.codes == index)
+                    yield f"the {('level', 'trend')[order]} of {where}", column
+
+
+def _runs_away(problem: Problem, columns: FloatArray) -> bool:
+    """Whether some direction lowers only rows with y = 0, and raises only rows with y = n."""
+    counts, likelihood = problem.model.counts.take(problem.weights > 0), problem.likelihood
+    full = (counts.successes == counts.trials) & likelihood.family.bounded & (likelihood.link.name != "log")
+    sides = full.astype(int) - (counts.successes == 0)
+    null = split_space(columns[sides == 0].T)[1]
+    if not null.shape[1]:
+        return False
+    # A zero may be an extra one, whatever its mean is.
+    bounding = sides > 0 if likelihood.zero_inflated else sides != 0
+    edges = columns[bounding] @ null * sides[bounding, None]
+    if null.shape[1] == 1:
+        return bool((edges > -1e-9).all() or (edges < 1e-9).all())
+    if np.linalg.matrix_rank(edges, tol=1e-7) < null.shape[1] if len(edges) else True:
+        return True
+    from scipy.optimize import linprog
+
+    return bool(
+        linprog(-edges.sum(axis=0), A_ub=-edges, b_ub=np.zeros(len(edges)), bounds=(-1, 1)).fun < -1e-6
+    )
+
+
+def _cause(problem: Problem) -> str:
+    counts = problem.model.counts.take(problem.weights > 0)
+    if not counts.successes.any():
+        return "every count is zero"
+    if (counts.successes == counts.trials).all():
+        return "every count equals its trials"
+    if problem.likelihood.zero_inflated:
+        return "the zeros could all be extra ones"
+    return "the counts of 0 and of n are separated from the others"

@@ -1,0 +1,99 @@
+"""Each prior of a standard deviation or a correlation, in a coordinate where posteriors are nearly normal."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy import special
+
+from outof.arrays import FloatArray
+from outof.priors import PC, LogGamma, Normal
+
+LOG_ROOT_TWO_PI = float(np.log(2 * np.pi) / 2)
+_MOST_CORRELATION = 1 - 1e-7
+
+
+class Scale(Protocol):
+    def value(self, coordinate: FloatArray) -> FloatArray:
+        """The standard deviation or the correlation."""
+        ...
+
+    def coordinate(self, value: float) -> float: ...
+
+    def log_density(self, coordinate: FloatArray) -> FloatArray:
+        """Of the prior, in the coordinate."""
+        ...
+
+
+@dataclass(frozen=True)
+class ExponentialSd:
+    """The prior's normal score. The logarithm would give an sd that may be zero a long left tail."""
+
+    prior: PC
+
+    def value(self, coordinate: FloatArray) -> FloatArray:
+        return np.asarray(-special.log_ndtr(-np.maximum(coordinate, -8)) / self.prior.rate)
+
+    def coordinate(self, value: float) -> float:
+        return float(-special.ndtri_exp(-value * self.prior.rate))
+
+    def log_density(self, coordinate: FloatArray) -> FloatArray:
+        return -(coordinate**2) / 2 - LOG_ROOT_TWO_PI
+
+
+@dataclass(frozen=True)
+class GammaPrecision:
+    """The logarithm of the sd."""
+
+    prior: LogGamma
+
+    @property
+    def mode(self) -> float:
+        return float(np.log(self.prior.rate / self.prior.shape) / 2)
+
+    def value(self, coordinate: FloatArray) -> FloatArray:
+        return np.exp(np.clip(coordinate, -100, 100))
+
+    def coordinate(self, value: float) -> float:
+        return float(np.log(value))
+
+    def log_density(self, coordinate: FloatArray) -> FloatArray:
+        shape, log_scaled = self.prior.shape, np.log(self.prior.rate) - 2 * coordinate
+        return np.asarray(
+            shape * log_scaled - np.exp(np.minimum(log_scaled, 200)) + np.log(2) - special.gammaln(shape)
+        )
+
+
+@dataclass(frozen=True)
+class NormalCorrelation:
+    """log((1 + (w − 1) r)/(1 − r)) for w effects that are all correlated alike; w = 2 for a series."""
+
+    prior: Normal
+    width: int = 2
+
+    def value(self, coordinate: FloatArray) -> FloatArray:
+        return np.asarray(_MOST_CORRELATION * (self.width * special.expit(coordinate) - 1) / (self.width - 1))
+
+    def coordinate(self, value: float) -> float:
+        return float(np.log((1 + (self.width - 1) * value) / (1 - value)))
+
+    def log_density(self, coordinate: FloatArray) -> FloatArray:
+        score = (coordinate - self.prior.mean) / self.prior.sd
+        return np.asarray(-(score**2) / 2 - np.log(self.prior.sd) - LOG_ROOT_TWO_PI)
+
+
+@dataclass(frozen=True)
+class PartialCorrelation:
+    """The prior's normal score. Under LKJ, (1 + r)/2 of each partial correlation is Beta(shape, shape)."""
+
+    shape: float
+
+    def value(self, coordinate: FloatArray) -> FloatArray:
+        share = special.betaincinv(self.shape, self.shape, special.ndtr(-np.abs(coordinate)))
+        return np.asarray(_MOST_CORRELATION * np.copysign(1 - 2 * share, coordinate))
+
+    def coordinate(self, value: float) -> float:
+        return float(special.ndtri(special.betainc(self.shape, self.shape, (1 + value) / 2)))
+
+    def log_density(self, coordinate: FloatArray) -> FloatArray:
+        return -(coordinate**2) / 2 - LOG_ROOT_TWO_PI

@@ -1,0 +1,141 @@
+"""The posterior of a problem, and the marginals of its linear functions."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from outof.arrays import BoolArray, FloatArray
+from outof.posterior.designs import Design, Fine
+from outof.posterior.exploration import explore
+from outof.posterior.functions import Functions
+from outof.posterior.importance import Sample, draw_sample, probes
+from outof.posterior.marginals import SCORES, Marginals, of_mixtures, of_points
+from outof.posterior.problem import Problem
+from outof.posterior.propriety import check_proper
+from outof.posterior.surface import Station
+
+_LEAST_WEIGHT = 1e-6
+_FEW_FUNCTIONS = 200
+_MOST_CORRELATIONS = 1e8  # of functions with rows, over all stations
+_CHUNK = 2**20
+
+
+@dataclass(frozen=True)
+class Solution:
+    problem: Problem
+    design: Design
+    sample: Sample | None
+
+    @staticmethod
+    def of(problem: Problem) -> "Solution":
+        check_proper(problem)
+        design = explore(problem)
+        sample = draw_sample(problem, design)
+        return Solution(problem, design.shifted(sample.corrections) if sample else design, sample)
+
+    @cached_property
+    def weights(self) -> FloatArray:
+        """Of the stations; zero for those that are not worth a pass."""
+        weights = self.design.weights()
+        weights[weights < _LEAST_WEIGHT] = 0
+        return np.asarray(weights / weights.sum())
+
+    @cached_property
+    def fine(self) -> Fine:
+        return self.design.fine()
+
+    def stations(self) -> Iterator[tuple[float, Station]]:
+        return (
+            (weight, own) for weight, own in zip(self.weights, self.design.stations, strict=True) if weight
+        )
+
+    def marginals(self, functions: Functions) -> Marginals:
+        """NaN for a function with a missing value."""
+        values, slopes = np.full((2, len(functions), len(SCORES)), np.nan)
+        transform = self.problem.coefficients[functions.component].transform
+        exact = (functions.matrix @ transform == 0).all(axis=1)
+        for own in functions.effects:
+            exact &= (own.values == 0).all(axis=1)
+        values[exact] = functions.take(exact).constant(self.problem, self.design.frame.centre)[:, None]
+        slopes[exact] = 0
+        if (known := functions.known & ~exact).any():
+            distinct, which = functions.take(known).distinct()
+            found = self._distinct_marginals(distinct).take(which).scaled(shift=functions.offset[known])
+            values[known], slopes[known] = found.values, found.slopes
+        return Marginals(values, slopes)
+
+    def _distinct_marginals(self, functions: Functions) -> Marginals:
+        problem = self.problem
+        if functions.component not in problem.latent and not functions.effects:
+            parts = _pieces(functions, _CHUNK // len(self.fine.hyper))
+            return Marginals.joined(
+                [of_points(own.constant(problem, self.fine.hyper).T, self.fine.weights) for own in parts]
+            )
+        rough = self._is_rough(functions)
+        parts = [self._sampled(own) for own in _pieces(functions.take(rough), 100)]
+        parts += [self._expanded(functions.take(~rough))] if not rough.all() else []
+        return Marginals.joined(parts).take(np.argsort(np.argsort(~rough, kind="stable")))
+
+    def _expanded(self, functions: Functions) -> Marginals:
+        """A mixture over the stations, each with its corrected mean, variance and skewness."""
+        problem, moments, weights = self.problem, [], self.weights[self.weights > 0]
+        rows = len(problem.weights) * len(problem.owners)
+        affordable = (
+            len(functions) <= _FEW_FUNCTIONS or len(functions) * rows * len(weights) <= _MOST_CORRELATIONS
+        )
+        for _, station in self.stations():
+            approximation, linear = station.approximation(problem), functions.linear(problem, station.hyper)
+            gaussian, corrections = approximation.gaussian, station.corrections(approximation)
+            mean = functions.constant(problem, station.hyper) + linear.at(gaussian.mean)
+            sd = np.sqrt(np.abs(gaussian.covariance(linear, linear))) + 1e-13 * np.abs(mean) + 1e-100
+            if affordable:
+                pieces = _slices(len(linear), _CHUNK // max(rows, problem.field.size))
+                shift, excess, third = np.hstack(
+                    [corrections.cumulants(linear.take(own), sd[own]) for own in pieces]
+                )
+            else:
+                shift, excess, third = corrections.local_cumulants(linear, sd)
+            total = np.sqrt(
+                sd**2 * np.clip(1 + excess, 0.5, 2) + functions.unseen_variance(problem, station.hyper)
+            )
+            moments.append(
+                [mean + sd * np.clip(shift, -1, 1), total, np.clip(third * (sd / total) ** 3, -2, 2)]
+            )
+        return of_mixtures(weights, *np.swapaxes(moments, 0, 1))
+
+    def _is_rough(self, functions: Functions) -> BoolArray:
+        """Those that lie along a sampled direction."""
+        if not self.sample:
+            return np.zeros(len(functions), bool)
+        station, plan = self.design.stations[self.weights.argmax()], self.sample.plan
+        approximation, linear = (
+            station.approximation(self.problem),
+            functions.linear(self.problem, station.hyper),
+        )
+        gaussian, axes = approximation.gaussian, probes(approximation).take(plan.axes)
+        variances = np.outer(gaussian.covariance(axes, axes), gaussian.covariance(linear, linear))
+        linked = np.abs(linear.at(gaussian.responses(axes))) / np.sqrt(np.abs(variances) + 1e-300)
+        return np.asarray(plan.roughness @ linked**3 > 0.2)
+
+    def _sampled(self, functions: Functions) -> Marginals:
+        assert self.sample
+        problem, points, weights, rng = self.problem, [], [], np.random.default_rng(0)
+        for index, (latent, own) in self.sample.blocks.items():
+            hyper = self.design.stations[index].hyper
+            points.append(functions.constant(problem, hyper) + functions.linear(problem, hyper).at(latent))
+            points[-1] += np.sqrt(functions.unseen_variance(problem, hyper)) * rng.standard_normal(
+                (len(own), 1)
+            )
+            weights.append(self.weights[index] * own)
+        joined = np.concatenate(weights)
+        return of_points(np.vstack(points).T, joined / joined.sum())
+
+
+def _slices(count: int, width: int) -> list[slice]:
+    return [slice(start, start + max(width, 1)) for start in range(0, count, max(width, 1))]
+
+
+def _pieces(functions: Functions, width: int) -> list[Functions]:
+    return [functions.take(own) for own in _slices(len(functions), width)]
