@@ -1,11 +1,42 @@
-"""Not built yet."""
+"""Find the cell types whose share changed, from cells or counts, with samples as the replicates."""
 
 import argparse
+import warnings
+
+import outof
+from outof.cli.arguments import read
+from outof.cli.many import add_shared, shared_arguments, show
+
+_COLUMNS = {
+    "sample": "the column that names the samples",
+    "cell_type": "the column that names the types; leave it out for a table with a column a type",
+    "count": "the column of counts, in a table with a row for each sample and type",
+}
+_LISTS = {
+    "types": "the columns of counts, in a wide table that has other numbers too",
+    "reference": "types that are thought not to change, to test the others against",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    pass
+    add_shared(parser)
+    for name, meaning in _COLUMNS.items():
+        spellings = dict.fromkeys((f"--{name.replace('_', '-')}", f"--{name}"))
+        parser.add_argument(*spellings, metavar="COLUMN", help=meaning)
+    for name, meaning in _LISTS.items():
+        parser.add_argument(f"--{name}", nargs="+", action="extend", metavar="TYPE", help=meaning)
 
 
 def run(options: argparse.Namespace) -> int:
-    raise NotImplementedError
+    arguments = shared_arguments(options) | {name: getattr(options, name) for name in _COLUMNS | _LISTS}
+    samples = outof.read_table(options.samples) if options.samples else None
+    return show(outof.abundance(read(options), options.formula, samples=samples, **arguments), options)
+
+
+def run_demo(options: argparse.Namespace) -> int:
+    from outof.display.text import paragraph
+
+    warnings.simplefilter("ignore", outof.OutofWarning)  # the summary has the flags
+    data = outof.datasets.load("cell_counts")
+    result = outof.abundance(data, "~ condition", sample="donor", cell_type="cell_type", count="cells")
+    return show(result, options, f"{paragraph(outof.datasets.describe('cell_counts'))}\n\n{result.summary()}")

@@ -1,0 +1,1 @@
+"""One design and many outcomes, and differential abundance on top of that."""

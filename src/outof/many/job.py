@@ -1,0 +1,153 @@
+"""All that is computed for one block of outcomes, once the prior is known."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from outof.arrays import BoolArray, FloatArray, IntArray
+from outof.families import Family
+from outof.formula.columns import spread
+from outof.many.outcomes import Block, Tests, test
+from outof.many.plan import Hypothesis, Plan
+from outof.many.sharing import Shared
+from outof.many.source import impossible
+from outof.many.variability import compare_variability
+
+Found = dict[str, NDArray[Any]]  # each array has a row an outcome
+
+FLAGS = {
+    "impossible_counts": "a count is negative, fractional, above its n or past the limit, so there is no test",
+    "no_trials": "no sample has any trials, so there is no test",
+    "all_zero": "every count is 0, so there is no test",
+    "all_n": "every count equals its n, so there is no test",
+    "not_converged": "the fit failed, so there is no test",
+    "not_estimable": "the samples that have data cannot show the effect, so there is no test",
+    "separation": "a group has no successes (or no failures), so an estimate is infinite. "
+    "The p-value and the finite limit hold",
+    "single_sample": "a group has fewer than two samples with trials, so the test leans on other outcomes",
+    "missing_values": "a sample's count is missing, and that sample was left out for that outcome",
+}
+_ROWS_IN_A_BLOCK = 30_000  # outcomes times samples: about 0.2 s of the plainest design
+
+
+def screen(successes: FloatArray, trials: FloatArray, most: float) -> tuple[Block, BoolArray, Found]:
+    """The outcomes that can be fitted, which they are, and the flags that the counts alone give."""
+    missing, bad = np.isnan(successes) | np.isnan(trials), impossible(successes, trials, most).any(axis=1)
+    y, n = (np.where(missing | bad[:, None], 0.0, part) for part in (successes, trials))
+    hits, total = y.sum(axis=1), n.sum(axis=1)
+    usable = (hits > 0) & (hits < total)
+    found = {
+        "impossible_counts": bad,
+        "no_trials": (total == 0) & ~bad,
+        "all_zero": (hits == 0) & (total > 0),
+        "all_n": (hits == total) & (total > 0),
+        "missing_values": (missing & (trials != 0)).any(axis=1),
+        "n_samples": (n > 0).sum(axis=1),
+    }
+    return Block.of(y[usable], n[usable]), usable, found
+
+
+def block_size(plan: Plan, family: Family) -> int:
+    """Outcomes that take a fraction of a second."""
+    samples, columns = plan.main.model.matrix.shape
+    cost = samples * (1 + columns**2 / 50) * (1 + len(plan.contrasts))
+    return max(
+        int(_ROWS_IN_A_BLOCK / cost / (10 if plan.main.model.random else 1) / (8 if is_cmb(family) else 1)), 1
+    )
+
+
+def is_cmb(family: Family) -> bool:
+    return family.name == "cmb"
+
+
+@dataclass(frozen=True)
+class Job:
+    plan: Plan
+    family: Family
+    shared: Shared
+    level: float
+    variability: bool
+
+    def __call__(self, successes: FloatArray, trials: FloatArray, start: int) -> Found:
+        block, usable, found = screen(successes, trials, self.family.max_trials)
+        fitted = self._fit(block, start + np.flatnonzero(usable))
+        found |= {
+            name: spread(values, usable, False if name in FLAGS else np.nan)
+            for name, values in fitted.items()
+        }
+        found["fitted"][found["all_zero"]], found["fitted"][found["all_n"]] = 0.0, 1.0
+        flags = sum(found.pop(name).astype(np.int16) << bit for bit, name in enumerate(FLAGS))
+        return found | {"flags": np.asarray(flags)}
+
+    def test(
+        self, hypothesis: Hypothesis, block: Block, positions: IntArray, null: FloatArray | None = None
+    ) -> Tests:
+        """A test that the contrasts are zero, with limits; or that they equal `null`, with none."""
+        model, units = hypothesis.model, hypothesis.units
+        held = np.zeros(model.tested) if null is None else np.linalg.solve(units, null)
+        priors = self.shared.priors(positions, block.variance)
+        tests = test(model, block, is_cmb(self.family), priors, held, (1 - self.level) / 2 * (null is None))
+        unit = units[0, 0]
+        return tests._replace(
+            estimate=unit * tests.estimate, lower=unit * tests.lower, upper=unit * tests.upper
+        )
+
+    def dispersion(self, theta: FloatArray, variance: FloatArray) -> FloatArray:
+        """nu, or rho where mu (1 − mu) is `variance`."""
+        return np.asarray(np.exp(-theta) if is_cmb(self.family) else special.expit(theta + np.log(variance)))
+
+    def _fit(self, block: Block, positions: IntArray) -> Found:
+        plan, cmb = self.plan, is_cmb(self.family)
+        model, main = plan.main.model, self.test(plan.main, block, positions)
+        failed, columns = np.isnan(main.theta), model.matrix.shape[1]
+        failed |= (
+            (model.tested == 1) & ~np.isnan(main.p_value) & (np.isnan(main.lower) | np.isnan(main.upper))
+        )
+        found = {
+            "test": np.where(failed[:, None], np.nan, _four(main)),
+            "effects": main.coefficients[:, columns - model.tested : columns] @ plan.main.units.T,
+            "dispersion": self.dispersion(main.theta, block.variance),
+            "mean": block.mean,
+            "fitted": np.where(failed[:, None], np.nan, self._proportions(main.coefficients)),
+            "not_converged": failed,
+            "not_estimable": np.isnan(main.p_value) & ~failed,
+            "separation": np.isinf(main.estimate),
+            "single_sample": np.zeros(len(failed), bool),
+        }
+        if model.random:
+            found["block_sd"] = main.block_sd
+        if plan.contrasts:
+            tests = [_four(self.test(hypothesis, block, positions)) for hypothesis in plan.contrasts]
+            found["contrasts"] = np.stack(tests, axis=1)
+            found["separation"] = np.isinf(found["contrasts"][..., 0]).any(axis=1)
+        if plan.settings.values is None:
+            self._mark_groups(block, found)
+        if self.variability:
+            groups = plan.settings.of_samples.astype(np.intp)
+            found["variability"] = np.column_stack(compare_variability(model, groups, block, cmb))
+        return found
+
+    def _proportions(self, coefficients: FloatArray) -> FloatArray:
+        """The mean over the samples of the proportion that each would have at each setting."""
+        model = self.plan.main.model
+        columns = model.matrix.shape[1]
+        shared = model.offset + (coefficients[:, columns + model.blocks] if model.n_blocks else 0.0)
+        logits = (coefficients[:, :columns] @ matrix.T + shared for matrix in self.plan.matrices)
+        return np.column_stack([special.expit(logit).mean(axis=1) for logit in logits])
+
+    def _mark_groups(self, block: Block, found: Found) -> None:
+        settings = self.plan.settings
+        members = (settings.of_samples[:, None] == np.arange(len(settings.labels))).astype(float)
+        hits, total = block.successes @ members, block.trials @ members
+        with np.errstate(invalid="ignore"):  # a group with no trials has no proportion
+            found["fitted"] = np.where((hits == 0) | (hits == total), hits / total, found["fitted"])
+        if self.plan.main.model.tested > 1:
+            found["separation"] |= (((hits == 0) | (hits == total)) & (total > 0)).any(axis=1)
+        found["single_sample"] = ((block.trials > 0) @ members < 2).any(axis=1) & ~found["not_estimable"]
+
+
+def _four(tests: Tests) -> FloatArray:
+    return np.column_stack([tests.estimate, tests.lower, tests.upper, tests.p_value])

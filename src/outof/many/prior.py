@@ -1,0 +1,127 @@
+"""The law of a quantity that each outcome has, such as its dispersion, learnt from their likelihoods.
+
+The quantity is a + b · log(mu (1 − mu)) + scale · t. The level a, slope b, scale and the t's degrees of freedom are
+integrated out on a grid, under flat priors. Many outcomes are split into bands of mu (1 − mu), each with its own.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from scipy import special
+
+from outof.arrays import FloatArray, IntArray
+
+SPACING = 0.75
+_BAND = 400
+_FINER = 4
+FINE = SPACING / _FINER
+_SCALES, _DFS = (axis.ravel() for axis in np.meshgrid(np.geomspace(0.15, 3.0, 11), [4.0, 50.0]))
+_LEVELS, _SLOPES = 13, 7
+
+
+@dataclass(frozen=True)
+class Prior:
+    edges: FloatArray  # between the bands, in log(mu (1 − mu))
+    bands: FloatArray  # a row of `_moments` for each
+    surveyed: IntArray  # the positions, in order, of the outcomes that it was learnt from
+    left_out: FloatArray  # a row of `_moments` for each of those, from the others alone
+
+    def of(self, positions: IntArray, variances: FloatArray) -> FloatArray:
+        """For each outcome the centre, scale and degrees of freedom of a t that matches its predictive law."""
+        x = np.log(variances)
+        moments = self.bands[np.searchsorted(self.edges, x)]
+        own = np.isin(positions, self.surveyed)
+        moments[own] = self.left_out[np.searchsorted(self.surveyed, positions[own])]
+        a, b, aa, ab, bb, square, fourth, per_df = moments.T
+        centre = a + b * x
+        variance = square + np.maximum(aa + 2 * ab * x + bb * x * x - centre**2, 0)
+        # A t is a normal whose variance has a squared coefficient of variation of about 2 / df.
+        doubt = np.maximum(fourth - square**2, 0) / variance**2
+        df = 1 / (per_df * square / variance + doubt / (2 + 4 * doubt) + 1e-3)
+        return np.column_stack([centre, np.sqrt(variance * (1 + doubt) / (1 + 2 * doubt)), df])
+
+
+def refine(curves: FloatArray, grid: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Curves and their grid at a finer spacing, by cubics through the nearest four points."""
+    places = np.arange((len(grid) - 1) * _FINER + 1) / _FINER
+    first = np.clip(places.astype(int) - 1, 0, len(grid) - 4)
+    fine = np.zeros((len(curves), len(places)))
+    for point in range(4):
+        weights = np.prod([(places - first - k) / (point - k) for k in range(4) if k != point], axis=0)
+        fine += curves[:, first + point] * weights
+    return fine, grid[0] + SPACING * places
+
+
+def learn(
+    positions: IntArray,
+    variances: FloatArray,
+    curves: FloatArray,
+    grid: FloatArray,
+    levels: FloatArray,
+    slopes: tuple[float, float],
+) -> Prior:
+    """From the log-likelihoods, on a grid of FINE spacing, of the outcomes at `positions`.
+
+    `levels` has a row an outcome, whose median over a band bounds its level.
+    """
+    if not len(positions):
+        vague = np.array([[0.0, 0.0, 0.0, 0.0, 0.0, 9.0, 81.0, 0.0]])
+        return Prior(np.empty(0), vague, positions, vague[:0])
+    x = np.log(variances)
+    curves = np.where(np.isfinite(curves).all(axis=1, keepdims=True), curves, 0.0)
+    likelihoods = np.exp(curves - curves.max(axis=1, keepdims=True))
+    count = max(len(x) // _BAND, 1)
+    edges = np.unique(np.sort(x)[len(x) * np.arange(1, count) // count])
+    edges = edges[edges < x.max()]
+    band_of = np.searchsorted(edges, x)
+    bands, left_out = np.empty((len(edges) + 1, 8)), np.empty((len(x), 8))
+    for band in range(len(bands)):
+        own = band_of == band
+        ranges = np.array([np.median(levels[own], axis=0), slopes])
+        bands[band], left_out[own] = _learn_band(likelihoods[own], grid, x[own], ranges)
+    return Prior(edges, bands, positions, left_out)
+
+
+@lru_cache(maxsize=8)
+def _spreaders(size: int) -> FloatArray:
+    """(theta, centre · law): each law's mass at each point of the fine grid. The ends take all beyond them."""
+    gaps = (np.arange(-size, size) + 0.5) * FINE
+    cdf = special.stdtr(_DFS, gaps[:, None] / _SCALES)
+    between = cdf[size + np.arange(size - 1)[:, None] - np.arange(size)]
+    return np.diff(between, axis=0, prepend=0.0, append=1.0).reshape(size, -1)
+
+
+def _learn_band(
+    likelihoods: FloatArray, grid: FloatArray, x: FloatArray, ranges: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """The posterior `_moments`, from all the outcomes and without each. The grid closes in on the mass."""
+    evidence = np.log(likelihoods @ _spreaders(len(grid)) + 1e-300).reshape(len(x), len(grid), -1)
+    rows, middle, window = np.arange(len(x))[:, None], x.mean(), ranges
+    for _ in range(6):
+        cells = np.diff(window).ravel() / (_LEVELS, _SLOPES)
+        points = np.indices((_LEVELS, _SLOPES)).reshape(2, -1)
+        level, slope = places = window[:, :1] + cells[:, None] * (points + 0.5)
+        where = (level + slope * (x - middle)[:, None] - grid[0]) / FINE
+        where = np.clip(where, 0, len(grid) - 1.001)
+        below, part = where.astype(int), (where % 1)[..., None]
+        each = evidence[rows, below] * (1 - part) + evidence[rows, below + 1] * part
+        total = each.sum(axis=0) + np.log(_SCALES)
+        mass = special.softmax(total).sum(axis=1)
+        # With few outcomes, leaving one out can move the mass a long way.
+        reach = 3.5 + 15 / len(x) ** 2 if len(x) > 2 else np.inf
+        centre = places @ mass
+        half = reach * np.sqrt((places - centre[:, None]) ** 2 @ mass + cells**2 / 12)
+        closer = np.clip(np.column_stack([centre - half, centre + half]), ranges[:, :1], ranges[:, 1:])
+        if (np.diff(closer) > 0.7 * np.diff(window)).all():
+            break
+        window = closer
+    weights = special.softmax(np.concatenate([total[None], total - each]), axis=(1, 2))
+    moments = _moments(weights, level - slope * middle, slope)
+    return moments[0], moments[1:]
+
+
+def _moments(weights: FloatArray, a: FloatArray, b: FloatArray) -> FloatArray:
+    """The means of a, b, a², ab, b², scale², scale⁴ and 1 / df."""
+    lines = weights.sum(axis=2) @ np.column_stack([a, b, a * a, a * b, b * b])
+    return np.hstack([lines, weights.sum(axis=1) @ np.column_stack([_SCALES**2, _SCALES**4, 1 / _DFS])])

@@ -1,0 +1,120 @@
+"""Blocks of outcomes on this machine's cores, or on Dask's active scheduler."""
+
+import math
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+
+from outof.arrays import FloatArray
+from outof.compiled import CORES, in_chunks
+from outof.many.source import Source, by_outcome
+
+Result = TypeVar("Result")
+Advance = Callable[[int], None]
+Work = Callable[[FloatArray, FloatArray, int], Result]  # successes, trials, and the first outcome's position
+
+_QUIET_SECONDS = 2.0
+_SECONDS_BETWEEN_LINES = 10.0
+_BLOCKS_IN_A_TASK = 8
+
+
+@contextmanager
+def progress_of(title: str, total: int, shown: bool) -> Iterator[Advance]:
+    """Reports how many outcomes are done, once the wait is long: by a bar, or by a line now and then in a log."""
+    due, bar = math.inf, None
+
+    def advance(done: int) -> None:
+        nonlocal due, bar
+        if done and due == math.inf:  # the first block may have had to compile
+            due = time.monotonic() + _QUIET_SECONDS
+        if bar is None and shown and time.monotonic() > due and done < total:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            console = Console(file=sys.stderr)
+            if console.is_terminal or console.is_jupyter:
+                bar = stack.enter_context(Progress(console=console, transient=True, redirect_stdout=False))
+                bar.add_task(title, total=total)
+            else:
+                print(f"{title}: {done:,} of {total:,} outcomes", file=sys.stderr, flush=True)
+                due = time.monotonic() + _SECONDS_BETWEEN_LINES
+        if bar is not None:
+            bar.update(bar.task_ids[0], completed=done)
+
+    with ExitStack() as stack:
+        yield advance
+
+
+def in_blocks(work: Callable[[slice], Result], count: int, size: int, advance: Advance) -> list[Result]:
+    """`work` on consecutive slices. The calling thread takes its share, so Ctrl-C waits for one block at most."""
+    size = max(min(size, -(-count // CORES)), 1)
+    starts, results = iter(range(0, count, size)), {}
+    lock, stopped = threading.Lock(), threading.Event()
+
+    def drain(*_: int) -> None:
+        try:
+            while not stopped.is_set():
+                with lock:
+                    advance(min(len(results) * size, count))
+                    start = next(starts, None)
+                if start is None:
+                    return
+                results[start] = work(slice(start, min(start + size, count)))
+        finally:
+            stopped.set()
+
+    in_chunks(drain, min(CORES, -(-count // size)), 1)
+    return [results[start] for start in sorted(results)]
+
+
+def map_outcomes(work: Work[Result], source: Source, size: int, advance: Advance) -> list[Result]:
+    if source.is_dask:
+        return _on_dask(work, source, size, advance)
+    return in_blocks(lambda part: work(*source.take(part), part.start), len(source.outcomes), size, advance)
+
+
+def _on_dask(work: Work[Result], source: Source, size: int, advance: Advance) -> list[Result]:
+    """Only the results come back. A task holds all the samples of a few blocks of outcomes."""
+    import dask
+    import dask.array as da
+    from dask.callbacks import Callback
+
+    arrays = [source.successes] if source.shares_trials else [source.successes, source.trials]
+    arrays = [
+        array if isinstance(array, da.Array) else da.from_array(array, asarray=False) for array in arrays
+    ]
+    most = size * _BLOCKS_IN_A_TASK
+    widths = tuple(min(most, width - done) for width in arrays[0].chunks[1] for done in range(0, width, most))
+    pieces = [array.rechunk((-1, widths)).to_delayed().ravel() for array in arrays]
+    if source.shares_trials:
+        pieces.append([source.trials] * len(widths))
+    job, starts = dask.delayed(work, traverse=False), np.cumsum([0, *widths]).tolist()
+    tasks = [dask.delayed(_task)(job, *parts, size) for parts in zip(*pieces, starts[:-1], strict=True)]
+    left, done = {task.key: width for task, width in zip(tasks, widths, strict=True)}, 0
+
+    def finished(key: object, *_: object) -> None:
+        nonlocal done
+        done += left.pop(key, 0)
+        advance(done)
+
+    # A local scheduler works inside `persist`, and calls back. A cluster returns at once, and is waited for.
+    with Callback(posttask=finished):
+        tasks = dask.persist(*tasks)
+    results: list[Result] = []
+    for task in tasks:
+        results += task.compute()
+        finished(task.key)
+    return results
+
+
+def _task(work: Work[Result], successes: Any, trials: Any, start: int, size: int) -> list[Result]:
+    y, n = by_outcome(successes, trials)
+    return [
+        work(y[first : first + size], n[first : first + size], start + first)
+        for first in range(0, len(y), size)
+    ]
