@@ -67,9 +67,22 @@ def random_model(rng):
     }
 
 
+def parameters(model, data):
+    groups = data["g"].nunique()
+    columns = {"0": 0, "1": 1, "x": 2, "g": groups, "x + g": groups + 1, "x * g": 2 * groups}
+    spread = (
+        columns[model["ziformula"][2:]] + (model["family"] != "binomial") * columns[model["dispformula"][2:]]
+    )
+    return columns[model["fixed"]] + spread + [0, 1, 2, 3, 2][list(RANDOM).index(model["random"])]
+
+
 def case(seed):
+    """A table, and a model with fewer parameters than it has rows."""
     rng = np.random.default_rng(seed)
-    return random_data(rng), random_model(rng)
+    data = random_data(rng)
+    while parameters(model := random_model(rng), data) >= len(data):
+        pass
+    return data, model
 
 
 def fit(data, fixed, random, **arguments):

@@ -17,7 +17,21 @@ CORES: int = numba.config.NUMBA_NUM_THREADS
 
 def kernel(function: Function) -> Function:
     """Compile on first use and keep the result on disk. Division by zero gives inf, as in NumPy."""
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    return _compile(function, cache=True)
+
+
+def inlined(function: Function) -> Function:
+    """A kernel that is merged into its callers, and may fuse a product with a sum."""
+    return _compile(function, no_cfunc_wrapper=True, forceinline=True, fastmath={"contract"})
+
+
+def vectorised(function: Function) -> Function:
+    """A kernel for other kernels to call, which may fuse its products and reorder its sums."""
+    return _compile(function, no_cfunc_wrapper=True, fastmath={"contract", "reassoc"})
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    return cast(Function, numba.njit(nogil=True, error_model="numpy", **options)(function))
 
 
 # numba's own parallel loops die after a fork or under two calling threads.

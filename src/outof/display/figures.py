@@ -6,13 +6,14 @@ from typing import Any
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
 GREY = "#767676"
 
 _STYLE: Any = {
-    "axes.prop_cycle": mpl.rcsetup.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.right": False,
     "axes.spines.top": False,
     "legend.frameon": False,
@@ -30,5 +31,5 @@ def canvas(ax: Any = None, size: tuple[float, float] = (6.4, 4.2)) -> Iterator[t
 
 
 def literal(text: object) -> str:
-    """The user's text as a label: a dollar sign is not mathematics, and a leading underscore does not hide it."""
+    """The user's text as a label: a dollar sign is not mathematics, nor does a leading _ hide it."""
     return str(text).replace("$", r"\$").replace("_", "\u200b_", str(text).startswith("_"))

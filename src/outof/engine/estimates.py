@@ -70,7 +70,7 @@ class Estimates:
     def linear(self, component: str, matrix: FloatArray, offset: FloatArray | float = 0.0) -> Linear:
         """`matrix @ coefficients + offset`, for rows in the user's columns."""
         basis = self.bases[self.owner(component)]
-        missing = np.isnan(matrix).any(axis=1)
+        missing = np.asarray(np.isnan(matrix).any(axis=1))
         if missing.any():
             matrix = np.where(missing[:, None], 0.0, matrix)
         if not basis.kept.all():  # measured with all columns on one scale

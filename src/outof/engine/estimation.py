@@ -100,7 +100,7 @@ def _restricted(ordinary: Estimates, start: FloatArray) -> Estimates:
     covariance = slopes @ rest.covariance @ slopes.T
     covariance[:means, :means] += point.mode.factor.inverse_entries(*np.meshgrid(border, border))
     # The flat prior has density 1 in the user's coefficients.
-    log_volume = np.linalg.slogdet(_determined_transform(ordinary))[1]
+    log_volume = _log_volume(ordinary)
     return replace(
         rest,
         model=pin(whole, limits),
@@ -111,8 +111,8 @@ def _restricted(ordinary: Estimates, start: FloatArray) -> Estimates:
     )
 
 
-def _determined_transform(estimates: Estimates) -> FloatArray:
-    """A square matrix with the volume that the determined mean directions span in the user's coefficients."""
+def _log_volume(estimates: Estimates) -> float:
+    """What a unit cube of the determined mean parameters measures in the user's coefficients."""
     basis, limit = estimates.bases[0], estimates.limits[0]
-    transform = basis.transform[basis.kept] @ limit.free
-    return np.linalg.qr(transform, mode="r") if limit.null.shape[1] else transform
+    triangle = np.asarray(np.linalg.qr(basis.transform[basis.kept] @ limit.free, mode="r"))
+    return float(np.log(np.abs(triangle.diagonal())).sum())

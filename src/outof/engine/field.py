@@ -155,7 +155,8 @@ class Field:
     def _locate_pairs(self) -> tuple[IntArray, IntArray]:
         """The border closes every column, so its positions are shifts of the first one's."""
         random, border = self.random_slots, self.border_index
-        pairs, positions = np.zeros((len(self.owner), len(self.owner), 2), np.int64), []
+        pairs = np.zeros((len(self.owner), len(self.owner), 2), np.int64)
+        positions: list[IntArray] = []
         for slot in range(min(random + 1, len(self.owner))):
             for other in range(slot + 1):
                 pairs[slot, other, 0] = len(positions)

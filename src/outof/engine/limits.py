@@ -63,7 +63,7 @@ def no_limit(predictor: Predictor) -> Limit:
 
 
 def find_limits(model: Model, predictors: FloatArray, tolerance: float) -> tuple[Limit, ...]:
-    """The rows that can run to a limit at which their log-likelihood is within `tolerance` of its present value."""
+    """The rows that can run to a limit, changing their log-likelihood by less than `tolerance`."""
     components, rows = model.likelihood.components, model.likelihood.on(replace(model.counts, weights=None))
     predictors = predictors.copy()
     limits = [no_limit(predictor) for predictor in model.predictors]

@@ -91,7 +91,7 @@ class Model:
         return products
 
     def integrating(self, owners: tuple[int, ...], precision: FloatArray | None = None) -> "Model":
-        """The model with these predictors' coefficients in the latent field, by default under a flat prior."""
+        """The model with these predictors' coefficients in the latent field, under a flat prior if none."""
         columns = [self.predictors[owner].columns for owner in owners]
         owner = np.repeat(owners, [len(own) for own in columns])
         if not len(owner):
@@ -129,8 +129,8 @@ def _scaled(term: RandomTerm, owner: int, structures: Structures) -> Term:
     if not basis.scales.all() or (term.structure == "us" and not basis.kept.all()):
         redundant = term.names[int(np.argmin(basis.kept if basis.scales.all() else basis.scales))]
         raise OutofError(
-            f"The random effect {redundant} of {term.group} is zero or repeats the others in every row, so its "
-            "variance cannot be estimated. Remove it from the random term."
+            f"The random effect {redundant} of {term.group} is zero or repeats the others in every row, so "
+            "its variance cannot be estimated. Remove it from the random term."
         )
     # Only an unstructured covariance is the same model after its columns are mixed.
     transform = basis.transform if term.structure == "us" else np.diag(1 / basis.scales)

@@ -17,8 +17,8 @@ def residual_df(estimates: Estimates) -> float:
 def with_pearson_scale(binomial: Estimates) -> Estimates:
     if (df := residual_df(binomial)) <= 0:
         raise OutofError(
-            "The model fits every row exactly, so nothing is left to estimate the quasi-binomial's scale from. "
-            'Drop a term, or use family="binomial".'
+            "The model fits every row exactly, so nothing is left to estimate the quasi-binomial's scale "
+            'from. Drop a term, or use family="binomial".'
         )
     model, rows = binomial.model, binomial.limits[0].sides == 0
     counts, predictors = model.counts.take(rows), binomial.predictors[:, rows]

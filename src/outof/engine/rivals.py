@@ -4,27 +4,35 @@ There are two known causes. Rows with small and with large n can each favour the
 few rows, the dispersion, extra zeros and each random term can explain the same spread.
 """
 
-from collections.abc import Iterator
-
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from outof.arrays import FloatArray, IntArray
 from outof.engine.model import Model
 from outof.engine.optimiser import Optimum
-from outof.engine.starts import nearest_coefficients
+from outof.engine.starts import nearest_coefficients, uniform_theta
 
 _FEW_ROWS = 100
 _SCANNED_ROWS = 1000
 _MOST_CELLS = 50
+_SCATTERED = 4  # starts around the first, for a model with few rows a parameter
 _WORTH_A_CLIMB = 8.0  # refitting the other parameters may gain this much log-likelihood
 
 
-def rival_starts(model: Model, optimum: Optimum, first_start: FloatArray) -> Iterator[FloatArray]:
+def rival_starts(
+    model: Model, optimum: Optimum, first_start: FloatArray, best_fixed: Callable[[Model], FloatArray]
+) -> Iterator[FloatArray]:
+    """`best_fixed` finds the maximum of a model without random effects."""
     if "disp" in model.likelihood.components and model.spans[1].stop > model.spans[1].start:
         yield from _other_dispersion_peaks(model, optimum)
     if not optimum.converged or _is_weak(model, optimum):
         yield from _other_explanations(model, first_start)
+        if model.field and not len(model.field.border_index) and len(model.predictors) > 1:
+            yield np.append(best_fixed(replace(model, field=None)), uniform_theta(model, 0.0))
+        if len(model.counts) < 5 * model.size and model.size > model.spans[0].stop + 1:
+            yield from first_start + np.random.default_rng(0).normal(size=(_SCATTERED, model.size))
 
 
 def _other_dispersion_peaks(model: Model, optimum: Optimum) -> Iterator[FloatArray]:
@@ -63,7 +71,7 @@ def _cells(columns: FloatArray) -> IntArray:
     if 1 < len(columns) <= _MOST_CELLS:
         fingerprints = np.round(np.sqrt(np.arange(2.0, 2 + len(columns))) @ columns, 8)
         if len(distinct := np.unique(fingerprints)) == len(columns):
-            return np.searchsorted(distinct, fingerprints)
+            return np.asarray(np.searchsorted(distinct, fingerprints))
     return np.zeros(columns.shape[1], np.intp)
 
 

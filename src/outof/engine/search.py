@@ -4,9 +4,11 @@ import numpy as np
 
 from outof.arrays import FloatArray
 from outof.engine.kinks import climb_kinks
-from outof.engine.objective import Objective, Point
+from outof.engine.model import Model
+from outof.engine.objective import FixedEffects, Objective, Point
 from outof.engine.optimiser import Optimum, maximise
 from outof.engine.rivals import rival_starts
+from outof.engine.starts import first_start
 
 _HIGHER = 1e-6
 _ROUGH = (0.05, 1e-3)  # a rival is given up early if it is on the best peak's own slope
@@ -16,7 +18,7 @@ _SPIKE = 2.0
 
 def search(objective: Objective, start: Point, information: FloatArray | None = None) -> Optimum:
     best = climb(objective, start, information)
-    for parameters in rival_starts(objective.model, best, start.parameters):
+    for parameters in rival_starts(objective.model, best, start.parameters, _best_fixed):
         point = objective.at(parameters)
         seed = None if objective.information_is_cheap else best.information + 0.1 * np.eye(len(parameters))
         for tolerance in _ROUGH if best.converged else ():
@@ -37,6 +39,11 @@ def climb(objective: Objective, start: Point, information: FloatArray | None = N
         return optimum
     point, is_peak = climb_kinks(objective, optimum.point, optimum.information)
     return Optimum(point, objective.information(point), is_peak)
+
+
+def _best_fixed(model: Model) -> FloatArray:
+    objective = FixedEffects(model)
+    return search(objective, objective.at(first_start(model))).point.parameters
 
 
 def _rises_to(point: Point, peak: Point, theta: slice) -> bool:

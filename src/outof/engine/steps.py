@@ -14,7 +14,7 @@ def propose(
 ) -> tuple[FloatArray, float, bool]:
     """The model's best step within `radius`, what it promises, and whether it was then stretched.
 
-    On a tail that flattens towards a limit Newton's steps fall short, so those in flat directions are stretched.
+    On a tail towards a limit Newton's steps fall short, so those in flat directions are stretched.
     """
     if free is not None:
         step, gain, stretched = propose(free.T @ gradient, free.T @ curvature @ free, None, radius, on_tail)

@@ -81,10 +81,10 @@ class Unstructured(Structure):
     @cached_property
     def _cells(self) -> FloatArray:
         cells = np.eye(self.width**2).reshape((self.width,) * 4)
-        return cells[np.tri(self.width, dtype=bool)]
+        return np.asarray(cells[np.tri(self.width, dtype=bool)])
 
     def start(self, sds: FloatArray) -> FloatArray:
-        return np.diag(sds)[np.tri(self.width, dtype=bool)]
+        return np.asarray(np.diag(sds)[np.tri(self.width, dtype=bool)])
 
     def is_singular(self, theta: FloatArray) -> bool:
         return not self.factor(theta)[0].diagonal().all()

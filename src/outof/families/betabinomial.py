@@ -14,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from outof.arrays import FloatArray
-from outof.compiled import in_chunks, kernel
+from outof.compiled import in_chunks, inlined, kernel
 from outof.families.binomial import saturated_rows
 from outof.families.blocks import BLOCK, load, new_block, put, unload
 from outof.families.chain import Jet
@@ -25,7 +25,6 @@ from outof.families.special import (
     clipped,
     exp,
     half_deviance,
-    inlined,
     log_ratio,
     saturated,
     shares,

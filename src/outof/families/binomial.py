@@ -4,10 +4,10 @@ import numpy as np
 from scipy import special
 
 from outof.arrays import FloatArray
-from outof.compiled import kernel
+from outof.compiled import inlined, kernel
 from outof.families.blocks import BLOCK, load, new_block, put, unload
 from outof.families.family import Family, Moments, Tails
-from outof.families.special import clipped, half_deviance, inlined, saturated, shares
+from outof.families.special import clipped, half_deviance, saturated, shares
 
 
 @inlined

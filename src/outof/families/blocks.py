@@ -7,7 +7,7 @@ RESULTS on the packed derivatives.
 import numpy as np
 
 from outof.arrays import FloatArray
-from outof.families.special import inlined
+from outof.compiled import inlined
 
 BLOCK = 136  # not a power of two, whose stretches would contend for the cache
 RESULTS = 5 * BLOCK

@@ -11,9 +11,9 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from outof.arrays import FloatArray, IntArray
-from outof.compiled import kernel
+from outof.compiled import inlined, kernel
 from outof.families.blocks import BLOCK
-from outof.families.special import clipped, inlined, log_ratio, shares
+from outof.families.special import clipped, log_ratio, shares
 
 Jet = tuple[float, float, float, float, float, float, float, float, float, float]
 UNKNOWN: Jet = (math.nan,) * 10

@@ -4,25 +4,17 @@ None calls the C library or looks up a table, so a loop over them compiles to ve
 """
 
 import math
-from typing import cast
 
-import numba
 import numpy as np
 from numpy.polynomial import chebyshev
 
 from outof.arrays import FloatArray
-from outof.compiled import Function
+from outof.compiled import inlined
 
 LEAST_SUM = 1e-240  # `exp` never returns 0, so a smaller sum of its values stands for 0
 _LOG_2 = math.log(2)
 _EXP_SERIES = np.array([1 / math.factorial(power) for power in range(13, -1, -1)])
 _ATANH_SERIES = 2 / np.arange(21.0, 1, -2)
-
-
-def inlined(function: Function) -> Function:
-    """A kernel that is merged into its callers, and may fuse a product with a sum."""
-    options = {"nogil": True, "error_model": "numpy", "forceinline": True, "fastmath": {"contract"}}
-    return cast(Function, numba.njit(no_cfunc_wrapper=True, **options)(function))
 
 
 @inlined

@@ -61,45 +61,47 @@ def _separation(fitted: Fitted) -> str:
             f"estimate of {listed(loose)}; read the likelihood-ratio p-value and the one-sided limit, or use "
             "outof.bayes for a finite estimate."
         )
-    if (
-        likelihood.family.bounded
-        and (rows := likelihood.link.inverse(estimates.predictors[0]) > 1 - 1e-5).any()
-    ):
-        if likelihood.link.name == "log":
-            return (
-                f"The log link holds the fitted proportion at its ceiling of 1 {_where(fitted, 'cond', rows)}, "
-                'so the standard errors are too small; use link="logit".'
-            )
+    on_wall = estimates.predictors[0] > -1e-5
+    if likelihood.family.bounded and likelihood.link.name == "log" and on_wall.any():
+        return (
+            f"The log link holds the proportion at its ceiling, 1, {_where(fitted, 'cond', on_wall)}, "
+            'so the standard errors are too small; use link="logit".'
+        )
     return ""
 
 
 def _dispersion_boundary(fitted: Fitted) -> str:
     if "disp" not in fitted.design.parts:
         return ""
-    sides, clauses = fitted.estimates.limits[1].sides, []
-    is_rho = fitted.likelihood.family.dispersion == "rho"
-    if (rows := sides > 0).any():
-        if not is_rho:
-            meaning = "vary as little as whole numbers can, so nu is infinite; check that they were not fixed by design"
-        elif _is_underdispersed(fitted, rows):
-            meaning = (
-                "are less variable than a binomial, which the beta-binomial cannot express, so rho is 0; "
-                'family="cmb" can'
-            )
-        else:
-            meaning = "vary no more than a binomial, so rho is 0 and they are fitted as binomial, which needs no action"
-        clauses.append(f"counts {_where(fitted, 'disp', rows)} {meaning}")
-    if (rows := sides < 0).any():
-        meaning = "are all 0 or n, so each row is one trial in effect; record each as a single yes or no"
-        if not is_rho and fitted.likelihood.displink.name == "log":
-            wider = (
-                'displink="identity" or the beta-binomial'
-                if fitted.likelihood.family.bounded
-                else "a bounded family"
-            )
-            meaning = f"are more variable than any positive nu allows, so nu is 0; {wider} can go further"
-        clauses.append(f"counts {_where(fitted, 'disp', rows)} {meaning}")
+    sides = fitted.estimates.limits[1].sides
+    clauses = [
+        f"counts {_where(fitted, 'disp', rows)} {meaning(fitted, rows)}"
+        for rows, meaning in ((sides > 0, _least_variable), (sides < 0, _most_variable))
+        if rows.any()
+    ]
     return f"The {', and the '.join(clauses)}." if clauses else ""
+
+
+def _least_variable(fitted: Fitted, rows: BoolArray) -> str:
+    if fitted.likelihood.family.dispersion == "nu":
+        return (
+            "vary as little as whole numbers can, so nu is infinite and standard errors may be too small; "
+            "check that the counts were not fixed by design"
+        )
+    if _is_underdispersed(fitted, rows):
+        return (
+            "are less variable than a binomial, which the beta-binomial cannot express, so rho is 0; "
+            'family="cmb" can'
+        )
+    return "vary no more than a binomial, so rho is 0 and they are fitted as binomial, which needs no action"
+
+
+def _most_variable(fitted: Fitted, rows: BoolArray) -> str:
+    family = fitted.likelihood.family
+    if family.dispersion == "rho" or fitted.likelihood.displink.name == "identity":
+        return "are all 0 or n, so each row is one trial in effect; record each as a single yes or no"
+    wider = 'displink="identity" or the beta-binomial' if family.bounded else "the beta-binomial"
+    return f"are more variable than any positive nu allows, so nu is 0; {wider} can go further"
 
 
 def _is_underdispersed(fitted: Fitted, rows: BoolArray) -> bool:
@@ -134,7 +136,8 @@ def _dispersion_unidentified(fitted: Fitted) -> str:
         reason = 'one trial a row cannot vary more or less than a binomial; use family="binomial"'
     else:
         reason = "the likelihood is the same whatever it is; simplify the model"
-    return f"The dispersion {_where(fitted, 'disp', rows)} cannot be estimated and is shown as NaN, since {reason}."
+    where = _where(fitted, "disp", rows)
+    return f"The dispersion {where} cannot be estimated and is shown as NaN, since {reason}."
 
 
 def _variance_boundary(fitted: Fitted) -> str:
@@ -147,8 +150,8 @@ def _singularity(fitted: Fitted, term: PlacedTerm) -> str:
     group = written.group + ("" if term.component == "cond" else f" in the {_FORMULAS[term.component]}")
     if estimates.method.accurate and estimates.method.nodes == MAX_NODES:
         return (
-            f"variance of {group} is too large to estimate accurately, since nearly every level is all 0 or all n; "
-            "analyse one outcome a level instead"
+            f"variance of {group} is beyond accurate quadrature, since it leaves its levels almost no chance "
+            "of other counts; analyse one outcome a level, or drop the term"
         )
     if not term.held.structure.is_singular(estimates.parameters[term.parameters]):
         return ""
@@ -162,8 +165,8 @@ def _singularity(fitted: Fitted, term: PlacedTerm) -> str:
         zero = listed(name for name, variance in zip(written.names, variances, strict=True) if not variance)
         return f"variance of {zero} by {group} is 0; the fit is valid, and equals that without this effect"
     return (
-        f"random effects of {group} are perfectly correlated, since the data hold too little to tell them apart; "
-        "the fit is valid, but a simpler random term would do"
+        f"random effects of {group} are perfectly correlated, since the data hold too little to tell them "
+        "apart; the fit is valid, but a simpler random term would do"
     )
 
 
@@ -177,8 +180,10 @@ def _zero_inflation_boundary(fitted: Fitted) -> str:
         clauses.append(f"only extra zeros {_where(fitted, 'zi', rows)}")
     if not clauses:
         return ""
-    advice = "drop the ziformula" if (sides < 0).all() else "simplify the ziformula"
-    return f"The fit has {' and '.join(clauses)}, so that part has infinite coefficients; the rest is valid, or {advice}."
+    return (
+        f"The fit has {' and '.join(clauses)}, so the ziformula has infinite coefficients; "
+        f"the rest is valid, and you can {'drop' if (sides < 0).all() else 'simplify'} the ziformula."
+    )
 
 
 def _where(fitted: Fitted, component: str, rows: BoolArray) -> str:

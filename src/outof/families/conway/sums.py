@@ -9,25 +9,17 @@ So nothing large cancels, whatever n and ν are. For ν < 0 the mass is at the e
 """
 
 import math
-from typing import cast
 
-import numba
 import numpy as np
 from scipy import special
 
 from outof.arrays import FloatArray
-from outof.compiled import Function
-from outof.families.special import exp, inlined, log_ratio, stirling
+from outof.compiled import inlined, vectorised
+from outof.families.special import exp, log_ratio, stirling
 
 POSITION, WEIGHT, SHAPE, MASS = range(4)
 
 _LOG_FACTORIALS = special.gammaln(np.arange(1.0, 2049.0))
-
-
-def vectorised(function: Function) -> Function:
-    """A kernel that may fuse its products and reorder its sums."""
-    options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc"}}
-    return cast(Function, numba.njit(no_cfunc_wrapper=True, **options)(function))
 
 
 @inlined
