@@ -1,0 +1,53 @@
+"""Imports point down the list of layers, never up."""
+
+import ast
+from pathlib import Path
+
+import outof
+
+SOURCE = Path(outof.__file__).parent
+LAYERS = [
+    "__main__",
+    "cli",
+    "__init__",
+    "api",
+    "priors",
+    "distributions",
+    "display",
+    "many",
+    "posterior",
+    "diagnostics",
+    "inference",
+    "engine",
+    "families",
+    "formula",
+    "datasets",
+    "tables",
+    "compiled",
+    "arrays",
+    "errors",
+]
+
+
+def imported_layers(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom) and node.module == "outof":
+            yield from (alias.name for alias in node.names if alias.name in LAYERS)
+        elif isinstance(node, ast.ImportFrom) and node.module.startswith("outof."):
+            yield node.module.split(".")[1]
+        elif isinstance(node, ast.Import):
+            yield from (f"{own.name}.__init__".split(".")[1] for own in node.names if own.name.startswith("outof"))
+
+
+def test_imports_point_one_way():
+    upward = [
+        f"{path.relative_to(SOURCE)} imports {layer}"
+        for path in SOURCE.rglob("*.py")
+        for layer in imported_layers(path)
+        if LAYERS.index(layer) < LAYERS.index(path.relative_to(SOURCE).parts[0].removesuffix(".py"))
+    ]
+    assert upward == []
+
+
+def test_every_public_name_loads():
+    assert all(getattr(outof, name) for name in outof.__all__)
