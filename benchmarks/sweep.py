@@ -70,9 +70,8 @@ def random_model(rng):
 def parameters(model, data):
     groups = data["g"].nunique()
     columns = {"0": 0, "1": 1, "x": 2, "g": groups, "x + g": groups + 1, "x * g": 2 * groups}
-    spread = (
-        columns[model["ziformula"][2:]] + (model["family"] != "binomial") * columns[model["dispformula"][2:]]
-    )
+    dispersion = columns[model["dispformula"][2:]] * (model["family"] != "binomial")
+    spread = dispersion + columns[model["ziformula"][2:]]
     return columns[model["fixed"]] + spread + [0, 1, 2, 3, 2][list(RANDOM).index(model["random"])]
 
 

@@ -1,4 +1,4 @@
-"""Small tables of counts to try things on: six published ones, and four that are simulated."""
+"""Small tables of counts to try things on: six published ones, and five that are simulated."""
 
 from pathlib import Path
 
@@ -16,6 +16,9 @@ _DESCRIPTIONS = {
     "Geissler, in Sokal and Rohlf 1969.",
     "snails": "Deaths among 20 snails (y of n) by species, exposure, humidity and temperature; "
     "underdispersed. Zoology Department, University of Adelaide, through R's MASS.",
+    "cell_counts": "Simulated: blood cells of ten types in six controls and six patients. In disease "
+    "monocytes rise 3.5-fold, NK cells fall to 0.4 and neutrophils appear; one patient has a burst of "
+    "plasma cells.",
     "coral_like": "Simulated: coral eggs fertilised (y of n), in the design of Puisay et al. 2024.",
     "donors": "Simulated: y of n for a few donors in two groups.",
     "three_groups": "Simulated: y of n in three groups that differ in dispersion. After Bogomolovas 2026.",
