@@ -42,7 +42,7 @@ def donors(rng, sizes, rho=0.03, logit=-2.0, effect=0.0, **options):
 
 def vials(rng, sizes, nu, **options):
     n = rng.integers(30, 60, sum(sizes))
-    y = outof.distributions.cmb(n, 0.5, np.repeat(nu, sizes) if np.ndim(nu) else nu).rvs(random_state=rng)
+    y = outof.distributions.cmb(n, 0.5, np.repeat(nu, sizes) if np.ndim(nu) else nu).rvs(seed=rng)
     return outof.fit(RESPONSE + "arm", {"y": y, "n": n, "arm": arms(*sizes)}, "cmb", **options)
 
 

@@ -29,6 +29,7 @@ def fit_summary(fitted: Fitted, flags: dict[str, str], level: float) -> Text:
 
 def family_title(fitted: Fitted) -> str:
     title = "quasi-binomial" if fitted.options.is_quasi else fitted.likelihood.family.title
+    title = title if title.startswith("Conway") else title.lower()
     return f"zero-inflated {title}" if fitted.likelihood.zero_inflated else title
 
 
@@ -101,7 +102,9 @@ def _tables(fitted: Fitted, level: float) -> Iterator[str]:
 
 
 def _coefficients(fitted: Fitted, component: str, title: str, level: float) -> str:
-    table = coefficient_table(fitted, component, level)
+    table = coefficient_table(fitted, component, level, most_profiles=_MOST_ROWS)
+    if np.isinf(table["estimate"]).sum() > _MOST_ROWS:
+        title += "; fixef() also tests and bounds the infinite estimates"
     if np.isinf(table["df"].dropna()).all():
         return section(title, table.drop(columns="df").rename(columns={"statistic": "z"}))
     return section(title, table.rename(columns={"statistic": "t"}))

@@ -59,18 +59,13 @@ class RowWeights:
         likelihood = self._likelihood
         largest = self._trials.max() if likelihood.family.bounded else 1.0
         mild = likelihood.displink.inverse(likelihood.dispersion_for(1.25, largest))
-        return -8.0 if likelihood.displink.name == "log" else -2.0, float(
-            likelihood.displink.forward(8 * mild)
-        )
+        lowest = -8.0 if likelihood.displink.name == "log" else -2.0
+        return lowest, float(likelihood.displink.forward(8 * mild))
 
     def _variances(self, dispersion: FloatArray | None) -> FloatArray:
         predictors = self._mean[None] if dispersion is None else np.array([self._mean, dispersion])
         variances = self._likelihood.moments(self._trials, predictors).variance
-        return np.asarray(
-            variances
-            + 1e-6 * np.minimum(self._squared_slopes / np.maximum(self.frequencies, 1e-300), 1)
-            + 1e-300
-        )
+        return np.asarray(variances + self._least_variances)
 
 
 @dataclass(frozen=True)
@@ -119,7 +114,7 @@ class Adjusted(Tilted):
         return self.mean.solve(weights, self.mean.shape(parameters[self.model.theta]))
 
     def log_slopes(self, parameters: FloatArray) -> FloatArray:
-        """Of the rows' variances in their dispersion predictors; near a limit, only their direction is kept."""
+        """Of the rows' variances in their dispersion predictors. Near a limit only their ratios count."""
         return self.rows.with_slopes(np.clip(self.dispersion(parameters), *self.rows.sloping))[1]
 
     @cached_property

@@ -64,9 +64,10 @@ def predict(
             table, fitted.likelihood.dispersion, _numerical_slope(fitted.likelihood.dispersion)
         )
     elif kind != "link":
-        table = _transformed(table, linked.link.inverse, linked.link.slope) * _multiplier(
-            fitted, kind, trials
-        )
+        table = _transformed(table, linked.link.inverse, linked.link.slope)
+        if fitted.likelihood.family.bounded:  # the log link can pass 1
+            table[[0, 2, 3]] = np.minimum(table[[0, 2, 3]], 1)
+        table *= _multiplier(fitted, kind, trials)
     if interval == "prediction":
         table[2:] = _prediction_limits(fitted, newdata, kind, random, level)
     if newdata is None:

@@ -13,7 +13,6 @@ from outof.engine.optimiser import Optimum, maximise
 from outof.engine.starts import first_start
 
 _STEPS = 40
-_ROOT_TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -23,12 +22,14 @@ class Surface:
     objective: Objective
     top: Point
     scale: float = 1.0  # of a quasi-likelihood
+    supremum: float = -np.inf  # where the highest point only comes close to a limit
 
     @classmethod
     def of(cls, estimates: Estimates) -> "Surface":
         """The whole model, with no row pinned. A REML fit gives that of its maximum-likelihood fit."""
         objective = estimates.method.objective(estimates.whole)
-        return cls(objective, objective.at(estimates.approach), estimates.scale or 1.0)
+        supremum = -np.inf if estimates.scale or estimates.method.reml else estimates.loglik
+        return cls(objective, objective.at(estimates.approach), estimates.scale or 1.0, supremum)
 
     @cached_property
     def optimum(self) -> Optimum:
@@ -41,7 +42,7 @@ class Surface:
 
     def root(self, value: float) -> float:
         """The square root of the likelihood-ratio statistic of a log-likelihood."""
-        return float(np.sqrt(max(2 * (self.top.value - value) / self.scale, 1e-300)))
+        return float(np.sqrt(max(2 * (max(self.top.value, self.supremum) - value) / self.scale, 1e-300)))
 
 
 class Profile:
@@ -51,7 +52,7 @@ class Profile:
         self._surface, self._function, self._diverges = surface, function, diverges
         self._free = np.linalg.qr(function[:, None], mode="complete")[0][:, 1:]
         self._normal = function / (function @ function)
-        self._visited = [] if diverges else [surface.optimum]
+        self._visited = [surface.optimum]
 
     def root(self, value: float) -> float:
         """The square root of the likelihood-ratio statistic for `value`."""
@@ -69,18 +70,16 @@ class Profile:
         return find_limit(self._root_and_slope, estimate, estimate + stride, stride, critical, edge)
 
     def _root_and_slope(self, value: float) -> tuple[float, float]:
-        surface, objective, starts, information = self._surface, self._surface.objective, [], None
-        if self._visited:
-            nearest = min(self._visited, key=lambda seen: abs(self._function @ seen.point.parameters - value))
-            origin, towards = nearest.point.parameters, self._towards(nearest)
-            step = (value - self._function @ origin) * towards / (self._function @ towards)
-            starts.append(objective.at(origin + step, nearest.point))
-            information = None if objective.information_is_cheap else nearest.information
-        if not starts or not starts[0].value > surface.top.value - 20 * surface.scale:
+        surface, objective = self._surface, self._surface.objective
+        nearest = min(self._visited, key=lambda seen: abs(self._function @ seen.point.parameters - value))
+        origin, towards = nearest.point.parameters, self._towards(nearest)
+        step = (value - self._function @ origin) * towards / (self._function @ towards)
+        start = objective.at(origin + step, nearest.point)
+        information = None if self._diverges and nearest is surface.optimum else nearest.information
+        if not start.value > surface.top.value - 20 * surface.scale:
             neutral = surface.neutral if self._diverges else surface.top.parameters
-            starts.append(objective.at(neutral + (value - self._function @ neutral) * self._normal))
-            information = None
-        start = max(starts, key=lambda point: point.value)
+            other = objective.at(neutral + (value - self._function @ neutral) * self._normal)
+            start, information = max(start, other, key=lambda point: point.value), None
         optimum = climb(objective, start, self._free, information)
         if not np.isfinite(optimum.point.value):
             return np.inf, 0.0
@@ -90,7 +89,7 @@ class Profile:
 
     def _towards(self, optimum: Optimum) -> FloatArray:
         """How the other parameters follow the function: the inverse information times it."""
-        bends, axes = np.linalg.eigh(optimum.information)
+        bends, axes = np.linalg.eigh(np.nan_to_num(optimum.information))
         return np.asarray(axes @ (self._function @ axes / (np.abs(bends) + 1e-3)))
 
 
@@ -113,6 +112,7 @@ def find_limit(
     stride: float,
     critical: float,
     edge: float | None,
+    tolerance: float = 1e-4,
 ) -> float:
     """Where a root that grows in the direction of `stride` reaches `critical`; ±∞ if not before `edge`."""
     side, stride, outside = np.sign(stride), abs(stride), None
@@ -120,7 +120,7 @@ def find_limit(
     for _ in range(_STEPS):
         value = side * min(side * value, side * edge)
         root, slope = root_and_slope(value)
-        if abs(root - critical) < _ROOT_TOLERANCE:
+        if abs(root - critical) < tolerance:
             return float(value)
         if root < critical and value == edge:
             break

@@ -76,7 +76,7 @@ class Ranges:
         ]
 
     def _curved_limit(self, quantity: Quantity, stride: float, edge: float) -> float:
-        """A stiff spring pulls the quantity towards a target. Wherever it comes to rest lies on the profile."""
+        """A stiff spring pulls the quantity to a target. Wherever it comes to rest lies on the profile."""
         surface, theta = self.surface, self.surface.objective.model.theta
         estimate = reached = quantity(surface.top.parameters[theta])
         if (edge - estimate) / stride < 1e-3:
@@ -94,7 +94,7 @@ class Ranges:
             root = surface.root(point.value)
             return root, stiffness * (target - reached) / root
 
-        target = find_limit(root_and_slope, estimate, estimate + stride, stride, self.critical, edge)
+        target = find_limit(root_and_slope, estimate, estimate + stride, stride, self.critical, edge, 2e-3)
         return reached if np.isfinite(target) else target
 
 
