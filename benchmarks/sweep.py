@@ -3,7 +3,8 @@
     python benchmarks/sweep.py [--models 10000] [--first 0] [--jobs N]
 
 Each model is fitted at the defaults and summarised. At nagq=1 its log-likelihood must reach that of every
-model nested in it by one step and, for every tenth model, the best of a search from random starts.
+model nested in it by one step and, for every tenth model, the best of a search from random starts
+(leaving out peaks where the Laplace approximation plainly overstates the integral).
 """
 
 import argparse
@@ -18,6 +19,7 @@ from scipy.special import expit
 
 import outof
 from outof.engine.optimiser import maximise
+from outof.engine.trust import overstatement
 
 SLACK = 1e-4
 FIXED = {"1": [], "x": ["1"], "g": ["1"], "x + g": ["x", "g"], "x * g": ["x + g"]}
@@ -105,7 +107,8 @@ def best_of_random_starts(result, rng, starts=10):
     optima = [
         maximise(objective, objective.at(rng.normal(0, 1.5, estimates.whole.size))) for _ in range(starts)
     ]
-    return max((optimum.point.value for optimum in optima if optimum.converged), default=-np.inf)
+    peaks = [own.point for own in optima if own.converged and not overstatement(estimates.whole, own.point)]
+    return max((peak.value for peak in peaks), default=-np.inf)
 
 
 def faults(seed):

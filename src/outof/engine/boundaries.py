@@ -29,14 +29,19 @@ def _settle_rows(whole: Model, method: Method, optimum: Optimum) -> Settled:
     settled = Settled(tuple(map(no_limit, whole.predictors)), whole, optimum)
     if not (np.isfinite(optimum.point.value) and _has_weak_direction(whole, optimum)):
         return settled
+    tried: list[bytes] = []
     # The wide tolerance finds slow approaches; the narrow ones leave out a peak that is close to its plateau.
     for tolerance in (1e-3, 1e-5, 1e-7):
         limits = find_limits(whole, optimum.point.predictors, tolerance)
         if not any(limit.null.shape[1] for limit in limits):
             break
+        if tried == (tried := [limit.sides.tobytes() for limit in limits]):
+            continue
         model = pin(whole, limits)
         objective = method.objective(model)
         start = objective.at(pinned_parameters(whole, limits, optimum.point.parameters))
+        if not start.value > optimum.point.value - 1:
+            continue
         pinned = maximise(objective, start)
         if not pinned.converged:  # on a kink
             stayed = optimum.converged and pinned.point.value < optimum.point.value + 1e-4

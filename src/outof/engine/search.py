@@ -9,27 +9,22 @@ from outof.engine.objective import FixedEffects, Objective, Point
 from outof.engine.optimiser import Optimum, maximise
 from outof.engine.rivals import rival_starts
 from outof.engine.starts import first_start
+from outof.engine.trust import overstatement
 
 _HIGHER = 1e-6
-_ROUGH = (0.05, 1e-3)  # a rival is given up early if it is on the best peak's own slope
+_ROUGH = (0.05, 1e-3)
 # How far an optimum that is no peak can rise above the peaks, on a spike of the Laplace approximation.
 _SPIKE = 2.0
 
 
 def search(objective: Objective, start: Point, information: FloatArray | None = None) -> Optimum:
-    best = climb(objective, start, information)
-    for parameters in rival_starts(objective.model, best, start.parameters, _best_fixed):
-        point = objective.at(parameters)
-        seed = None if objective.information_is_cheap else best.information + 0.1 * np.eye(len(parameters))
-        for tolerance in _ROUGH if best.converged else ():
-            rough = maximise(objective, point, information=seed, tolerance=tolerance, exact_information=False)
-            point, seed = rough.point, None
-            if _rises_to(point, best.point, objective.model.theta):
-                break
-        else:
-            if not best.converged or point.value > best.point.value - (0.02 if rough.converged else 0.5):
-                rival = climb(objective, point)
-                best = rival if _merit(rival) > _merit(best) + _HIGHER else best
+    model, best, merit = objective.model, climb(objective, start, information), None
+    for parameters in rival_starts(model, best, start.parameters, _best_fixed):
+        merit = _merit(model, best) if merit is None else merit
+        if point := _scout(objective, objective.at(parameters), best, merit):
+            rival = climb(objective, point)
+            if (rival_merit := _merit(model, rival)) > merit + _HIGHER:
+                best, merit = rival, rival_merit
     return best
 
 
@@ -39,6 +34,21 @@ def climb(objective: Objective, start: Point, information: FloatArray | None = N
         return optimum
     point, is_peak = climb_kinks(objective, optimum.point, optimum.information)
     return Optimum(point, objective.information(point), is_peak)
+
+
+def _scout(objective: Objective, point: Point, best: Optimum, merit: float) -> Point | None:
+    """Climb roughly. None if the way leads to the best peak, or to nothing as good."""
+    seed = None
+    if best.converged and not objective.information_is_cheap:
+        seed = best.information + 0.1 * np.eye(len(point.parameters))
+    for tolerance in _ROUGH:
+        rough = maximise(objective, point, information=seed, tolerance=tolerance, exact_information=False)
+        point, seed = rough.point, None
+        if merit == best.point.value and _rises_to(point, best.point, objective.model.theta):
+            return None
+        if (doubt := overstatement(objective.model, point)) > max(point.value - merit, 0) + 5:
+            return None
+    return point if point.value - doubt > merit - (0.02 if rough.converged else 0.5) else None
 
 
 def _best_fixed(model: Model) -> FloatArray:
@@ -56,5 +66,5 @@ def _rises_to(point: Point, peak: Point, theta: slice) -> bool:
     return bool(rise > -_HIGHER and -_HIGHER < slope < (3 + np.linalg.norm(way)) * rise + _HIGHER)
 
 
-def _merit(optimum: Optimum) -> float:
-    return optimum.point.value - (0.0 if optimum.converged else _SPIKE)
+def _merit(model: Model, optimum: Optimum) -> float:
+    return optimum.point.value - overstatement(model, optimum.point) - (0.0 if optimum.converged else _SPIKE)

@@ -1,0 +1,32 @@
+"""Whether the curvature at the random effects' mode describes their integrand.
+
+Where it does not (between the CMB's kinks at large ν, or where zeros flatten the top), the Laplace
+approximation can be far above the integral, and has peaks that the likelihood lacks.
+"""
+
+import numpy as np
+
+from outof.engine.model import Model
+from outof.engine.objective import Point
+
+_DRAWS = 8
+
+
+def overstatement(model: Model, point: Point) -> float:
+    """How much more the joint density falls around the mode than its quadratic does, past what is usual.
+
+    By Jensen's inequality the mean extra fall bounds the amount by which Laplace exceeds the integral.
+    """
+    if not (model.field and (mode := point.mode)):
+        return 0.0
+    field, rows = model.field, model.likelihood.on(model.counts)
+    noise = np.random.default_rng(0).normal(size=(_DRAWS, field.size))
+    steps = mode.factor.colour(noise)
+    pull, fall = field.times_prior(mode.shape.prior, mode.latent), 0.0
+    for step in (*steps, *-steps):
+        moved = rows(field.spread(mode.shape.loadings, step, point.predictors.copy()), 0)
+        fall += (point.rows[0] - moved[0]).sum() + step @ (
+            pull + field.times_prior(mode.shape.prior, step) / 2
+        )
+    extra = (fall - (noise**2).sum()) / (2 * _DRAWS)
+    return max(float(extra) - 2 - field.size / 2, 0.0)
