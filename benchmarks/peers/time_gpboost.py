@@ -1,0 +1,33 @@
+"""Times GPBoost, at its defaults, on one workload with random intercepts and constant dispersion.
+
+python time_gpboost.py DIR WORKLOAD
+"""
+
+import json
+import re
+import sys
+import time
+from pathlib import Path
+
+import gpboost
+import numpy as np
+import pandas as pd
+from formulaic import model_matrix
+
+LIKELIHOODS = {"binomial": "binomial_logit", "betabinomial": "beta_binomial"}
+INTERCEPT = re.compile(r" \+ \(1 \| (\w+)\)")
+
+folder = Path(sys.argv[1])
+job = next(job for job in json.loads((folder / "workloads.json").read_text()) if job["name"] == sys.argv[2])
+terms = job["formula"].split("~")[1]
+data = pd.read_csv(folder / job["data"])
+
+start = time.perf_counter()
+model = gpboost.GPModel(
+    group_data=data[INTERCEPT.findall(terms)],
+    likelihood=LIKELIHOODS[job["family"]],
+    weights=data["n"].to_numpy(float),
+)
+model.fit(y=(data["y"] / data["n"]).to_numpy(), X=np.asarray(model_matrix(INTERCEPT.sub("", terms), data)))
+model.get_coef(std_err=True)
+print(json.dumps({"seconds": time.perf_counter() - start, "loglik": -model.get_current_neg_log_likelihood()}))
