@@ -187,6 +187,7 @@ TABLES = {
         "A new count, 4 donors an arm": (FOUR, covers_new_count),
     },
 }
+SLOW = {"Correlation of 0.3, 8 donors": 0.1}  # the share of the runs that it gets
 
 
 def both_references(draw, measure, rng):
@@ -198,7 +199,7 @@ def both_references(draw, measure, rng):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-k", default="", help="a regular expression on 'table: design'")
-    parser.add_argument("--runs", type=int, default=2000)
+    parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--cores", type=int)
     options = parser.parse_args()
@@ -207,7 +208,8 @@ def main():
             print(f"\n| {title} | Small-sample | Asymptotic |\n|---|--:|--:|")
         for name in chosen:
             task = partial(both_references, *designs[name])
-            ours, plain = np.mean(seeded_map(task, options.runs, options.seed, name, options.cores), axis=0)
+            runs = max(round(options.runs * SLOW.get(name, 1)), 1)
+            ours, plain = np.mean(seeded_map(task, runs, options.seed, name, options.cores), axis=0)
             print(f"| {name} | {ours:.1%} | {plain:.1%} |", flush=True)
 
 

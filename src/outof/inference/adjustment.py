@@ -9,18 +9,20 @@ from functools import cached_property
 
 import numpy as np
 from scipy import special
+from scipy.linalg import lapack
 
 from outof.arrays import BoolArray, FloatArray
 from outof.engine.estimates import Estimates
+from outof.engine.field import Term
 from outof.engine.limits import no_limit, pin, pinned_parameters
-from outof.engine.optimiser import Optimum, maximise
+from outof.engine.optimiser import maximise
 from outof.engine.starts import nearest_coefficients
 from outof.inference.tilted import Tilted
 from outof.inference.working import Solution, Working
 
 _NUDGE = 1e-5
 _SMALL_CHANGE = 0.02  # of a log variance; one Newton step then errs by its square
-_MANY_ROWS = 5_000
+MANY_ROWS = 5_000
 
 
 class RowWeights:
@@ -167,25 +169,29 @@ class Adjusted(Tilted):
     @cached_property
     def peak(self) -> FloatArray:
         """The parameters at the maximum. On large data they are one Newton step from the estimates."""
-        if not self.unpinned and len(self.model.counts) > _MANY_ROWS and not self._near_edges.any():
+        if not self.unpinned and len(self.model.counts) > MANY_ROWS and not self._near_edges.any():
             step = self.estimates.covariance @ self.tilt(self.origin)[1]
             moved = np.abs(step[self.model.theta]) > _SMALL_CHANGE * np.abs(
                 self.origin[self.model.theta]
             ).max(initial=0)
             if not moved.any() and np.abs(self.model.change(step)).max() < _SMALL_CHANGE:
                 return np.asarray(self.origin + step)
-        return self.optimum.point.parameters
+        tolerance = 1e-3 if len(self.model.counts) > MANY_ROWS else 1e-6
+        seed = self.known_information if self.model.field else None
+        found = maximise(
+            self, self.at(self.inside(self.origin)), None, seed, tolerance, exact_information=False
+        )
+        _, last, failed = lapack.dposv(found.information, found.point.gradient)
+        return np.asarray(
+            found.point.parameters + (0 if failed or np.abs(last).max() > _SMALL_CHANGE else last)
+        )
 
     @cached_property
-    def optimum(self) -> Optimum:
-        start, tolerance = self.inside(self.origin), 1e-4 if len(self.model.counts) > _MANY_ROWS else 1e-8
-        ordinary = not (self.unpinned or self.estimates.flat.shape[1] or self._near_edges.any())
-        seed = (
-            np.asarray(np.linalg.inv(self.estimates.covariance), float)
-            if ordinary and self.model.field
-            else None
-        )
-        return maximise(self, self.at(start), None, seed, tolerance, exact_information=False)
+    def known_information(self) -> FloatArray | None:
+        """The fit's own, unless it stopped at or near a boundary."""
+        if self.unpinned or self.estimates.flat.shape[1] or self._near_edges.any():
+            return None
+        return np.asarray(np.linalg.inv(self.estimates.covariance), float)
 
     def inside(self, parameters: FloatArray) -> FloatArray:
         """The parameters moved off any boundary, where there is no slope to follow."""
@@ -205,16 +211,19 @@ class Adjusted(Tilted):
         return np.asarray(np.abs(self.origin[self.model.theta] - edges) < margins)
 
     def _edges(self, parameters: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """The boundary nearest to each θ, and a distance from it that is well within the noise."""
+        """The boundary nearest to each θ, and its term's margin."""
         if not (field := self.model.field):
             return np.empty(0), np.empty(0)
-        theta, total = parameters[self.model.theta], max(self.fitted.weights.sum(), 1.0)
-        pairs = list(zip(field.terms, field.term_parameters, strict=True))
+        theta, pairs = parameters[self.model.theta], zip(field.terms, field.term_parameters, strict=True)
         edges = [term.structure.nearest_boundary(theta[span]) for term, span in pairs]
-        variances = [
-            0.1 if term.owner else min(np.sqrt(term.levels) / total / 2, 0.1) for term in field.terms
-        ]
-        return np.concatenate(edges), np.repeat(np.sqrt(variances), [len(own) for own in edges])
+        return np.concatenate(edges), np.repeat(
+            [self.margin(term) for term in field.terms], [len(own) for own in edges]
+        )
+
+    def margin(self, term: Term) -> float:
+        """A standard deviation that the data can hardly tell from zero."""
+        variance = np.sqrt(term.levels) / max(self.fitted.weights.sum(), 1.0) / 2
+        return float(np.sqrt(0.1 if term.owner else min(variance, 0.1)))
 
     def _value(self, weights: FloatArray, theta: FloatArray, solution: Solution | None = None) -> float:
         total = (solution or self.mean.solve(weights, self.mean.shape(theta))).log_determinant

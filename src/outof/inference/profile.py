@@ -23,6 +23,7 @@ class Surface:
     top: Point
     scale: float = 1.0  # of a quasi-likelihood
     supremum: float = -np.inf  # where the highest point only comes close to a limit
+    information: FloatArray | None = None  # roughly, if it is known already
 
     @classmethod
     def of(cls, estimates: Estimates) -> "Surface":
@@ -33,7 +34,8 @@ class Surface:
 
     @cached_property
     def optimum(self) -> Optimum:
-        return Optimum(self.top, self.objective.information(self.top), True)
+        known = self.information
+        return Optimum(self.top, self.objective.information(self.top) if known is None else known, True)
 
     @cached_property
     def neutral(self) -> FloatArray:
@@ -94,15 +96,19 @@ class Profile:
 
 
 def climb(
-    objective: Objective, start: Point, free: FloatArray | None, information: FloatArray | None
+    objective: Objective,
+    start: Point,
+    free: FloatArray | None,
+    information: FloatArray | None,
+    tolerance: float = 1e-6,
 ) -> Optimum:
     """A variance of zero has no slope, yet may have to grow as a function is held away from its estimate."""
-    theta = objective.model.theta
-    if (small := np.abs(start.parameters[theta]) < 1e-3).any() and np.isfinite(start.value):
+    theta, nudge = objective.model.theta, min(0.05, len(objective.model.counts) ** -0.5)
+    if (small := np.abs(start.parameters[theta]) < nudge / 50).any() and np.isfinite(start.value):
         parameters = start.parameters.copy()
-        parameters[theta][small] = 0.05
+        parameters[theta][small] = nudge
         start = objective.at(parameters, start)
-    return maximise(objective, start, free, information, 1e-6, exact_information=False)
+    return maximise(objective, start, free, information, tolerance, exact_information=False)
 
 
 def find_limit(
@@ -112,7 +118,7 @@ def find_limit(
     stride: float,
     critical: float,
     edge: float | None,
-    tolerance: float = 1e-4,
+    tolerance: float = 3e-3,
 ) -> float:
     """Where a root that grows in the direction of `stride` reaches `critical`; ±∞ if not before `edge`."""
     side, stride, outside = np.sign(stride), abs(stride), None
@@ -120,12 +126,12 @@ def find_limit(
     for _ in range(_STEPS):
         value = side * min(side * value, side * edge)
         root, slope = root_and_slope(value)
-        if abs(root - critical) < tolerance:
-            return float(value)
         if root < critical and value == edge:
             break
         inside, outside = (value, outside) if root < critical else (inside, value)
         newton = (critical - root) / slope if side * slope > 0 else np.inf
+        if abs(root - critical) < tolerance and abs(newton) < 0.2 * stride:  # this step squares the error
+            return float(side * min(side * (value + newton), side * edge))
         if inside is None or outside is None:
             value += (side if outside is None else -side) * min(abs(newton), stride)
             stride *= 2

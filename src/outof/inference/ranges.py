@@ -13,7 +13,7 @@ import numpy as np
 from outof.arrays import FloatArray
 from outof.engine.estimates import Linear
 from outof.engine.objective import Objective
-from outof.inference.adjustment import Adjusted
+from outof.inference.adjustment import MANY_ROWS, Adjusted
 from outof.inference.fitted import Fitted
 from outof.inference.profile import Profile, Surface, climb, find_limit
 from outof.inference.reference import critical_value
@@ -39,12 +39,20 @@ class Ranges:
         return self._profiles_left >= 0 and bool(np.isfinite(self.surface.top.value))
 
     @cached_property
+    def adjusted(self) -> Adjusted:
+        return Adjusted(self.fitted.estimates, walled=False)
+
+    @cached_property
     def surface(self) -> Surface:
+        estimates, reference = self.fitted.estimates, self.fitted.reference
         if not self._restricted:
-            return Surface.of(self.fitted.estimates)
-        peak = Adjusted(self.fitted.estimates).optimum.point.parameters
-        objective = Adjusted(self.fitted.estimates, walled=False)
-        return Surface(objective, objective.at(peak))
+            return Surface.of(estimates)
+        if isinstance(reference, Satterthwaite) and not estimates.method.reml:
+            peak = reference.peak
+        else:
+            peak = Adjusted(estimates).peak
+        seed = self.adjusted.known_information if len(estimates.model.counts) > MANY_ROWS else None
+        return Surface(self.adjusted, self.adjusted.at(peak), information=seed)
 
     def dispersion(self, linear: Linear) -> FloatArray:
         """(lower, upper) of dispersion predictors."""
@@ -68,34 +76,33 @@ class Ranges:
                         limits[end, row] = profile.limit(side, self.critical, edge - shift[row]) + shift[row]
         return np.array([np.minimum(limits[0], linear.value), np.maximum(limits[1], linear.value)])
 
-    def curved(self, quantity: Quantity, stride: float, edges: tuple[float, float]) -> list[float]:
-        """The profile interval of a function of θ, ±∞ on a side where it reaches the edge."""
-        return [
-            self._curved_limit(quantity, side * stride, edge)
-            for side, edge in zip((-1, 1), edges, strict=True)
-        ]
+    def curved(self, quantity: Quantity, stride: float, edge: float) -> float:
+        """The profile limit of a function of θ, about `stride` from its estimate; ±∞ if it reaches `edge`.
 
-    def _curved_limit(self, quantity: Quantity, stride: float, edge: float) -> float:
-        """A stiff spring pulls the quantity to a target. Wherever it comes to rest lies on the profile."""
+        A stiff spring pulls the function to a target. Wherever it comes to rest lies on the profile.
+        """
         surface, theta = self.surface, self.surface.objective.model.theta
-        estimate = reached = quantity(surface.top.parameters[theta])
-        if (edge - estimate) / stride < 1e-3:
+        estimate, estimates = quantity(surface.top.parameters[theta]), self.fitted.estimates
+        if (edge - estimate) / stride < 1e-3 or quantity(estimates.parameters[estimates.model.theta]) == edge:
             return float(np.copysign(np.inf, stride))
-        point, stiffness = surface.top, 300 / stride**2
+        point, stiffness, stretch = surface.top, 1000 / stride**2, 0.0
 
         def root_and_slope(target: float) -> tuple[float, float]:
-            nonlocal point, reached
+            nonlocal point, stretch
             spring = _Spring(surface.objective, quantity, target, stiffness)
             information = surface.optimum.information + spring.bend(point.parameters)
-            rest = climb(spring, spring.at(point.parameters, plain=point), None, information).point
+            start = spring.at(point.parameters, plain=point)
+            rest = climb(spring, start, None, information, 1e-4).point
             if not (isinstance(rest, TiltedPoint) and rest.plain):
                 return np.inf, 0.0
-            point, reached = rest.plain, quantity(rest.parameters[theta])
+            point, stretch = rest.plain, target - quantity(rest.parameters[theta])
             root = surface.root(point.value)
-            return root, stiffness * (target - reached) / root
+            return root, stiffness * stretch / root
 
-        target = find_limit(root_and_slope, estimate, estimate + stride, stride, self.critical, edge, 2e-3)
-        return reached if np.isfinite(target) else target
+        return (
+            find_limit(root_and_slope, estimate, estimate + stride, stride, self.critical, edge, 0.05)
+            - stretch
+        )
 
 
 class _Spring(Tilted):
@@ -124,7 +131,7 @@ def adjusted_parameters(fitted: Fitted) -> FloatArray:
     """The estimates, with θ at its REML-like value where the fit's reference has one."""
     parameters, span = fitted.estimates.parameters.copy(), fitted.estimates.model.theta
     if isinstance(reference := fitted.reference, Satterthwaite):
-        parameters[span] = reference.theta
+        parameters[span] = reference.peak[len(reference.peak) - len(parameters[span]) :]
     return parameters
 
 

@@ -30,9 +30,8 @@ class Satterthwaite:
     covariance: FloatArray
     asymptotic: FloatArray
     blocks: tuple[_Block, ...]
-    # Where the adjusted likelihood peaks: θ, and the dispersion's coefficients in the whole model's basis.
-    theta: FloatArray
-    dispersion: FloatArray
+    peak: FloatArray  # of the adjusted likelihood
+    dispersion: FloatArray  # its coefficients there, in the whole model's basis
     description: str = _SATTERTHWAITE
 
     def df(self, gradient: FloatArray) -> FloatArray:
@@ -106,7 +105,7 @@ def _satterthwaite(estimates: Estimates) -> Satterthwaite:
         growth[block.span, block.span] = block.growth
     dispersion = peak[model.spans[1]] if adjusted.disperses else peak[:0]
     covariance = growth @ estimates.covariance @ growth.T
-    return Satterthwaite(covariance, estimates.covariance, tuple(blocks), peak[model.theta], dispersion)
+    return Satterthwaite(covariance, estimates.covariance, tuple(blocks), peak, dispersion)
 
 
 def _side_block(adjusted: Adjusted, side: Side, theta: FloatArray) -> _Block:

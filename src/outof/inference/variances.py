@@ -58,8 +58,11 @@ def _sd(ranges: Ranges, term: PlacedTerm, effect: int) -> FloatArray:
         limits = centre * np.exp(np.array([-1, 1]) * ranges.critical * np.float64(se) / estimate)
     if not se < estimate * WIDEST_WALD / 2 and ranges.may_profile():
         unit = float(np.linalg.norm(term.held.transform[effect]))
-        stride = max(centre / 2, min(2 * np.nan_to_num(se), unit), 1e-3 * unit * (not centre > 1e-3 * unit))
-        limits = np.maximum(ranges.curved(quantity, stride, (0.0, _LARGEST_SD * unit + 10 * centre)), 0)
+        least = 2.5 * unit * ranges.adjusted.margin(term.held)
+        above = max(min(np.nan_to_num(limits[1] - centre), centre), least)
+        below = np.clip(np.nan_to_num(centre - limits[0]), centre / 10, centre) + 1e-3 * least
+        edge = _LARGEST_SD * unit + 10 * centre
+        limits = np.maximum([ranges.curved(quantity, -below, 0.0), ranges.curved(quantity, above, edge)], 0)
     elif not estimate:
         limits = np.array([0.0, np.nan])
     return np.array([estimate, np.minimum(limits[0], estimate), np.maximum(limits[1], estimate)])
@@ -73,7 +76,9 @@ def _correlation(ranges: Ranges, term: PlacedTerm, first: int, second: int, leas
     limits, slack = np.array([-1.0, 1.0]), 1 - max(estimate**2, centre**2)
     if least_sd > 0:  # else an effect may not vary at all, and any correlation with it fits as well
         if not se < slack * WIDEST_WALD and ranges.may_profile():
-            limits = np.clip(ranges.curved(quantity, 0.05 + 0.5 * slack, (-1.0, 1.0)), -1, 1)
+            limits = np.clip(
+                [ranges.curved(quantity, side * (0.1 + 0.5 * slack), side) for side in limits], -1, 1
+            )
         elif slack > 1e-9:
             limits = np.tanh(np.arctanh(centre) + limits * ranges.critical * se / (1 - estimate**2))
     return np.array([estimate, np.fmin(limits[0], estimate), np.fmax(limits[1], estimate)])
