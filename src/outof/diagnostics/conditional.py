@@ -1,7 +1,7 @@
 """Draws of the random effects given the data.
 
-Residuals from the modes are too small, since the modes chase the noise. Counts and one such draw are jointly a
-sample from the model, so residuals given the draw have exactly the distribution that the family states.
+Residuals from the modes are too small, since the modes chase the noise. Counts and one such draw are
+jointly a sample from the model, so residuals given the draw have the distribution that the family states.
 """
 
 from collections.abc import Iterator
@@ -72,23 +72,25 @@ def _refine(linear: Linearised, latent: Latent, draws: Draws, rng: np.random.Gen
     def logliks() -> FloatArray:
         return np.asarray(np.nan_to_num(rows(draws.predictors, 0)[0], nan=-1e100).reshape(copies, -1))
 
+    def total(places: IntArray, by_row: FloatArray) -> FloatArray:
+        return np.asarray(np.bincount(places, by_row.ravel(), values.size), float).reshape(values.shape)
+
     current, sets = logliks(), list(_independent_sets(latent))
     for slot, chosen in sets * _SWEEPS:
         owner, columns, loadings = field.owner[slot], field.columns[slot], latent.shape.loadings[slot]
         places = (np.arange(copies)[:, None] * field.size + columns).ravel()
-
-        def total(by_row: FloatArray, places: IntArray = places) -> FloatArray:
-            return np.bincount(places, by_row.ravel(), values.size).reshape(values.shape)
-
         pull = linear.weights[owner] * loadings
         curvature = np.bincount(columns, pull * loadings, field.size) + prior.diagonal()
-        slope = total(pull * (predictors[owner] - linear.predictors[owner])) + (values - latent.mode) @ prior
+        slope = (
+            total(places, pull * (predictors[owner] - linear.predictors[owner]))
+            + (values - latent.mode) @ prior
+        )
         scale = _PROPOSAL_SCALE / np.sqrt(curvature)
         here, there = slope / curvature / scale, rng.logistic(size=values.shape)
         step, before = (there - here) * scale * chosen, predictors[owner].copy()
         predictors[owner] += loadings * step[:, columns]
         proposed = logliks()
-        gain = total((proposed - current) * frequencies) - step * (
+        gain = total(places, (proposed - current) * frequencies) - step * (
             values @ prior + step * prior.diagonal() / 2
         )
         gain += _log_logistic(here) - _log_logistic(there)

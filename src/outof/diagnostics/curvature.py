@@ -7,7 +7,7 @@ from scipy import special
 
 from outof.arrays import FloatArray
 from outof.diagnostics.conditional import prior_precision
-from outof.diagnostics.linearised import pseudo_inverse
+from outof.diagnostics.linearised import pseudo_inverse, understatement
 from outof.diagnostics.moments import Evidence
 from outof.diagnostics.spread import variance_ratio
 from outof.diagnostics.verdict import LEVEL, Verdict, smallest
@@ -16,7 +16,7 @@ _NEW_SHARE = 1e-7  # of a square's information, below which the model already ho
 
 
 def _squares(evidence: Evidence) -> Iterator[tuple[str | None, FloatArray]]:
-    """Of each numeric main effect; then, unnamed, of the whole predictor, which is Pregibon's test of the link."""
+    """Of each numeric main effect; then, unnamed, of the whole predictor (Pregibon's test of the link)."""
     part, estimates = evidence.fitted.part("cond"), evidence.fitted.estimates
     simple = [term for term in part.terms if len(term.columns) == len(term.factors) == 1]
     whole = estimates.parameters[estimates.model.spans[0]] @ evidence.linear.columns
@@ -36,24 +36,17 @@ def _scores(evidence: Evidence, added: FloatArray) -> tuple[FloatArray, FloatArr
     linear, fitted, frequencies = evidence.linear, evidence.fitted, evidence.counts.frequencies
     columns = np.vstack([linear.columns, added])
     absorbed = linear.absorbed(columns)
-    left, count = linear.remainder(columns, absorbed), len(linear.columns)
+    left = linear.remainder(columns, absorbed)
     scores = left @ (frequencies * evidence.observed_rows[1].mean(axis=0))
     inflation = fitted.estimates.scale or np.fmax(variance_ratio(evidence), 1)
     weights = frequencies * (evidence.simulated_rows[1] ** 2).mean(axis=0) * inflation
-    if fitted.likelihood.family.dispersion and not fitted.options.reml:
-        weights *= _bessel(fitted.n_obs, count)
-    covariance = left * weights @ left.T
+    covariance = left * weights @ left.T * understatement(fitted)
     if linear.latent:
         pulled = absorbed @ prior_precision(linear.latent)
         scores += pulled @ evidence.draws.latent.mean(axis=0)
         units = min(index.size for index in linear.latent.field.index)
-        covariance += pulled @ absorbed.T * (1 if fitted.options.reml else _bessel(units, count))
+        covariance += pulled @ absorbed.T * understatement(fitted, units)
     return scores, covariance
-
-
-def _bessel(units: int, coefficients: int) -> float:
-    """Maximum likelihood makes a variance too small by about this factor."""
-    return units / max(units - coefficients, units / 2)
 
 
 def curvature(evidence: Evidence) -> Verdict:
@@ -77,5 +70,6 @@ def curvature(evidence: Evidence) -> Verdict:
     if name is None:
         sentence = "The mean departs from the link's shape. Try an interaction, a curve or another link."
         return Verdict(sentence, statistic, p_value)
-    sentence = f"The mean bends {'up' if statistic > 0 else 'down'} along {name}. Try poly({name}, 2) or ns({name}, 3)."
+    side = "up" if statistic > 0 else "down"
+    sentence = f"The mean bends {side} along {name}. Try poly({name}, 2) or ns({name}, 3)."
     return Verdict(sentence, statistic, p_value, labels=(name,))

@@ -1,5 +1,7 @@
 """R² and the intraclass correlation, from the variance of the observed proportions."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import special
 
@@ -17,7 +19,10 @@ def _over_random_effects(evidence: Evidence, scale: FloatArray) -> tuple[FloatAr
     """The first two moments of each row's expected proportion."""
     fitted, likelihood = evidence.fitted, evidence.fitted.likelihood
     fixed, moments = evidence.linear.model.fixed(fitted.estimates.parameters), np.ones((2, len(scale)))
-    factors = {"cond": likelihood.link.inverse, "zi": lambda logit: special.expit(-logit)}
+    factors: dict[str, Callable[[FloatArray], FloatArray]] = {
+        "cond": likelihood.link.inverse,
+        "zi": lambda logit: special.expit(-logit),
+    }
     for name in filter(factors.__contains__, likelihood.components):
         part, own = fitted.part(name), np.zeros_like(moments)
         sd = np.sqrt(random_variance(fitted, name, part).value) if part.random else 0.0

@@ -1,10 +1,13 @@
 """Rows and groups that stand out, or that the estimates hang on. Deletions take one Newton step."""
 
+from bisect import bisect_left
+from typing import NamedTuple
+
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
 from outof.arrays import FloatArray, IntArray
-from outof.diagnostics.linearised import Latent, Linearised, pseudo_inverse
+from outof.diagnostics.linearised import Latent, Linearised, membership, understatement
 from outof.diagnostics.moments import Evidence
 from outof.diagnostics.verdict import LEVEL, Verdict
 from outof.errors import listed
@@ -12,6 +15,7 @@ from outof.inference.fitted import Fitted
 from outof.inference.random_effects import placed_terms
 
 _COOK_LIMIT = 1.0  # the estimates move to about the edge of their 50% confidence region
+_REGION = 0.01
 _FEWEST_GROUPS = 5
 _CLOSELY_JUDGED = 50  # groups of each grouping
 _ALONE = 1e-6  # with less of a direction's information left, the deleted rows alone determine it
@@ -43,16 +47,38 @@ def outliers(evidence: Evidence) -> Verdict:
     if not labels:
         return Verdict("No count is further from its mean than chance allows.", 0, p_value)
     sentence = (
-        f"{_rows_named(labels)} {'is' if len(labels) == 1 else 'are'} further from the model than chance allows. "
-        "Check the records, and mend any other problem first; do not drop a row only for being unusual."
+        f"{_rows_named(labels)} {'is' if len(labels) == 1 else 'are'} further from the model than chance "
+        "allows. Check the records and mend other problems first; drop no row only for being unusual."
     )
     return Verdict(sentence, len(labels), p_value, labels=labels)
 
 
-def row_distances(fitted: Fitted, linear: Linearised) -> FloatArray:
-    """Cook's distance in the mean's coefficients, for one occurrence of each row."""
+class Distances(NamedTuple):
+    """Cook's distances in the mean's coefficients."""
+
+    observed: FloatArray
+    expected: FloatArray  # if the model is right
+    frequencies: FloatArray | float = 1.0
+
+    def flagged(self, coefficients: int) -> IntArray:
+        """Largest first. In a small study some distance often exceeds 1, so that alone is not enough.
+
+        It must also be more than chance would give any unit, or take the estimates out of their 99% region.
+        """
+        order = np.argsort(-self.observed, kind="stable")[: (self.observed > _COOK_LIMIT).sum()]
+        limit = special.chdtri(coefficients, _REGION) / coefficients
+
+        def by_chance(row: int) -> bool:
+            tails = special.erfc(np.sqrt(self.observed[row] / np.maximum(2 * self.expected, 1e-300)))
+            return bool(self.observed[row] < limit and np.sum(self.frequencies * tails) > LEVEL)
+
+        return order[: bisect_left(order, True, key=by_chance)]
+
+
+def row_distances(fitted: Fitted, linear: Linearised) -> Distances:
+    """For one occurrence of each row."""
     frequencies = linear.model.counts.frequencies
-    moves = variances = np.einsum("ai,ai->i", linear.slopes, linear.covariance @ linear.slopes)
+    variances = linear.variances
     if latent := linear.latent:
         field, loadings, inverse = latent.field, latent.shape.loadings, latent.factor.selected_inverse()
         slots = np.flatnonzero(field.owner == 0)
@@ -60,36 +86,37 @@ def row_distances(fitted: Fitted, linear: Linearised) -> FloatArray:
             for other in slots[slots <= slot]:
                 entries = inverse[field.positions[field.pairs[slot, other, 0]]]
                 variances = variances + (1 + (other < slot)) * loadings[slot] * loadings[other] * entries
-    left = 1 - linear.weights[0] / frequencies * variances
-    pulls = linear.scores[0] / frequencies / np.where(left > _ALONE, left, np.inf)
-    return np.asarray(pulls**2 * moves / max(len(linear.columns), 1) / (fitted.estimates.scale or 1))
+    weights, moves = linear.weights[0] / frequencies, linear.variances / max(len(linear.columns), 1)
+    left = np.where((left := 1 - weights * variances) > _ALONE, left, np.inf)
+    observed = (
+        (linear.scores[0] / frequencies / left) ** 2
+        * moves
+        / (fitted.estimates.scale or understatement(fitted))
+    )
+    return Distances(observed, weights * moves / left, frequencies)
 
 
 def influential_rows(evidence: Evidence) -> Verdict:
     distances = row_distances(evidence.fitted, evidence.linear)
-    flagged = int((distances > _COOK_LIMIT).sum())
-    order = np.argsort(-distances, kind="stable")[:flagged] if flagged else distances.argmax(keepdims=True)
-    labels = _labels(evidence.fitted, order)
-    return _influence("row", _rows_named(labels), labels if flagged else (), float(distances.max()))
+    labels = _labels(evidence.fitted, distances.flagged(len(evidence.linear.columns) or 1))
+    (first,) = _labels(evidence.fitted, np.array([distances.observed.argmax()]))
+    return _influence(_rows_named(labels), labels, f"row {first}", float(distances.observed.max()))
 
 
-def _influence(unit: str, named: str, labels: tuple[object, ...], distance: float) -> Verdict:
+def _influence(named: str, labels: tuple[object, ...], first: str, distance: float) -> Verdict:
     if not labels:
-        return Verdict(
-            f"No {unit} decides the estimates: Cook's distance is at most {distance:.2g}.",
-            distance,
-            caution=False,
-        )
+        sentence = f"None has undue say. The largest Cook's distance is {distance:.2g}, for {first}."
+        return Verdict(sentence, distance, caution=False)
+    verb, size, them = ("moves", "", "it") if len(labels) == 1 else ("each move", "up to ", "them")
     sentence = (
-        f"{named} {'moves' if len(labels) == 1 else 'each move'} the estimates a long way (Cook's distance "
-        f"{'' if len(labels) == 1 else 'up to '}{distance:.3g}). Fit without {'it' if len(labels) == 1 else 'them'} "
-        "too, and report both."
+        f"{named} {verb} the estimates a long way (Cook's distance {size}{distance:.3g}). "
+        f"Fit without {them} too, and report both."
     )
     return Verdict(sentence, distance, caution=True, labels=labels)
 
 
-def group_distances(linear: Linearised, latent: Latent, codes: IntArray) -> FloatArray:
-    """Cook's distance of each level. The effects that lie within the levels go with them; others stay."""
+def group_distances(fitted: Fitted, linear: Linearised, latent: Latent, codes: IntArray) -> Distances:
+    """The effects that lie within a level are deleted with it; the others stay."""
     levels, staying = codes.max() + 1, linear.design_absorbed.copy()
     for term, index in zip(latent.field.terms, latent.field.index, strict=True):
         homes = np.zeros(term.levels, codes.dtype)
@@ -97,32 +124,35 @@ def group_distances(linear: Linearised, latent: Latent, codes: IntArray) -> Floa
         if (homes[term.codes] == codes).all():
             staying[:, index.ravel()] = 0
     columns, weights = linear.remainder(linear.columns, staying), linear.weights[0]
-    members = sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))), (levels, len(codes)))
+    members, count = membership(codes, levels).T.tocsr(), max(len(columns), 1)
     scores = members @ (columns * linear.scores[0]).T
     leverages = members @ (weights * np.einsum("ai,ai->i", columns, linear.covariance @ linear.slopes))
-    distances = np.einsum("ga,ga->g", scores @ linear.covariance, scores)
-    for level in np.argsort(-distances / np.maximum(1 - leverages, 0.01) ** 2)[:_CLOSELY_JUDGED]:
+    distances, left = (
+        np.einsum("ga,ga->g", scores @ linear.covariance, scores),
+        np.maximum(1 - leverages, 0.1),
+    )
+    for level in np.argsort(-distances / left**2)[:_CLOSELY_JUDGED]:
         rows = members.indices[members.indptr[level] : members.indptr[level + 1]]
         lost = columns[:, rows] * weights[rows] @ linear.slopes[:, rows].T
-        step = pseudo_inverse((1 + _ALONE) * linear.information - (lost + lost.T) / 2) @ scores[level]
-        distances[level] = step @ linear.information @ step
-    return np.asarray(distances / max(len(columns), 1))
+        shares, axes = np.linalg.eigh(linear.root.T @ (lost + lost.T) @ linear.root / 2)
+        step = scores[level] @ linear.root @ axes / np.where(shares < 1 - _ALONE, 1 - shares, np.inf)
+        distances[level] = step @ step
+    return Distances(distances / count / understatement(fitted, levels), leverages / left / count)
 
 
 def influential_groups(evidence: Evidence) -> Verdict:
     terms = {own.written.group: own.written for own in placed_terms(evidence.fitted) if own.held.levels > 2}
     if not (terms and (latent := evidence.linear.latent)):
         return Verdict("The model has no grouping with more than two levels.")
-    largest, flagged = 0.0, []
+    largest, flagged = [], []
     for group, term in terms.items():
-        distances = group_distances(evidence.linear, latent, term.codes)
-        largest = max(largest, float(distances.max()))
-        flagged += [
-            (distances[own], f"{group} = {term.levels[own]}")
-            for own in np.flatnonzero(distances > _COOK_LIMIT)
-        ]
-    labels = tuple(label for _, label in sorted(flagged, reverse=True))
-    return _influence("group", listed(labels), labels, largest)
+        distances = group_distances(evidence.fitted, evidence.linear, latent, term.codes)
+        chosen = [distances.observed.argmax(), *distances.flagged(len(evidence.linear.columns) or 1)]
+        first, *rest = ((float(distances.observed[own]), f"{group} = {term.levels[own]}") for own in chosen)
+        largest.append(first)
+        flagged += rest
+    labels, (distance, name) = tuple(label for _, label in sorted(flagged, reverse=True)), max(largest)
+    return _influence(listed(labels), labels, name, distance)
 
 
 def few_groups(evidence: Evidence) -> Verdict:
@@ -135,10 +165,10 @@ def few_groups(evidence: Evidence) -> Verdict:
         return Verdict("The model has no random effects.")
     fewest = min(sizes.values())
     if few := {group: size for group, size in sizes.items() if size < _FEWEST_GROUPS}:
+        found = listed(f"{group} has only {size} levels" for group, size in few.items())
         sentence = (
-            f"{listed(f'{group} has only {size} levels' for group, size in few.items())}: too few to estimate a "
-            "variance well. Make it a fixed effect if nothing is compared between its levels, or give the variance "
-            "a prior with outof.bayes."
+            f"{found}: too few to estimate a variance well. Make it a fixed effect if nothing is compared "
+            "between its levels, or give the variance a prior with outof.bayes."
         )
         return Verdict(sentence, fewest, caution=True, labels=tuple(few))
     return Verdict(f"Every grouping has at least {fewest:,} levels.", fewest, caution=False)

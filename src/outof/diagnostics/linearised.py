@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
-from outof.arrays import FloatArray
+from outof.arrays import FloatArray, IntArray
 from outof.engine.cholesky import Factor
 from outof.engine.field import Field, Shape
 from outof.engine.laplace import Laplace
@@ -71,8 +72,17 @@ class Linearised:
         return np.asarray(self.columns * self.weights[0] @ self.slopes.T)
 
     @cached_property
+    def root(self) -> FloatArray:
+        return inverse_root(self.information)
+
+    @cached_property
     def covariance(self) -> FloatArray:
-        return pseudo_inverse(self.information)
+        return self.root @ self.root.T
+
+    @cached_property
+    def variances(self) -> FloatArray:
+        """What each row's predictor owes to the error of the mean's coefficients."""
+        return np.asarray(np.square(self.root.T @ self.slopes).sum(axis=0))
 
 
 def linearise(fitted: Fitted) -> Linearised | None:
@@ -94,8 +104,27 @@ def linearise(fitted: Fitted) -> Linearised | None:
     return Linearised(model, predictors, rows[1 : 1 + count], weights, latent)
 
 
-def pseudo_inverse(information: FloatArray) -> FloatArray:
-    """Whatever the units; directions with no information get none."""
+def understatement(fitted: Fitted, groups: int | None = None) -> float:
+    """About the factor by which maximum likelihood makes the rows' variance, or some groups', too small."""
+    if fitted.options.reml or not (groups or fitted.likelihood.family.dispersion):
+        return 1.0
+    units = groups or fitted.n_obs
+    return float(units / max(units - fitted.estimates.model.spans[0].stop, units / 2))
+
+
+def inverse_root(information: FloatArray) -> FloatArray:
+    """R with RR' the inverse, whatever the units. Directions with no information are left out."""
     scales = 1 / np.sqrt(np.where(information.diagonal() > 1e-12, information.diagonal(), np.inf))
-    scaled = np.nan_to_num(information * scales * scales[:, None])
-    return np.asarray(np.linalg.pinv(scaled, 1e-10, hermitian=True) * scales * scales[:, None])
+    sizes, axes = np.linalg.eigh(np.nan_to_num(information * scales * scales[:, None], posinf=0, neginf=0))
+    kept = sizes > 1e-10
+    return np.asarray(scales[:, None] * axes[:, kept] / np.sqrt(sizes[kept]))
+
+
+def pseudo_inverse(information: FloatArray) -> FloatArray:
+    root = inverse_root(information)
+    return root @ root.T
+
+
+def membership(codes: IntArray, levels: int) -> sparse.csr_array:
+    """(rows, levels), with a 1 at each row's level."""
+    return sparse.csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)), (len(codes), levels))

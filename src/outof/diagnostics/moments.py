@@ -1,7 +1,7 @@
 """Tests that a sum over rows has the mean of zero that the model gives it.
 
 Each sum is cleared of what the estimated coefficients explain (Neyman's C(α) test). Its bias, variance and
-skewness are sums of the rows' own moments, which come from counts drawn at the fitted values: nothing is refitted.
+skewness are sums of the rows' own moments, from counts drawn at the fitted values: nothing is refitted.
 """
 
 from dataclasses import dataclass
@@ -124,11 +124,8 @@ class Evidence:
     @cached_property
     def _overfit(self) -> FloatArray:
         """q = ½ Var(η̂) (ℓ'² + ℓ''), for the mean's predictor η. Fitting it lowers any term g by E[gq]."""
-        slopes, rows = self.linear.slopes, self.simulated_rows
-        variances = np.einsum("ai,ai->i", slopes, self.linear.covariance @ slopes)
-        return np.asarray(
-            variances / 2 * (rows[1] ** 2 + rows[packed_index(len(self.linear.predictors), 2)[0, 0]])
-        )
+        rows, second = self.simulated_rows, packed_index(len(self.linear.predictors), 2)
+        return np.asarray(self.linear.variances / 2 * (rows[1] ** 2 + rows[second[0, 0]]))
 
     @cached_property
     def fitted_out(self) -> "Nuisance":

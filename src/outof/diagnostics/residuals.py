@@ -29,4 +29,5 @@ def quantile_residuals(
     above = likelihood.tails(counts.successes, counts.trials, predictors)
     share = rng.random(len(counts))
     lower, upper = (first + share * (second - first) for first, second in zip(below, above, strict=True))
-    return np.copysign(special.ndtri(np.maximum(np.minimum(lower, upper), 1e-300)), lower - upper)
+    size = special.ndtri(np.maximum(np.minimum(lower, upper), 1e-300))
+    return np.asarray(np.copysign(size, lower - upper))

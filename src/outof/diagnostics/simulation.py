@@ -38,8 +38,8 @@ def draw_counts(sampler: Sampler, n_sim: int, seed: int | None) -> FloatArray:
         out[:] = sampler.draw(rng)
     if above := int((counts > sampler.trials).sum()):
         warnings.warn(
-            f"{above:,} of the {counts.size:,} simulated counts {'exceeds' if above == 1 else 'exceed'} n, since "
-            f'the {sampler.likelihood.family.title} has no upper end. family="cmb" has one.',
+            f"{above:,} of the {counts.size:,} simulated counts went above n, since the "
+            f'{sampler.likelihood.family.title} has no upper end. family="cmb" has one.',
             OutofWarning,
             stacklevel=3,
         )

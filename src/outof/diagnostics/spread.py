@@ -1,12 +1,12 @@
-"""Whether the counts vary as much as the model says: overall, by group, along the mean and n, and at the ends."""
+"""Whether the counts vary as the model says: overall, by group, along the mean and n, and at the ends."""
 
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from outof.arrays import FloatArray, IntArray
+from outof.diagnostics.linearised import membership
 from outof.diagnostics.moments import Evidence
 from outof.diagnostics.verdict import LEVEL, Verdict, smallest
 from outof.inference.fitted import Fitted
@@ -76,9 +76,7 @@ def dispersion_by_group(evidence: Evidence) -> Verdict:
         if name in seen:
             continue
         seen.add(name)
-        members = sparse.csr_array(
-            (np.ones(len(codes)), (np.arange(len(codes)), codes)), (len(codes), len(levels))
-        )
+        members = membership(codes, len(levels))
         df = frequencies * (evidence.informative - evidence.leverages) @ members
         excess = frequencies * (evidence.spread.observed.mean(axis=0) + evidence.leverages) @ members
         p_values = evidence.spread_out.sums(evidence.spread, members).p_values(_inflation(evidence))
@@ -97,8 +95,8 @@ def dispersion_by_group(evidence: Evidence) -> Verdict:
     if p_value >= LEVEL:
         return Verdict("No group's spread stands out from the others'.", ratio, p_value)
     sentence = (
-        f"Where {level}, the counts vary {ratio:.2f} times as much as the model expects, against {overall:.2f} "
-        f"overall. Try {_with_dispformula(evidence.fitted, term)}."
+        f"Where {level}, the counts vary {ratio:.2f} times as much as the model expects, against "
+        f"{overall:.2f} overall. Try {_with_dispformula(evidence.fitted, term)}."
     )
     return Verdict(sentence, ratio, p_value, labels=(level,))
 
@@ -134,7 +132,7 @@ def spread_by_mean(evidence: Evidence) -> Verdict:
 
 
 def spread_by_trials(evidence: Evidence) -> Verdict:
-    remedy = f"Compare the families with outof.compare_families, or try {_with_dispformula(evidence.fitted, 'log(n)')}."
+    remedy = f"Try {_with_dispformula(evidence.fitted, 'log(n)')}, or see outof.compare_families."
     return _trend(evidence, np.nan_to_num(evidence.counts.trials), "n", remedy)
 
 

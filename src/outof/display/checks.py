@@ -12,7 +12,7 @@ def finding(table: pd.DataFrame) -> str:
     """One sentence for the whole table."""
     problems, cautions = (list(table.index[table["status"] == status]) for status in ("problem", "caution"))
     if problems:
-        return f"The model does not fit in: {listed(problems)}. One fault can fail several checks, so mend one at a time."
+        return f"The model fails on: {listed(problems)}. One fault can fail several checks."
     if cautions:
         return f"No clear misfit, but look at: {listed(cautions)}."
     return "No check found a fault." if (table["status"] == "ok").any() else "Nothing could be checked."

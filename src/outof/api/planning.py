@@ -1,0 +1,190 @@
+"""`outof.simulate` and `outof.power`."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from itertools import product
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from outof.api.noted import noted
+from outof.api.result import Fit
+from outof.diagnostics.power import Question, Study, analysis_options, power_table, tested
+from outof.diagnostics.simulation import counts_table, draw_counts
+from outof.diagnostics.studies import Template
+from outof.diagnostics.truth import Stated, as_truth, blank_design, with_stated
+from outof.display.power import plot_power, power_text
+from outof.errors import OutofError, OutofWarning, check_choice
+from outof.formula import as_frame
+from outof.inference.fitted import Fitted
+from outof.inference.options import Options
+from outof.inference.parallel import check_count
+from outof.inference.resampling import sampler
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_STATED = [own.name for own in fields(Stated)]
+_OF_THE_MODEL = ["trials", "link", "dispformula", "displink", "ziformula"]
+_OF_THE_FIT = ["weights", "reml", "nagq", "inference"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Power:
+    """`table` has a row for each size of study; a column that ends in `_se` is a Monte Carlo error."""
+
+    table: pd.DataFrame
+
+    def __repr__(self) -> str:
+        return power_text(self.table)
+
+    def plot(self, ax: Any = None) -> "Figure":
+        """Power against the trials, with a line for each number of donors, and 95% Monte Carlo intervals."""
+        return plot_power(self.table, ax)
+
+
+def simulate(
+    formula: str | Fit,
+    data: Any = None,
+    family: str | None = None,
+    *,
+    n_sim: int = 1,
+    seed: int | None = None,
+    **arguments: Any,
+) -> pd.DataFrame:
+    """Counts from stated parameters: a row for each of `data`, and a column a simulation.
+
+    Args:
+        formula: A formula, whose response need not be in `data`; or a `Fit`, for its estimates.
+        data: The design. With a fit, by default its own rows.
+        family: As in `outof.fit`; by default "betabinomial".
+        **arguments: `trials`, `link`, `dispformula`, `displink` and `ziformula`, as in `outof.fit`; and the
+            parameters, which replace those of a fit.
+            `coef`: the mean's coefficients, as a dict by name or a list in order.
+            `rho`, `nu`, `zprob`: a number, or a dict by level if their formula is one factor. For other
+            formulas give `dispcoef` or `zicoef`.
+            `sd`, `corr`: of the random effects, as dicts by grouping: {"donor": [0.5, 0.2]}.
+    """
+    if isinstance(formula, Fit) and family is None and not arguments:
+        return formula.simulate(n_sim, data, seed)
+    truth = _truth(formula, None if isinstance(formula, Fit) else data, family, arguments, _OF_THE_MODEL)
+    if isinstance(formula, Fit) and data is not None:
+        return counts_table(draw_counts(sampler(truth, "new", data), n_sim, seed), as_frame(data).index)
+    counts = draw_counts(sampler(truth), n_sim, seed)
+    return counts_table(truth.aligned(counts, [""] * n_sim).to_numpy(), truth.design.index)
+
+
+def power(
+    formula: str | Fit,
+    data: Any = None,
+    family: str | None = None,
+    *,
+    test: str | None = None,
+    donors: Any = None,
+    trials: Any = None,
+    unit: str | None = None,
+    component: str = "cond",
+    analysis: Mapping[str, Any] | None = None,
+    false_positives: bool = True,
+    level: float = 0.95,
+    n_sim: int = 500,
+    seed: int | None = None,
+    cores: int | None = None,
+    **arguments: Any,
+) -> Power:
+    """Simulate studies and fit each, for the power, false-positive rate, bias and coverage of one test.
+
+    Args:
+        formula: A formula, with the design in `data`; or the `Fit` of a pilot study.
+        test: A term or coefficient of `component`; by default the only term.
+        donors: Numbers of donors to try, all groups together. The design's donors are repeated in turn.
+        trials: Numbers of trials a row to try, or the name of their column.
+        unit: The grouping that names the donors. By default the outermost, or else each row is a donor.
+        analysis: Arguments of `outof.fit` that differ from the truth's: {"family": "binomial"}.
+        false_positives: Also simulate each study with the effect at zero, which doubles the time.
+        level: Of the intervals. Tests reject at p < 1 − level.
+        cores: The most to use; by default all. The result does not depend on it.
+        **arguments: The parameters, as in `outof.simulate`, and the other arguments of `outof.fit`.
+    """
+    check_count("n_sim", n_sim)
+    sizes = list(
+        product(_tried("donors", donors), _tried("trials", None if isinstance(trials, str) else trials))
+    )
+    if trials is not None and (isinstance(trials, str) or not isinstance(formula, Fit)):
+        arguments["trials"] = trials if isinstance(trials, str) else sizes[0][1]
+    if isinstance(formula, Fit) and data is not None:
+        raise OutofError("A fit brings its own design. Leave data out, or give a formula and the parameters.")
+    truth = _truth(formula, data, family, arguments, [*_OF_THE_MODEL, *_OF_THE_FIT])
+    template = Template.of(truth, unit, donors is not None)
+    question = Question(component, *tested(truth.part(component), test), level, false_positives)
+    options = analysis_options(template.options, analysis or {})
+    studies = [Study.plan(truth, template, options, question, size) for size in sizes]
+    table = power_table(studies, question, n_sim, seed, cores)
+    notes = [
+        f"{n_sim:,} simulated studies a row, tested at p < {1 - level:.3g}, with Monte Carlo "
+        "standard errors. Donors count all groups together."
+    ]
+    for doubt in _doubts(formula, arguments, table):
+        warnings.warn(doubt, OutofWarning, stacklevel=2)
+        notes.append(doubt)
+    return Power(noted(table, notes))
+
+
+def _tried(argument: str, values: Any) -> list[int | None]:
+    if values is None:
+        return [None]
+    values = list(values) if np.iterable(values) and not isinstance(values, str) else [values]
+    for value in values or [[]]:
+        check_count(argument, value, most=10**9)
+    return list(dict.fromkeys(map(int, values)))
+
+
+def _truth(
+    model: str | Fit, data: Any, family: str | None, arguments: dict[str, Any], allowed: list[str]
+) -> Fitted:
+    for name in arguments:
+        check_choice("argument", name, [*_STATED, *allowed])
+    stated = Stated(**{name: value for name, value in arguments.items() if name in _STATED})
+    settings = {name: value for name, value in arguments.items() if name not in _STATED}
+    settings |= {} if family is None else {"family": family}
+    if isinstance(model, Fit):
+        if settings:
+            raise OutofError(
+                f"{next(iter(settings))}= is set by the fit. Leave it out, or change it with fit.update()."
+            )
+        truth = as_truth(model.model, stated)
+        return replace(truth, options=model.model.options)
+    if not isinstance(model, str) or data is None:
+        raise OutofError(
+            'Give a fit, or a formula and a design, such as "~ group" and {"group": ["a", "b"]}.'
+        )
+    if stated.zprob is not None:
+        settings.setdefault("ziformula", "~ 1")
+    known = blank_design(Options(model, **settings), as_frame(data))
+    for dropped in known.design.dropped:
+        warnings.warn(f"rows_dropped: The design leaves out {dropped}.", OutofWarning, stacklevel=3)
+    return with_stated(known, stated)
+
+
+def _doubts(model: str | Fit, arguments: dict[str, Any], table: pd.DataFrame) -> list[str]:
+    doubts = []
+    flags = model.flags if isinstance(model, Fit) else {}
+    if ("variance_boundary" in flags and "sd" not in arguments) or (
+        "dispersion_boundary" in flags and not {"rho", "nu", "dispcoef"} & set(arguments)
+    ):
+        doubts.append(
+            "The pilot put a variance or dispersion at its limit, which small studies often do by chance. "
+            "The power may be too high: try larger values of sd= or rho= too."
+        )
+    if table["failed"].any():
+        doubts.append(
+            f"Up to {table['failed'].max():,} fits in a row gave no test. They count as not rejecting."
+        )
+    if table["infinite"].any():
+        doubts.append(
+            f"Up to {table['infinite'].max():,} estimates in a row were infinite, as when a group has no "
+            "successes. The bias leaves them out."
+        )
+    return doubts
