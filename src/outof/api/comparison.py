@@ -2,17 +2,21 @@
 
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import pandas as pd
 
 from outof.api.noted import NotedTable
+from outof.api.reporting import Reportable
+from outof.errors import OutofError
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from outof.api.result import Fit
 
 
-class Comparison(NotedTable):
+class Comparison(NotedTable, Reportable):
     """A table with the `fits` behind its rows, by name, and `notes` on how they were compared.
 
     A selection from it is a plain DataFrame.
@@ -28,3 +32,13 @@ class Comparison(NotedTable):
         comparison.fits, comparison.notes = dict(fits), tuple(notes)
         comparison.attrs["notes"] = list(comparison.notes)
         return comparison
+
+    def plot(self, ax: Any = None) -> "Figure":
+        """Each model's AIC above the best."""
+        if "delta_aic" not in self:
+            raise OutofError(
+                "This table holds tests, and a plot or a report needs a ranking. Use outof.compare(table.fits)."
+            )
+        from outof.display.estimate_plots import aic_plot
+
+        return aic_plot(self, ax)

@@ -15,8 +15,8 @@ from outof.arrays import BoolArray, FloatArray
 from outof.engine.estimates import Estimates
 from outof.engine.field import Term
 from outof.engine.limits import no_limit, pin, pinned_parameters
-from outof.engine.optimiser import maximise
 from outof.engine.starts import nearest_coefficients
+from outof.inference.profile import climb
 from outof.inference.tilted import Tilted
 from outof.inference.working import Solution, Working
 
@@ -87,8 +87,8 @@ class Side:
 class Adjusted(Tilted):
     """No dispersion is pinned here, since it may leave a boundary at which maximum likelihood stopped."""
 
-    def __init__(self, estimates: Estimates, walled: bool = True) -> None:
-        whole, self._walled = estimates.whole, walled
+    def __init__(self, estimates: Estimates) -> None:
+        whole = estimates.whole
         self.disperses = "disp" in whole.likelihood.components
         limits = list(estimates.limits)
         if self.disperses and limits[1].null.shape[1]:
@@ -178,9 +178,7 @@ class Adjusted(Tilted):
                 return np.asarray(self.origin + step)
         tolerance = 1e-3 if len(self.model.counts) > MANY_ROWS else 1e-6
         seed = self.known_information if self.model.field else None
-        found = maximise(
-            self, self.at(self.inside(self.origin)), None, seed, tolerance, exact_information=False
-        )
+        found = climb(self, self.at(self.inside(self.origin)), None, seed, tolerance)
         _, last, failed = lapack.dposv(found.information, found.point.gradient)
         return np.asarray(
             found.point.parameters + (0 if failed or np.abs(last).max() > _SMALL_CHANGE else last)
@@ -232,6 +230,10 @@ class Adjusted(Tilted):
         for side in self.sides if field.owner.any() else ():
             if side.working.field:
                 total += side.working.solve(side.weights, side.working.shape(theta)).log_determinant
-        # With hardly a level left over, the adjustment can outgrow the likelihood without end.
-        excess = np.maximum(np.abs(theta) - 5 - 3 * np.abs(self.origin[self.model.theta]).max(), 0)
-        return float(-total / 2 - self._walled * excess @ excess)
+        excess = np.maximum(np.abs(theta) - self.wall, 0)
+        return float(-total / 2 - excess @ excess)
+
+    @cached_property
+    def wall(self) -> float:
+        """Holds θ back. With hardly a level left over, the adjustment can outgrow the likelihood without end."""
+        return float(6 + 3 * np.abs(self.origin[self.model.theta]).max())

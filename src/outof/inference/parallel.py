@@ -66,7 +66,11 @@ def _batches(task: Task[Result], count: int, entropy: object, cores: int) -> Ite
         yield _run(task, entropy, range(number, number + 1))
         started = started or time.perf_counter()
         elapsed, left = time.perf_counter() - started, range(number + 1, count)
-        if not alone and elapsed > _BATCH_SECONDS and elapsed / number * len(left) > _SECONDS_WORTH_WORKERS:
+        if (
+            not alone
+            and elapsed > _BATCH_SECONDS
+            and elapsed * len(left) > _SECONDS_WORTH_WORKERS * number > 0
+        ):
             yield from _in_workers(task, entropy, left, max(int(_BATCH_SECONDS * number / elapsed), 1), cores)
             return
 

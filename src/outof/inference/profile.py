@@ -108,7 +108,30 @@ def climb(
         parameters = start.parameters.copy()
         parameters[theta][small] = nudge
         start = objective.at(parameters, start)
-    return maximise(objective, start, free, information, tolerance, exact_information=False)
+    rationed = _Rationed(objective, start, 50 + 5 * objective.model.size)
+    try:
+        return maximise(rationed, start, free, information, tolerance, exact_information=False)
+    except StopIteration:
+        return Optimum(rationed.best, objective.information(rationed.best), False)
+
+
+class _Rationed:
+    """Stops a search that creeps along a ridge of a degenerate fit, where little is left to gain."""
+
+    def __init__(self, objective: Objective, start: Point, calls: int) -> None:
+        self._objective, self._calls, self.best = objective, iter(range(calls)), start
+        self.model, self.information_is_cheap = objective.model, objective.information_is_cheap
+
+    def at(self, parameters: FloatArray, near: Point | None = None) -> Point:
+        next(self._calls)
+        point = self._objective.at(parameters, near)
+        self.best = max(self.best, point, key=lambda own: own.value)
+        return point
+
+    def information(self, point: Point) -> FloatArray:
+        for _ in range(0 if self.information_is_cheap else 3):
+            next(self._calls)
+        return self._objective.information(point)
 
 
 def find_limit(
@@ -135,7 +158,7 @@ def find_limit(
         if inside is None or outside is None:
             value += (side if outside is None else -side) * min(abs(newton), stride)
             stride *= 2
-        elif abs(inside - outside) < 1e-5 * stride:  # a jump, as from one peak to another
+        elif abs(inside - outside) < 1e-4 * stride:  # a jump, as from one peak to another
             break
         elif min(inside, outside) < value + newton < max(inside, outside):
             value += newton

@@ -40,7 +40,7 @@ class Ranges:
 
     @cached_property
     def adjusted(self) -> Adjusted:
-        return Adjusted(self.fitted.estimates, walled=False)
+        return Adjusted(self.fitted.estimates)
 
     @cached_property
     def surface(self) -> Surface:
@@ -50,7 +50,7 @@ class Ranges:
         if isinstance(reference, Satterthwaite) and not estimates.method.reml:
             peak = reference.peak
         else:
-            peak = Adjusted(estimates).peak
+            peak = self.adjusted.peak
         seed = self.adjusted.known_information if len(estimates.model.counts) > MANY_ROWS else None
         return Surface(self.adjusted, self.adjusted.at(peak), information=seed)
 

@@ -13,7 +13,7 @@ from outof.engine.field import Term
 from outof.inference.working import Working, field_of
 
 _STEP = 1e-5
-_TURN = 0.15  # of the angle of a series' correlation
+_TURN = 0.04  # of the angle of a series' correlation
 
 
 def covariance_slopes(

@@ -14,7 +14,6 @@ from outof.inference.random_effects import PlacedTerm, placed_terms
 from outof.inference.ranges import WIDEST_WALD, Quantity, Ranges, adjusted_parameters
 
 _COLUMNS = ["component", "group", "term", "partner", "kind", "estimate", "lower", "upper"]
-_LARGEST_SD = 60.0  # on the link scale; an interval that reaches it has no upper limit
 
 
 def variance_table(fitted: Fitted, level: float, brief: bool = False) -> pd.DataFrame:
@@ -61,7 +60,7 @@ def _sd(ranges: Ranges, term: PlacedTerm, effect: int) -> FloatArray:
         least = 2.5 * unit * ranges.adjusted.margin(term.held)
         above = max(min(np.nan_to_num(limits[1] - centre), centre), least)
         below = np.clip(np.nan_to_num(centre - limits[0]), centre / 10, centre) + 1e-3 * least
-        edge = _LARGEST_SD * unit + 10 * centre
+        edge = unit * ranges.adjusted.wall  # an interval that reaches so far has no upper limit
         limits = np.maximum([ranges.curved(quantity, -below, 0.0), ranges.curved(quantity, above, edge)], 0)
     elif not estimate:
         limits = np.array([0.0, np.nan])
