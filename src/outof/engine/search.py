@@ -46,7 +46,7 @@ def _scout(objective: Objective, point: Point, best: Optimum, merit: float) -> P
         point, seed = rough.point, None
         if merit == best.point.value and _rises_to(point, best.point, objective.model.theta):
             return None
-        if (doubt := overstatement(objective.model, point)) > max(point.value - merit, 0) + 5:
+        if (doubt := overstatement(objective.model, point)) > abs(point.value - merit) + 2:
             return None
     return point if point.value - doubt > merit - (0.02 if rough.converged else 0.5) else None
 

@@ -10,6 +10,7 @@ from outof.engine.model import Model
 from outof.engine.objective import Point
 
 _DRAWS = 8
+_MOST = 5.0  # the bound is very loose once it is large
 
 
 def overstatement(model: Model, point: Point) -> float:
@@ -29,4 +30,4 @@ def overstatement(model: Model, point: Point) -> float:
             pull + field.times_prior(mode.shape.prior, step) / 2
         )
     extra = (fall - (noise**2).sum()) / (2 * _DRAWS)
-    return max(float(extra) - 2 - field.size / 2, 0.0)
+    return float(np.clip(extra - 2 - field.size / 2, 0.0, _MOST))

@@ -150,8 +150,8 @@ def _singularity(fitted: Fitted, term: PlacedTerm) -> str:
     group = written.group + ("" if term.component == "cond" else f" in the {_FORMULAS[term.component]}")
     if estimates.method.accurate and estimates.method.nodes == MAX_NODES:
         return (
-            f"variance of {group} is beyond accurate quadrature, since it leaves its levels almost no chance "
-            "of other counts; analyse one outcome a level, or drop the term"
+            f"variance of {group} is too large for accurate quadrature, as when nearly every level is all 0 "
+            "or all n (then analyse one outcome a level) or a log link reaches 1 (then use the logit)"
         )
     if not term.held.structure.is_singular(estimates.parameters[term.parameters]):
         return ""
