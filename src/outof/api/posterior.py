@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from outof.api.posterior_means import PosteriorMeans, posterior_means
+from outof.api.reporting import Reportable
+from outof.display.blocks import Summary
 from outof.display.posterior import posterior_summary
-from outof.display.text import Text
 from outof.errors import OutofWarning, check_choice
 from outof.inference.grid import Names
 from outof.inference.options import Options
@@ -31,7 +32,7 @@ PLOTS = ("priors", "fixed", "observed", "residuals", "ppc")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Posterior:
+class Posterior(Reportable):
     """A posterior distribution. `print` it for the summary. Whatever is costly is computed on first use.
 
     Each `summary_*` table has the columns `mean, sd, 0.025quant, 0.5quant, 0.975quant, mode`, and each
@@ -40,6 +41,8 @@ class Posterior:
 
     options: Options
     solution: Solution
+    given_priors: Mapping[str, Prior]
+    conventions: Conventions
 
     @classmethod
     def of(
@@ -47,16 +50,20 @@ class Posterior:
     ) -> "Posterior":
         """Integrate, and warn of each flag."""
         design = options.design(data, keep_missing_response=True)
-        posterior = cls(options, Solution.of(pose(design, options.likelihood(), priors, conventions)))
+        solution = Solution.of(pose(design, options.likelihood(), priors, conventions))
+        posterior = cls(options, solution, dict(priors or {}), conventions)
         for flag, sentence in posterior.flags.items():
             warnings.warn(f"{flag}: {sentence}", OutofWarning, stacklevel=3)
         return posterior
 
-    def __reduce__(self) -> tuple[type["Posterior"], tuple[Options, Solution]]:
-        return Posterior, (self.options, self.solution)
+    def __reduce__(self) -> tuple[type["Posterior"], tuple[Any, ...]]:
+        return Posterior, (self.options, self.solution, self.given_priors, self.conventions)
 
     def __repr__(self) -> str:
         return self.summary()
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
 
     @cached_property
     def reported(self) -> Reported:
@@ -77,7 +84,7 @@ class Posterior:
         """The priors that were used, in words."""
         return self.reported.priors()
 
-    def summary(self, level: float = 0.95) -> Text:
+    def summary(self, level: float = 0.95) -> Summary:
         return posterior_summary(self.options, self.reported, self.flags, level)
 
     @property

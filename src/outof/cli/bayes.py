@@ -8,6 +8,7 @@ import outof
 from outof import priors
 from outof.cli.arguments import NOT_CONVERGED, add_level, add_model, add_table, model_arguments, read
 from outof.cli.output import add_format, write
+from outof.cli.reports import add_report, check_report, save_report
 from outof.display.text import printable, section
 from outof.errors import OutofError, suggestion
 
@@ -31,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--table", choices=_TABLES, help="print only this table")
     add_level(parser)
     add_format(parser)
+    add_report(parser)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -41,6 +43,7 @@ def run(options: argparse.Namespace) -> int:
         raise OutofError(
             "--level sets the summary's intervals and the means'. The other tables have INLA's columns."
         )
+    check_report(options)
     chosen = dict(map(parse_prior, options.prior))
     posterior = outof.bayes(options.formula, read(options), priors=chosen, **model_arguments(options))
     names = (
@@ -54,6 +57,9 @@ def run(options: argparse.Namespace) -> int:
         options.format,
         tables,
         "\n\n".join([posterior.summary(options.level), *sections]) if is_summary else None,
+    )
+    save_report(
+        options, posterior, {"emmeans": _table(posterior, "emmeans", options)} if options.emmeans else None
     )
     return 0 if posterior.converged else NOT_CONVERGED
 

@@ -1,10 +1,8 @@
 """The summary of a posterior."""
 
-from collections.abc import Iterator
-
 import pandas as pd
 
-from outof.display.text import Text, paragraph, printable, section
+from outof.display.blocks import Block, Facts, Summary, Table
 from outof.inference.options import Options
 from outof.posterior.criteria import Criteria
 from outof.posterior.marginals import Marginals
@@ -15,44 +13,43 @@ from outof.posterior.tables import interval_table
 _MOST_PRIORS = 30
 
 
-def posterior_summary(options: Options, reported: Reported, flags: dict[str, str], level: float) -> Text:
+def posterior_summary(options: Options, reported: Reported, flags: dict[str, str], level: float) -> Summary:
     link, names = reported.problem.likelihood.link.name, list(reported.fixed_names)
-    blocks = ["\n".join(_heading(options, reported))]
+    blocks: list[Block] = [_heading(options, reported)]
     if names:
-        blocks.append(section(f"Fixed effects ({link} scale)", _table(reported.fixed, names, "term", level)))
+        blocks.append(Table(f"Fixed effects ({link} scale)", _table(reported.fixed, names, "term", level)))
     if shown := [index for index, name in enumerate(reported.hyper_names) if not name.startswith(PRECISION)]:
         names = [reported.hyper_names[index] for index in shown]
-        blocks.append(
-            section("Hyperparameters", _table(reported.hyper.take(shown), names, "parameter", level))
-        )
-    blocks.append(section("Priors", _priors(reported), _MOST_PRIORS))
+        blocks.append(Table("Hyperparameters", _table(reported.hyper.take(shown), names, "parameter", level)))
+    blocks.append(Table("Priors", _priors(reported), _MOST_PRIORS))
     blocks.append(f"Intervals are {100 * level:g}% credible, with equal tails.")
-    blocks += [paragraph(f"{flag}: {sentence}") for flag, sentence in flags.items()]
-    return Text("\n\n".join(blocks))
+    return Summary.of([*blocks, *(f"{flag}: {sentence}" for flag, sentence in flags.items())])
 
 
-def _heading(options: Options, reported: Reported) -> Iterator[str]:
+def _heading(options: Options, reported: Reported) -> Facts:
     problem = reported.problem
     likelihood, parts = problem.likelihood, problem.design.parts
     sizes = [f"{round(problem.weights.sum()):,} observations"]
     if missing := int((problem.weights == 0).sum()):
         sizes.append(f"{missing:,} more to predict")
-    for own in problem.covariances:
-        levels, points = len(own.term.levels), len(own.term.names)
-        sizes.append(
-            f"{levels:,} levels of {own.term.group}"
-            if levels > 1
-            else f"{points:,} values of {own.term.group}"
-        )
-    lines = {
-        "Family": f"{'zero-inflated ' * likelihood.zero_inflated}{likelihood.family.title}, {likelihood.link.name} link",
-        "Formula": options.formula,
-        "Dispersion": options.dispformula if "disp" in parts else None,
-        "Extra zeros": options.ziformula if "zi" in parts else None,
-        "Data": ", ".join(dict.fromkeys(sizes)),
-        "Fit": f"log marginal likelihood {Criteria(reported.solution).log_marginal_likelihood:.2f}",
-    }
-    yield from (f"{name + ':':<13}{printable(text)}" for name, text in lines.items() if text)
+    for term in (own.term for own in problem.covariances):
+        count, kind = (len(term.levels), "levels") if len(term.levels) > 1 else (len(term.names), "values")
+        sizes.append(f"{count:,} {kind} of {term.group}")
+    title = (
+        likelihood.family.title
+        if likelihood.family.title.startswith("Conway")
+        else likelihood.family.title.lower()
+    )
+    return Facts(
+        {
+            "Family": f"{'zero-inflated ' * likelihood.zero_inflated}{title}, {likelihood.link.name} link",
+            "Formula": options.formula,
+            "Dispersion": options.dispformula if "disp" in parts else None,
+            "Extra zeros": options.ziformula if "zi" in parts else None,
+            "Data": ", ".join(dict.fromkeys(sizes)),
+            "Fit": f"log marginal likelihood {Criteria(reported.solution).log_marginal_likelihood:.2f}",
+        }
+    )
 
 
 def _table(marginals: Marginals, names: list[str], title: str, level: float) -> pd.DataFrame:

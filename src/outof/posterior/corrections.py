@@ -1,7 +1,7 @@
 """What expectation propagation leaves out, from the rows' tilted moments (Opper, Paquet and Winther, 2013).
 
 The exact posterior is the normal times Π (1 + Σₗ cₗ Heₗ(z)/l!) over rows. Expanding the product to pairs of
-rows, with E[Heₗ(z) Heₗ(z')] = l! ρˡ, corrects the integral and any linear function's first three cumulants.
+rows, with E[Heₗ(z) Heₗ(z')] = l! ρˡ, corrects the integral and any linear function's first four cumulants.
 """
 
 from functools import cached_property
@@ -15,6 +15,7 @@ from outof.posterior.gaussian import Linear
 from outof.posterior.propagation import Approximation
 
 _ALL_PAIRS = 500  # rows; past this, only pairs that share a random effect count
+_SMALL_BORDER = 24
 _NEGLIGIBLE = 0.002
 
 
@@ -23,7 +24,7 @@ class Corrections:
         self._approximation, self._gaussian = approximation, approximation.gaussian
         self._weights = np.tile(approximation.problem.weights, hermite.shape[1])
         self._moments = dict(enumerate(hermite.reshape(len(hermite), -1).astype(float), 1))
-        self._powers: dict[int, FloatArray | sparse.csr_array] = {}
+        self._powers: dict[int, FloatArray] = {}
 
     def log_likelihood(self, rows: BoolArray | None = None) -> float:
         """The term from pairs among some rows, by default all."""
@@ -48,27 +49,47 @@ class Corrections:
         return _power(correlations, order) @ (self._weights * self._moments[order])
 
     def cumulants(self, functions: Linear, sds: FloatArray) -> FloatArray:
-        """The mean, the variance less 1, and the third cumulant of each standardised function."""
-        linked = self.correlations(functions, sds)
-        cumulants = np.array([self.first_order(linked, order) for order in (1, 2, 3)])
-        if self._pairs_matter:
-            weights, moments, (by_mean, by_variance) = self._weights, self._moments, self._pair_terms
-            skews, tails = moments[3] * linked, moments[4] * linked
+        """The first four cumulants of each standardised function, less the normal's."""
+        linked, weights, moments = self.correlations(functions, sds), self._weights, self._moments
+        cumulants = np.array([self.first_order(linked, order) for order in (1, 2, 3, 4)])
+        # Pairs of skewed rows widen a function and lengthen its tails: at least those tied through it alone.
+        wider = longer = cumulants[2] ** 2 - _power(linked**2, 3) @ (weights * moments[3] ** 2)
+        if self._pairs_matter and not self._levels_are_normal:
+            skews, tails, (by_mean, by_variance) = moments[3] * linked, moments[4] * linked, self._pair_terms
             other_skews = self._others(2, skews)
             cumulants[0] += linked @ by_mean
-            cumulants[1] += linked**2 @ by_variance
-            cumulants[1] += (skews * other_skews / 2 + tails * self._others(3, tails) / 6) @ weights
+            cumulants[1] += linked**2 @ by_variance + (tails * self._others(3, tails)) @ weights / 6
             cumulants[2] += 1.5 * (tails * linked * other_skews) @ weights
+            found = (
+                np.array([skews * other_skews, skews * linked * self._others(1, skews * linked)]) @ weights
+            )
+            wider, longer = (
+                found if len(weights) <= _ALL_PAIRS else np.where(np.abs(found) > wider, found, wider)
+            )
+        cumulants[1] += wider / 2
+        cumulants[3] += 3 * longer
         return cumulants
 
     def local_cumulants(self, functions: Linear, sds: FloatArray) -> FloatArray:
-        """The same for many functions, each seen as tied to the rows only through its own random effects."""
-        cumulants, gaussian = np.zeros((3, len(functions))), self._gaussian
-        for slot in range(len(functions.columns)):
-            effects, columns = functions.slot(slot), functions.columns[slot]
-            linked = gaussian.covariance(functions, effects) / (sds * self._effect_sds[columns])
-            skews = (self._weights * self._moments[3]) @ self._carriers**3
-            cumulants[2] += linked**3 * skews[columns]
+        """The same for many functions, each tied to the rows only by the border and its own random effects."""
+        cumulants, weights, moments = np.zeros((4, len(functions))), self._weights, self._moments
+        if 0 < len(functions.border) <= _SMALL_BORDER:
+            ours, theirs = self._gaussian.in_border(functions) / sds, self._gaussian.in_border(self.rows)
+            for own, their in zip(ours, theirs, strict=True):  # Σ c ρ³, as a cubic form in the border
+                cumulants[2] += own * (
+                    ((theirs * (their * weights * moments[3])) @ theirs.T @ ours) * ours
+                ).sum(axis=0)
+            cumulants[1], cumulants[3] = cumulants[2] ** 2 / 2, 2 * cumulants[2] ** 2
+        if not len(functions.columns):
+            return cumulants
+        skews, tails = ((weights * moments[order]) @ self._carried(order) for order in (3, 4))
+        pairs = skews**2 - (weights * moments[3] ** 2) @ self._carried(6)
+        for slot, columns in enumerate(functions.columns):
+            linked = self._gaussian.covariance(functions, functions.slot(slot)) / (
+                sds * self._effect_sds[columns]
+            )
+            for order, own in enumerate([pairs / 2, skews, tails + 3 * pairs], 2):
+                cumulants[order - 1] += _power(linked, order) * own[columns]
         return cumulants
 
     @cached_property
@@ -91,6 +112,19 @@ class Corrections:
         return bool(some and totals[3] ** 2 / 12 + totals[4] ** 2 / 48 > _NEGLIGIBLE)
 
     @cached_property
+    def _levels_are_normal(self) -> bool:
+        """Whether in large data every random effect is so nearly normal that its pairs move no marginal."""
+        columns = self._approximation.rows[0].columns
+        if len(self._weights) <= _ALL_PAIRS:
+            return False
+        levels = np.tile(columns, len(self._approximation.rows)).ravel()
+        skews, tails = (
+            np.bincount(levels, np.tile(self._weights * np.abs(self._moments[order]), len(columns)))
+            for order in (3, 4)
+        )
+        return bool(((skews**2 + tails) ** 3).sum() < _NEGLIGIBLE)
+
+    @cached_property
     def _pair_terms(self) -> tuple[FloatArray, FloatArray]:
         moments = self._moments
         third, fourth = (self._others(order, moments[order][None])[0] / factorial(order) for order in (3, 4))
@@ -100,10 +134,9 @@ class Corrections:
         """Σⱼ ρᵢⱼˡ valuesⱼ over the other rows, and over the other copies of a row."""
         if len(self._weights) <= _ALL_PAIRS:
             return np.asarray((values * self._weights) @ self._row_power(order) - values)
-        carriers = self._carriers**order
-        return np.asarray(
-            (values * self._weights) @ carriers @ carriers.T - values * (carriers**2).sum(axis=1)
-        )
+        carriers = self._carried(order)
+        own = _power(self._carriers**2, order).sum(axis=0)
+        return np.asarray((carriers @ (carriers.T @ (values * self._weights).T)).T - values * own)
 
     def _row_power(self, order: int) -> FloatArray:
         if order not in self._powers:
@@ -120,13 +153,21 @@ class Corrections:
         return np.sqrt(self._gaussian.factor.inverse_entries(every, every))
 
     @cached_property
-    def _carriers(self) -> sparse.csr_array:
-        """The correlation of each row with its own random effects, (rows, latent variables)."""
-        rows, slots = self.rows, len(self.rows.columns)
-        linked = [self._gaussian.covariance(rows, rows.slot(slot)) for slot in range(slots)]
-        values = np.reshape(linked, rows.columns.shape) / self._effect_sds[rows.columns]
-        entries = values.T.ravel(), rows.columns.T.ravel(), slots * np.arange(len(rows) + 1)
-        return sparse.csr_array(entries, shape=(len(rows), len(self._effect_sds)))
+    def _carriers(self) -> FloatArray:
+        """The correlation of each row with its own random effects, (slots, rows)."""
+        rows = self.rows
+        linked = [self._gaussian.covariance(rows, rows.slot(slot)) for slot in range(len(rows.columns))]
+        return np.asarray(linked / self._effect_sds[rows.columns])
+
+    def _carried(self, order: int) -> sparse.csr_array:
+        """Their powers, as (rows, latent variables)."""
+        slots, rows = self._carriers.shape
+        entries = (
+            _power(self._carriers, order).T.ravel(),
+            self.rows.columns.T.ravel(),
+            np.arange(0, slots * rows + 1, slots),
+        )
+        return sparse.csr_array(entries, shape=(rows, len(self._effect_sds)))
 
 
 def _power(values: FloatArray, order: int) -> FloatArray:

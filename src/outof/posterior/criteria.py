@@ -131,6 +131,7 @@ class Criteria:
             )
             values = values / counts.frequencies
             found += weights @ np.array([np.exp(values), values, values**2, values, *predictors])
+        found /= solution.weights[list(solution.sample.blocks)].sum()
         moments[0, rows], moments[1:3, rows], moments[4:, rows] = (
             np.log(found[0] + 1e-300),
             found[1:3],

@@ -127,10 +127,10 @@ def _lattice(surface: Surface, frame: Frame, peaks: list[Peak], drop: float) -> 
 
 
 def _cloud(surface: Surface, frame: Frame, others: list[Peak]) -> Cloud:
-    """Rounds of points, each from a normal fitted to all before it and made a little wider."""
+    """Rounds of points, each from a normal fitted to all before it and made wider, for long tails."""
     size, problem = len(frame.centre), surface.problem
     affordable = _CLOUD_ROWS // (len(problem.weights) * 4 ** (len(problem.owners) - 1))
-    total = max(min(affordable, 150 * size, _MOST_STATIONS), 3 * (size + 1) * (size + 2))
+    total = max(min(affordable, 200 * size, _MOST_STATIONS), 3 * (size + 1) * (size + 2))
     proposals, counts, stations = list[Frame](), list[int](), list[Station]()
 
     def draw(source: Frame, count: int, widening: float) -> Cloud:
@@ -142,11 +142,11 @@ def _cloud(surface: Surface, frame: Frame, others: list[Peak]) -> Cloud:
 
     for peak in others:
         draw(_frame(peak.hyper, peak.information), total // 6, 1.2)
-    cloud = draw(frame, total // 3, 1.1)
-    for widening in (1 + 1 / size**0.5, 1 + 0.3 / size**0.5):
+    cloud = draw(frame, total // 4, 1.1)
+    for widening in 1 + np.array([2.2, 1.2, 0.3]) / size**0.5:
         fine = cloud.fine(4096)
         centre = fine.weights @ fine.hyper
         covariance = ((fine.hyper - centre).T * fine.weights) @ (fine.hyper - centre)
         covariance = 0.9 * covariance + 0.1 * cloud.frame.axes.T @ cloud.frame.axes
-        cloud = draw(_frame(centre, np.linalg.inv(covariance)), total // 3, widening)
+        cloud = draw(_frame(centre, np.linalg.inv(covariance)), total // 4, widening)
     return cloud

@@ -21,6 +21,12 @@ class Linear:
     def __len__(self) -> int:
         return int(self.border.shape[1])
 
+    @staticmethod
+    def joined(parts: "list[Linear]") -> "Linear":
+        return Linear(
+            *(np.hstack([getattr(own, name) for own in parts]) for name in ("columns", "values", "border"))
+        )
+
     def take(self, which: IntArray | BoolArray | slice) -> "Linear":
         return Linear(self.columns[:, which], self.values[:, which], self.border[:, which])
 
@@ -73,6 +79,12 @@ class Gaussian:
                 )
         entries = self.factor.inverse_entries(*np.broadcast_arrays(first.columns[:, None], second.columns))
         return np.asarray(total + np.einsum("sf,stf,tf->f", first.values, entries, second.values))
+
+    def in_border(self, functions: Linear) -> FloatArray:
+        """Each function's covariance with the border's coefficients, once those are whitened."""
+        rows = self._border_rows(len(functions.border))
+        root = np.linalg.cholesky(rows[:, len(self.mean) - len(rows) :])
+        return functions.at(np.linalg.solve(root, rows))
 
     def responses(self, functions: Linear) -> FloatArray:
         """The covariance of each function with the whole field, (functions, latent variables)."""

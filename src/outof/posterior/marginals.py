@@ -100,22 +100,27 @@ def of_points(points: FloatArray, weights: FloatArray) -> Marginals:
     return Marginals(values, np.exp(np.log(slopes) @ _smoother().T))
 
 
-def of_mixtures(weights: FloatArray, means: FloatArray, sds: FloatArray, skews: FloatArray) -> Marginals:
-    """From mixtures of shifted lognormals with these moments, each (components, quantities)."""
+def of_mixtures(weights: FloatArray, moments: FloatArray) -> Marginals:
+    """From each component's mean, sd, skewness and excess kurtosis: (4, components, quantities).
+
+    A component is a shifted lognormal, whose tails are bent to make up the kurtosis.
+    """
+    means, sds, skews, tails = moments
     shapes = 2 * np.sinh(np.arcsinh(skews / 2) / 3)
     shapes = np.copysign(np.maximum(np.abs(shapes), 1e-6), shapes)
-    width = max(_CHUNK // len(weights), 16)
-    pieces = [slice(start, start + width) for start in range(0, means.shape[1], width)]
-    values = np.vstack(
-        [_invert(weights, *(own[:, piece, None] for own in (means, sds, shapes))) for piece in pieces]
+    components = np.array([means, sds, shapes, np.clip(tails - 16 * shapes**2, -0.6, 1) / 24])
+    pieces = np.array_split(
+        components[..., None], -(-means.shape[1] // max(_CHUNK // len(weights), 16)), axis=2
     )
+    values = np.vstack([_invert(weights, piece) for piece in pieces])
     return Marginals(values, np.gradient(values, _STEP, axis=1, edge_order=2).clip(0))
 
 
-def _invert(weights: FloatArray, means: FloatArray, sds: FloatArray, shapes: FloatArray) -> FloatArray:
+def _invert(weights: FloatArray, components: FloatArray) -> FloatArray:
     """Tabulate each mixture's normal score, most densely at its narrow components, and interpolate."""
+    means, sds, shapes, bends = components
     spreads = np.copysign(np.sqrt(np.log1p(shapes**2)), shapes)
-    reach = -ndtri(np.minimum(1e-6 / weights, 0.5))[:, None, None]
+    reach = -ndtri(np.minimum(1e-6 / weights, 0.5))[:, None, None] * (1 + 10 * np.maximum(bends, 0))
     ends = [means + sds * np.expm1(spreads * side * reach - spreads**2 / 2) / shapes for side in (-1, 1)]
     narrow = weights[:, None, None] / sds
     centre, width = (narrow * means).sum(axis=0) / narrow.sum(axis=0), 1 / narrow.sum(axis=0)
@@ -126,9 +131,16 @@ def _invert(weights: FloatArray, means: FloatArray, sds: FloatArray, shapes: Flo
     grid = width * np.sinh(low + (high - low) * _GRID)
     stretched = np.maximum(1 + (grid - (means - centre)) * (shapes / sds), 1e-300)
     scores = np.clip(np.log(stretched) / spreads + spreads / 2, -30, 30)
+    # The bend is −κ He₃(z)/24, damped so that it stays monotone.
+    squares = scores**2
+    damping = 1 / (1 + 2 * np.abs(bends) * squares)
+    scores *= 1 - bends * (squares - 3) * damping
+    steepness = (
+        1 - bends * damping * (squares - 3 + 2 * squares * damping * (1 + 6 * np.abs(bends)))
+    ) / stretched
     found = ndtri(np.clip(np.tensordot(weights, ndtr(scores), 1), 1e-14, 1 - 1e-14))
     found = np.maximum.accumulate(found, axis=1) + 1e-9 * _GRID
-    densities = np.tensordot(weights, np.exp(-(scores**2) / 2) * (shapes / (spreads * sds)) / stretched, 1)
+    densities = np.tensordot(weights, np.exp(-(scores**2) / 2) * (shapes / (spreads * sds)) * steepness, 1)
     slopes = np.exp(-(found**2) / 2) / np.maximum(densities, 1e-280)
     return np.asarray(centre + _hermite(found, grid, slopes))
 

@@ -79,36 +79,41 @@ class Solution:
         return Marginals.joined(parts).take(np.argsort(np.argsort(~rough, kind="stable")))
 
     def _expanded(self, functions: Functions) -> Marginals:
-        """A mixture over the stations, each with its corrected mean, variance and skewness."""
-        problem, moments, weights = self.problem, [], self.weights[self.weights > 0]
-        rows = len(problem.weights) * len(problem.owners)
-        affordable = (
-            len(functions) <= _FEW_FUNCTIONS or len(functions) * rows * len(weights) <= _MOST_CORRELATIONS
+        """A mixture over the stations, each with its corrected cumulants."""
+        weights, rows = self.weights[self.weights > 0], len(self.problem.weights) * len(self.problem.owners)
+        local = len(functions) > _FEW_FUNCTIONS and len(functions) * rows * len(weights) > _MOST_CORRELATIONS
+        moments = [self._moments(functions, station, local) for _, station in self.stations()]
+        return of_mixtures(weights, np.stack(moments, axis=1))
+
+    def _moments(self, functions: Functions, station: Station, local: bool) -> FloatArray:
+        """The mean, sd, skewness and excess kurtosis at one station."""
+        problem, approximation = self.problem, station.approximation(self.problem)
+        gaussian, corrections = approximation.gaussian, station.corrections(approximation)
+        linear = functions.linear(problem, station.hyper)
+        mean = functions.constant(problem, station.hyper) + linear.at(gaussian.mean)
+        sd = np.sqrt(np.abs(gaussian.covariance(linear, linear))) + 1e-13 * np.abs(mean) + 1e-100
+        if local:
+            shift, excess, third, fourth = corrections.local_cumulants(linear, sd)
+        else:
+            pieces = _slices(len(linear), _CHUNK // max(len(corrections.rows), problem.field.size))
+            shift, excess, third, fourth = np.hstack(
+                [corrections.cumulants(linear.take(own), sd[own]) for own in pieces]
+            )
+        variance = sd**2 * np.clip(1 + excess, 0.5, 2) + functions.unseen_variance(problem, station.hyper)
+        share = sd / np.sqrt(variance)
+        return np.array(
+            [
+                mean + sd * np.clip(shift, -1, 1),
+                sd / share,
+                np.clip(third * share**3, -2, 2),
+                fourth * share**4,
+            ]
         )
-        for _, station in self.stations():
-            approximation, linear = station.approximation(problem), functions.linear(problem, station.hyper)
-            gaussian, corrections = approximation.gaussian, station.corrections(approximation)
-            mean = functions.constant(problem, station.hyper) + linear.at(gaussian.mean)
-            sd = np.sqrt(np.abs(gaussian.covariance(linear, linear))) + 1e-13 * np.abs(mean) + 1e-100
-            if affordable:
-                pieces = _slices(len(linear), _CHUNK // max(rows, problem.field.size))
-                shift, excess, third = np.hstack(
-                    [corrections.cumulants(linear.take(own), sd[own]) for own in pieces]
-                )
-            else:
-                shift, excess, third = corrections.local_cumulants(linear, sd)
-            total = np.sqrt(
-                sd**2 * np.clip(1 + excess, 0.5, 2) + functions.unseen_variance(problem, station.hyper)
-            )
-            moments.append(
-                [mean + sd * np.clip(shift, -1, 1), total, np.clip(third * (sd / total) ** 3, -2, 2)]
-            )
-        return of_mixtures(weights, *np.swapaxes(moments, 0, 1))
 
     def _is_rough(self, functions: Functions) -> BoolArray:
         """Those that lie along a sampled direction."""
-        if not self.sample:
-            return np.zeros(len(functions), bool)
+        if not self.sample or self.sample.plan.serves_all:
+            return np.full(len(functions), bool(self.sample))
         station, plan = self.design.stations[self.weights.argmax()], self.sample.plan
         approximation, linear = (
             station.approximation(self.problem),
