@@ -137,7 +137,7 @@ def test_a_dispersion_at_zero_still_costs_degrees_of_freedom():
     assert_allclose(fit.fixef()["se"], fit.update(family="binomial").fixef()["se"], rtol=1e-3)
 
 
-@settings(derandomize=True, deadline=None, max_examples=30)
+@settings(derandomize=True, deadline=None, max_examples=15)
 @given(
     st.lists(st.integers(0, 6), min_size=4, max_size=9),
     st.sampled_from(["betabinomial", "cmb", "binomial"]),

@@ -11,10 +11,10 @@ import pandas as pd
 
 from outof.api.comparison import Comparison
 from outof.api.diagnosing import DiagnosticMethods
-from outof.api.means import MarginalMethods
+from outof.api.plotting import PlotMethods
 from outof.diagnostics.residuals import residuals
+from outof.display.blocks import Summary
 from outof.display.summary import fit_summary
-from outof.display.text import Text
 from outof.errors import OutofWarning
 from outof.formula import update_formula
 from outof.inference import comparison
@@ -32,7 +32,7 @@ from outof.inference.variances import variance_table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(MarginalMethods, DiagnosticMethods):
+class Fit(PlotMethods, DiagnosticMethods):
     """A fitted model. `print` it for the summary."""
 
     model: Fitted
@@ -58,6 +58,9 @@ class Fit(MarginalMethods, DiagnosticMethods):
 
     def __repr__(self) -> str:
         return self.summary()
+
+    def _repr_html_(self) -> str:
+        return str(self.summary()._repr_html_())
 
     @property
     def loglik(self) -> float:
@@ -90,7 +93,7 @@ class Fit(MarginalMethods, DiagnosticMethods):
         """One sentence for each boundary reached or row dropped. Empty for an ordinary fit."""
         return find_flags(self.model)
 
-    def summary(self, level: float = 0.95) -> Text:
+    def summary(self, level: float = 0.95) -> Summary:
         return fit_summary(self.model, self.flags, level)
 
     def fixef(self, component: str = "cond", exponentiate: bool = False, level: float = 0.95) -> pd.DataFrame:

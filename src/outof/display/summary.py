@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from outof.display.text import Text, number, paragraph, printable, section
+from outof.display.blocks import Block, Facts, Summary, Table, family_words
+from outof.display.text import number
 from outof.inference.coefficients import coefficient_table
 from outof.inference.comparison import aic, bic
 from outof.inference.dispersion import dispersion_table
@@ -19,18 +20,20 @@ _FAILED = (
 _SCALES = {"rho": "0 is binomial; larger is more variable", "nu": "1 is {}; larger is less variable"}
 
 
-def fit_summary(fitted: Fitted, flags: dict[str, str], level: float) -> Text:
-    blocks = [] if fitted.estimates.converged else [paragraph(_FAILED)]
-    blocks += ["\n".join(_heading(fitted)), *_tables(fitted, level)]
-    blocks.append(paragraph(f"Intervals are {100 * level:g}%. Reference: {fitted.reference.description}."))
-    blocks += [paragraph(f"{flag}: {sentence}") for flag, sentence in flags.items()]
-    return Text("\n\n".join(blocks))
+def fit_summary(fitted: Fitted, flags: dict[str, str], level: float) -> Summary:
+    blocks: list[Block] = [] if fitted.estimates.converged else [_FAILED]
+    blocks += [_heading(fitted), *_tables(fitted, level)]
+    blocks.append(f"Intervals are {100 * level:g}%. Reference: {fitted.reference.description}.")
+    return Summary.of([*blocks, *(f"{flag}: {sentence}" for flag, sentence in flags.items())])
 
 
 def family_title(fitted: Fitted) -> str:
-    title = "quasi-binomial" if fitted.options.is_quasi else fitted.likelihood.family.title
-    title = title if title.startswith("Conway") else title.lower()
-    return f"zero-inflated {title}" if fitted.likelihood.zero_inflated else title
+    likelihood = fitted.likelihood
+    return (
+        "quasi-binomial"
+        if fitted.options.is_quasi
+        else family_words(likelihood.family, likelihood.zero_inflated)
+    )
 
 
 def method_title(fitted: Fitted) -> str:
@@ -47,7 +50,7 @@ def method_title(fitted: Fitted) -> str:
     return f"maximum likelihood ({integration})"
 
 
-def _heading(fitted: Fitted) -> Iterator[str]:
+def _heading(fitted: Fitted) -> Facts:
     options, design = fitted.options, fitted.design
     groups = {term.group: len(term.levels) for part in design.parts.values() for term in part.random}
     sizes = [
@@ -62,17 +65,17 @@ def _heading(fitted: Fitted) -> Iterator[str]:
         "Method": method_title(fitted),
         "Data": ", ".join(sizes),
     }
-    yield from (f"{name + ':':<13}{printable(text)}" for name, text in lines.items() if text)
     if options.is_quasi:
-        yield f"{'Fit:':<13}no log-likelihood or AIC, since the quasi-binomial has no likelihood"
+        lines["Fit"] = "no log-likelihood or AIC, since the quasi-binomial has no likelihood"
     else:
-        yield (
-            f"{'Fit:':<13}log-likelihood {fitted.estimates.loglik:.2f}, AIC {aic(fitted):.2f}, "
+        lines["Fit"] = (
+            f"log-likelihood {fitted.estimates.loglik:.2f}, AIC {aic(fitted):.2f}, "
             f"BIC {bic(fitted):.2f}, {fitted.n_params} parameters"
         )
+    return Facts(lines)
 
 
-def _tables(fitted: Fitted, level: float) -> Iterator[str]:
+def _tables(fitted: Fitted, level: float) -> Iterator[Block]:
     likelihood, parts = fitted.likelihood, fitted.design.parts
     yield _coefficients(fitted, "cond", f"Conditional model ({likelihood.link.name} scale)", level)
     if fitted.estimates.model.field:
@@ -82,7 +85,7 @@ def _tables(fitted: Fitted, level: float) -> Iterator[str]:
             for name, plain in (("component", "cond"), ("partner", None))
             if table[name].isin([plain]).all()
         ]
-        yield section("Random effects", table.drop(columns=unused), _MOST_ROWS)
+        yield Table("Random effects", table.drop(columns=unused), _MOST_ROWS)
     if (scale := fitted.estimates.scale) is not None:
         yield f"Dispersion: the variance is {number(scale)} times the binomial's (Pearson chi-squared / df)"
     if name := likelihood.family.dispersion:
@@ -96,15 +99,15 @@ def _tables(fitted: Fitted, level: float) -> Iterator[str]:
             least, most = number(table[name].min()), number(table[name].max())
             yield f"Dispersion: {name} runs from {least} to {most} ({meaning})"
         else:
-            yield section(f"Dispersion ({name}: {meaning})", table)
+            yield Table(f"Dispersion ({name}: {meaning})", table)
     if "zi" in parts:
         yield _coefficients(fitted, "zi", "Zero-inflation model (logit scale)", level)
 
 
-def _coefficients(fitted: Fitted, component: str, title: str, level: float) -> str:
+def _coefficients(fitted: Fitted, component: str, title: str, level: float) -> Table:
     table = coefficient_table(fitted, component, level, most_profiles=_MOST_ROWS)
     if np.isinf(table["estimate"]).sum() > _MOST_ROWS:
         title += "; fixef() also tests and bounds the infinite estimates"
     if np.isinf(table["df"].dropna()).all():
-        return section(title, table.drop(columns="df").rename(columns={"statistic": "z"}))
-    return section(title, table.rename(columns={"statistic": "t"}))
+        return Table(title, table.drop(columns="df").rename(columns={"statistic": "z"}))
+    return Table(title, table.rename(columns={"statistic": "t"}))

@@ -40,6 +40,7 @@ class RowWeights:
             with np.errstate(divide="ignore", invalid="ignore"):
                 kept = np.nan_to_num(special.expit(np.log(ordinary) - logit))
             self.frequencies = self.frequencies * np.where(counts.successes == 0, kept, 1.0)
+        self._usable = self.frequencies > 0
         size = counts.trials if likelihood.family.bounded else 1.0
         squared: FloatArray = (size * likelihood.link.slope(self._mean)) ** 2
         self._squared_slopes = self.frequencies * squared
@@ -49,11 +50,15 @@ class RowWeights:
     def at(self, dispersion: FloatArray | None) -> FloatArray:
         return np.asarray(self._squared_slopes / self._variances(dispersion))
 
-    def with_slopes(self, dispersion: FloatArray, nudge: float = _NUDGE) -> tuple[FloatArray, FloatArray]:
+    def with_slopes(self, dispersion: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Also the slope of each row's log variance in its dispersion predictor."""
-        variances = self._variances(dispersion)
-        slopes = np.log(self._variances(dispersion + nudge) / variances) / nudge
-        return self._squared_slopes / variances, slopes * (self.frequencies > 0)
+        here, ahead = self._variances(dispersion + np.array([[0], [_NUDGE]]))
+        return self._squared_slopes / here, np.log(ahead / here) / _NUDGE * self._usable
+
+    def with_bends(self, dispersion: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Also its second derivative."""
+        behind, here, ahead = self._variances(dispersion + np.array([[-0.01], [0], [0.01]]))
+        return self._squared_slopes / here, np.log(ahead / here * (behind / here)) / 0.01**2 * self._usable
 
     @cached_property
     def sloping(self) -> tuple[float, float]:
@@ -65,9 +70,17 @@ class RowWeights:
         return lowest, float(likelihood.displink.forward(8 * mild))
 
     def _variances(self, dispersion: FloatArray | None) -> FloatArray:
-        predictors = self._mean[None] if dispersion is None else np.array([self._mean, dispersion])
-        variances = self._likelihood.moments(self._trials, predictors).variance
-        return np.asarray(variances + self._least_variances)
+        """For any layers of dispersions in one call, whose overhead is most of a small fit's cost."""
+        shape = self._mean.shape if dispersion is None else dispersion.shape
+        arguments = np.empty((2 + (dispersion is not None), *shape))
+        arguments[0], arguments[1], arguments[2:] = (
+            self._trials,
+            self._mean,
+            0 if dispersion is None else dispersion,
+        )
+        flat = arguments.reshape(len(arguments), -1)
+        variances = self._likelihood.moments(flat[0], flat[1:]).variance
+        return np.asarray(variances.reshape(shape) + self._least_variances)
 
 
 @dataclass(frozen=True)
@@ -155,15 +168,17 @@ class Adjusted(Tilted):
         return value, gradient
 
     def bend(self, parameters: FloatArray) -> FloatArray:
-        model, theta, solution = self.model, parameters[self.model.theta], self.solve(parameters)
-        bend, centre = np.zeros((model.size, model.size)), self._value(solution.weights, theta, solution)
-        for which, step in enumerate(1e-3 * np.eye(len(theta)), model.theta.start):
-            around = self._value(solution.weights, theta + step) + self._value(solution.weights, theta - step)
-            bend[which, which] = (2 * centre - around) / 1e-6
+        model, theta, weights, bends = self.model, parameters[self.model.theta], self.fitted.weights, None
         if self.disperses:
-            at, span, columns = self.dispersion(parameters), model.spans[1], model.predictors[1].columns
-            ahead, behind = (self.rows.with_slopes(at, nudge)[1] for nudge in (1e-2, -1e-2))
-            bend[span, span] = columns * (solution.leverages * (behind - ahead) / 2e-2) @ columns.T
+            weights, bends = self.rows.with_bends(self.dispersion(parameters))
+        solution = self.mean.solve(weights, self.mean.shape(theta))
+        bend, centre = np.zeros((model.size, model.size)), self._value(weights, theta, solution)
+        for which, step in enumerate(1e-3 * np.eye(len(theta)), model.theta.start):
+            around = self._value(weights, theta + step) + self._value(weights, theta - step)
+            bend[which, which] = (2 * centre - around) / 1e-6
+        if bends is not None:
+            span, columns = model.spans[1], model.predictors[1].columns
+            bend[span, span] = -columns * (solution.leverages * bends / 2) @ columns.T
         return bend
 
     @cached_property
@@ -171,12 +186,10 @@ class Adjusted(Tilted):
         """The parameters at the maximum. On large data they are one Newton step from the estimates."""
         if not self.unpinned and len(self.model.counts) > MANY_ROWS and not self._near_edges.any():
             step = self.estimates.covariance @ self.tilt(self.origin)[1]
-            moved = np.abs(step[self.model.theta]) > _SMALL_CHANGE * np.abs(
-                self.origin[self.model.theta]
-            ).max(initial=0)
+            moved = np.abs(step[self.model.theta]) > _SMALL_CHANGE * self._sizes
             if not moved.any() and np.abs(self.model.change(step)).max() < _SMALL_CHANGE:
                 return np.asarray(self.origin + step)
-        tolerance = 1e-3 if len(self.model.counts) > MANY_ROWS else 1e-6
+        tolerance = 1e-3 if len(self.model.counts) > MANY_ROWS else 3e-5
         seed = self.known_information if self.model.field else None
         found = climb(self, self.at(self.inside(self.origin)), None, seed, tolerance)
         _, last, failed = lapack.dposv(found.information, found.point.gradient)
@@ -202,6 +215,14 @@ class Adjusted(Tilted):
             if ((held := np.clip(fixed, *self.rows.sloping)) != fixed).any():
                 start[model.spans[1]] = nearest_coefficients(model, 1, held)
         return start
+
+    @cached_property
+    def _sizes(self) -> FloatArray:
+        """For each θ, the largest of its term."""
+        theta, field = np.abs(self.origin[self.model.theta]), self.model.field
+        for span in field.term_parameters if field else ():
+            theta[span] = theta[span].max()
+        return theta
 
     @cached_property
     def _near_edges(self) -> BoolArray:
@@ -235,5 +256,5 @@ class Adjusted(Tilted):
 
     @cached_property
     def wall(self) -> float:
-        """Holds θ back. With hardly a level left over, the adjustment can outgrow the likelihood without end."""
+        """Holds θ back. With hardly a level to spare, the adjustment can outgrow the likelihood."""
         return float(6 + 3 * np.abs(self.origin[self.model.theta]).max())

@@ -104,7 +104,11 @@ def climb(
 ) -> Optimum:
     """A variance of zero has no slope, yet may have to grow as a function is held away from its estimate."""
     theta, nudge = objective.model.theta, min(0.05, len(objective.model.counts) ** -0.5)
-    if (small := np.abs(start.parameters[theta]) < nudge / 50).any() and np.isfinite(start.value):
+    if (
+        objective.model.field
+        and (small := np.abs(start.parameters[theta]) < nudge / 50).any()
+        and np.isfinite(start.value)
+    ):
         parameters = start.parameters.copy()
         parameters[theta][small] = nudge
         start = objective.at(parameters, start)
@@ -149,6 +153,8 @@ def find_limit(
     for _ in range(_STEPS):
         value = side * min(side * value, side * edge)
         root, slope = root_and_slope(value)
+        if np.isnan(root):
+            return np.nan
         if root < critical and value == edge:
             break
         inside, outside = (value, outside) if root < critical else (inside, value)

@@ -23,6 +23,7 @@ from outof.inference.wald import infer
 
 WIDEST_WALD = 0.36  # the standard error of a log variance with about 15 degrees of freedom
 _MOST_PROFILES = 50
+_MOST_STALLS = 6  # searches that end short of a maximum, each after its whole ration
 
 Quantity = Callable[[FloatArray], float]  # of θ
 
@@ -33,10 +34,15 @@ class Ranges:
         estimates = fitted.estimates
         self._restricted = estimates.method.reml or isinstance(fitted.reference, Satterthwaite)
         self._profiles_left = _MOST_PROFILES if estimates.converged else 0
+        self._stalls = 0
 
     def may_profile(self) -> bool:
         self._profiles_left -= 1
-        return self._profiles_left >= 0 and bool(np.isfinite(self.surface.top.value))
+        return (
+            self._profiles_left >= 0
+            and self._stalls <= _MOST_STALLS
+            and bool(np.isfinite(self.surface.top.value))
+        )
 
     @cached_property
     def adjusted(self) -> Adjusted:
@@ -80,6 +86,7 @@ class Ranges:
         """The profile limit of a function of θ, about `stride` from its estimate; ±∞ if it reaches `edge`.
 
         A stiff spring pulls the function to a target. Wherever it comes to rest lies on the profile.
+        The result is NaN once too many searches have stalled.
         """
         surface, theta = self.surface, self.surface.objective.model.theta
         estimate, estimates = quantity(surface.top.parameters[theta]), self.fitted.estimates
@@ -91,8 +98,10 @@ class Ranges:
             nonlocal point, stretch
             spring = _Spring(surface.objective, quantity, target, stiffness)
             information = surface.optimum.information + spring.bend(point.parameters)
-            start = spring.at(point.parameters, plain=point)
-            rest = climb(spring, start, None, information, 1e-4).point
+            if self._stalls > _MOST_STALLS:
+                return np.nan, np.nan
+            found = climb(spring, spring.at(point.parameters, plain=point), None, information, 1e-4)
+            rest, self._stalls = found.point, self._stalls + (not found.converged)
             if not (isinstance(rest, TiltedPoint) and rest.plain):
                 return np.inf, 0.0
             point, stretch = rest.plain, target - quantity(rest.parameters[theta])

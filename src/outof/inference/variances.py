@@ -54,16 +54,16 @@ def _sd(ranges: Ranges, term: PlacedTerm, effect: int) -> FloatArray:
     quantity = partial(_entry, ranges.fitted, term, effect, effect)
     estimate, centre, se = _linearised(ranges.fitted, quantity)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        limits = centre * np.exp(np.array([-1, 1]) * ranges.critical * np.float64(se) / estimate)
+        limits = centre * np.exp(np.array([-1, 1]) * min(ranges.critical * np.float64(se) / estimate, 20))
+    limits = np.where(se < 10 * estimate, limits, [0.0, np.inf])
     if not se < estimate * WIDEST_WALD / 2 and ranges.may_profile():
         unit = float(np.linalg.norm(term.held.transform[effect]))
         least = 2.5 * unit * ranges.adjusted.margin(term.held)
-        above = max(min(np.nan_to_num(limits[1] - centre), centre), least)
-        below = np.clip(np.nan_to_num(centre - limits[0]), centre / 10, centre) + 1e-3 * least
+        above = max(min(limits[1] - centre, centre), least)
+        below = np.clip(centre - limits[0], centre / 10, centre) + 1e-3 * least
         edge = unit * ranges.adjusted.wall  # an interval that reaches so far has no upper limit
-        limits = np.maximum([ranges.curved(quantity, -below, 0.0), ranges.curved(quantity, above, edge)], 0)
-    elif not estimate:
-        limits = np.array([0.0, np.nan])
+        found = np.maximum([ranges.curved(quantity, -below, 0.0), ranges.curved(quantity, above, edge)], 0)
+        limits = np.where(np.isnan(found), limits, found)
     return np.array([estimate, np.minimum(limits[0], estimate), np.maximum(limits[1], estimate)])
 
 
@@ -74,12 +74,13 @@ def _correlation(ranges: Ranges, term: PlacedTerm, first: int, second: int, leas
     estimate, centre, se = _linearised(ranges.fitted, quantity)
     limits, slack = np.array([-1.0, 1.0]), 1 - max(estimate**2, centre**2)
     if least_sd > 0:  # else an effect may not vary at all, and any correlation with it fits as well
-        if not se < slack * WIDEST_WALD and ranges.may_profile():
-            limits = np.clip(
-                [ranges.curved(quantity, side * (0.1 + 0.5 * slack), side) for side in limits], -1, 1
-            )
-        elif slack > 1e-9:
+        if slack > 1e-9:
             limits = np.tanh(np.arctanh(centre) + limits * ranges.critical * se / (1 - estimate**2))
+        if not se < slack * WIDEST_WALD and ranges.may_profile():
+            found = np.clip(
+                [ranges.curved(quantity, side * (0.1 + slack / 2), side) for side in (-1, 1)], -1, 1
+            )
+            limits = np.where(np.isnan(found), limits, found)
     return np.array([estimate, np.fmin(limits[0], estimate), np.fmax(limits[1], estimate)])
 
 
@@ -104,4 +105,8 @@ def _linearised(fitted: Fitted, quantity: Quantity) -> tuple[float, float, float
         if estimates.is_flat(gradient[None])[0]
         else np.sqrt(np.abs(gradient @ estimates.covariance @ gradient))
     )
-    return estimate, quantity(adjusted_parameters(fitted)[span]), float(se)
+    return (
+        estimate,
+        quantity(adjusted_parameters(fitted)[span]),
+        float(np.nan_to_num(se, nan=np.inf, posinf=np.inf)),
+    )

@@ -1,7 +1,7 @@
 """The working linear model of one predictor, with covariance V = W⁻¹ + ZGZ'. V itself is never formed."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy.linalg import lapack
@@ -59,7 +59,8 @@ class Working:
     def solve(self, weights: FloatArray, shape: Shape | None) -> Solution:
         """Raises `LinAlgError` where the weights leave the model singular."""
         field, remainder, factor = self.field, self.columns, None
-        absorbed, information = np.empty((len(remainder), 0)), np.zeros((len(remainder),) * 2)
+        absorbed = remainder[:, :0]
+        information: FloatArray | float = 0.0
         if field and shape:
             if not (factor := field.factorise(shape, -weights[None], _CURVATURE_ROW)):
                 raise np.linalg.LinAlgError
@@ -114,11 +115,14 @@ def field_of(terms: list[Term]) -> Field | None:
     return Field(tuple(replace(term, owner=0) for term in terms), no_border)
 
 
+_identity = lru_cache(4)(np.eye)
+
+
 def _invert(information: FloatArray) -> tuple[FloatArray, float]:
     """A direction that no row informs gets a huge variance that nothing changes."""
     if not len(information):
         return information, 0.0
-    identity = np.eye(len(information))
+    identity = _identity(len(information))
     factor, inverse, failed = lapack.dposv(
         information + 1e-13 * (information.trace() + 1e-9) * identity, identity
     )
