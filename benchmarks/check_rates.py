@@ -100,6 +100,7 @@ SCENARIOS = {
     "100 groups of 2, n 2 to 5": Scenario(groups=100, trials=(2, 5), sd=1.5, intercept=-1.5),
     "binary, 50 groups": Scenario(groups=50, trials=(1, 1), sd=1.5),
     "a group a row": Scenario(groups=200),
+    "8 groups of 5": Scenario(rows=40, groups=8),
     "crossed": Scenario(groups=20, crossed=True),
     "CMB, 20 groups": Scenario("cmb", groups=20),
 }

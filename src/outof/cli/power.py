@@ -95,7 +95,7 @@ def _parameter(name: str, entries: list[tuple[str, list[float]]]) -> Any:
 
 
 def _design(options: argparse.Namespace) -> Any:
-    """The file, or a donor for each combination of the factors between donors, with levels in order."""
+    """The file, or two donors for each combination of the factors between donors, with levels in order."""
     import pandas as pd
 
     factors = dict(options.between + options.within)
@@ -105,7 +105,9 @@ def _design(options: argparse.Namespace) -> Any:
         )
     if options.file:
         return read(options)
-    cells = pd.DataFrame(product(*factors.values()), columns=list(factors))
+    if "donors" not in options:
+        raise OutofError("Say how many donors to try, as in --donors 8 16 32.")
+    cells = pd.DataFrame(2 * list(product(*factors.values())), columns=list(factors))
     design = cells.astype(
         {name: pd.CategoricalDtype(dict.fromkeys(levels)) for name, levels in factors.items()}
     )
