@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
+from outof.api.reporting import Reportable
 from outof.display.abundance import outcomes_summary
-from outof.display.text import Text
+from outof.display.blocks import Summary
 from outof.errors import OutofError, OutofWarning
 from outof.many.analysis import Analysis, Request, analyse
 from outof.many.cells import Census, count_cells, read_wide
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Outcomes:
+class Outcomes(Reportable):
     """One test of each of many outcomes."""
 
     analysis: Analysis
@@ -32,7 +33,7 @@ class Outcomes:
 
     @property
     def table(self) -> pd.DataFrame:
-        """A row an outcome, in the input's order. A joint test has a p-value, and its estimates in `contrasts`."""
+        """A row an outcome, in the input's order. A joint test's estimates are in `contrasts`."""
         return self.analysis.table.copy()
 
     @property
@@ -45,14 +46,14 @@ class Outcomes:
         """A sentence for each flag that some outcome has."""
         return dict(self.analysis.flags)
 
-    def summary(self, top: int = 40) -> Text:
+    def summary(self, top: int = 40) -> Summary:
         """The design, and the `top` outcomes by p-value."""
         return outcomes_summary(self.analysis, top)
 
     def plot(
         self, kind: str = "proportions", outcomes: Sequence[Any] | None = None, ax: Any = None
     ) -> "Figure":
-        """Draw "proportions" (each sample over the fitted means), "effects" or "dispersion" (against the mean).
+        """Draw "proportions" (each sample over the fitted means), "effects" or "dispersion".
 
         Args:
             outcomes: Those to show. By default all, or among many those with the smallest p-values.
@@ -64,6 +65,9 @@ class Outcomes:
 
     def __repr__(self) -> str:
         return self.summary()
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -96,10 +100,10 @@ def fit_many(
     level: float = 0.95,
     progress: bool = True,
 ) -> Outcomes:
-    """Test one term for each of many y-of-n outcomes, which share a design and inform each other's dispersion.
+    """Test one term for each of many y-of-n outcomes that share a design.
 
     Args:
-        successes: A row a sample and a column an outcome: NumPy, pandas, SciPy sparse or Dask. NaN is missing.
+        successes: Samples by outcomes: NumPy, pandas, SciPy sparse or Dask. NaN is missing.
         trials: A number, one for each sample, one for each entry, or a column of `samples`.
         formula: With no response: "~ case + batch", or "~ case + (1 | donor)".
         samples: The covariates, with a row a sample.
@@ -137,7 +141,7 @@ def abundance(
     """Find the cell types whose share of the cells changed, with samples as the replicates.
 
     Args:
-        data: An AnnData, a table with a row a cell, a long table of counts, or a wide one with a row a sample.
+        data: An AnnData, a table with a row a cell, a long table of counts, or a wide one.
         formula: With no response: "~ condition + batch", or "~ condition + (1 | donor)".
         test: The term to test, if there are several.
         sample: The column that names the samples.
@@ -145,7 +149,7 @@ def abundance(
         count: The column of counts in a long table.
         samples: The covariates, with a row a sample, if they are not in `data`.
         types: The columns of counts in a wide table that has other numbers too.
-        reference: Types that are thought not to change. Each type is then tested against these, not all others.
+        reference: Types that are thought not to change. Each type is then tested against these.
 
     The other arguments are those of `fit_many`.
 

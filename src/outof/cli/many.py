@@ -1,14 +1,15 @@
 """Test one term for each of many y-of-n outcomes, such as taxa or methylation sites."""
 
 import argparse
-import io
 from pathlib import Path
 from typing import Any
 
 import outof
 from outof.cli.arguments import NOT_CONVERGED, add_table, read
 from outof.cli.output import add_format, write
-from outof.errors import OutofError, check_choice
+from outof.cli.pictures import add_plot, check_plot, save_plot
+from outof.cli.reports import add_report, check_report, save_report
+from outof.errors import OutofError
 
 _SHARED: dict[str, dict[str, Any]] = {
     "test": {"metavar": "TERM", "help": "the term to test, if the formula has several"},
@@ -17,7 +18,6 @@ _SHARED: dict[str, dict[str, Any]] = {
     "variability": {"action": "store_true", "help": "also test whether the groups differ in dispersion"},
     "level": {"type": float, "help": "of the intervals (default 0.95)"},
 }
-_PICTURES = (".png", ".pdf", ".svg")
 
 
 def add_shared(parser: argparse.ArgumentParser) -> None:
@@ -27,30 +27,28 @@ def add_shared(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--samples", metavar="FILE", help="the covariates, if they are in another table")
     for name, settings in _SHARED.items():
         parser.add_argument(f"--{name}", default=argparse.SUPPRESS, **settings)
-    parser.add_argument("--plot", type=Path, metavar="FILE", help="save a plot as PNG, PDF or SVG")
+    add_plot(parser)
     parser.add_argument(
         "--kind", choices=["proportions", "effects", "dispersion"], default="proportions", help="of the plot"
     )
+    add_report(parser)
     add_format(parser)
 
 
 def shared_arguments(options: argparse.Namespace) -> dict[str, Any]:
-    if options.plot:
-        check_choice("--plot's suffix", options.plot.suffix.lower(), _PICTURES)
-        if not options.plot.parent.is_dir():
-            raise OutofError(f"There is no folder {options.plot.parent} for the plot. Create it first.")
+    check_plot(options)
+    check_report(options)
     return {name: value for name, value in vars(options).items() if name in _SHARED}
 
 
 def show(result: Any, options: argparse.Namespace, text: str | None = None) -> int:
-    if getattr(options, "plot", None):
-        picture = io.BytesIO()
-        result.plot(options.kind).savefig(picture, format=options.plot.suffix[1:].lower(), dpi=150)
-        options.plot.write_bytes(picture.getvalue())
+    if "plot" in options:  # the demo has none
+        save_plot(options, lambda: result.plot(options.kind))
     tables = {"outcomes": result.table}
     if result.analysis.job.plan.contrasts:
         tables["contrasts"] = result.contrasts
     write(options.format, tables, text or result.summary())
+    save_report(options, result)
     return NOT_CONVERGED if "not_converged" in result.flags else 0
 
 
@@ -83,7 +81,7 @@ def run(options: argparse.Namespace) -> int:
     elif options.layer:
         raise OutofError("--layer is for an h5ad file. Leave it out.")
     elif options.prefixes:
-        given = layouts.from_prefixes(read(options), *options.prefixes, samples)
+        given = layouts.from_prefixes(read(options), options.prefixes[0], options.prefixes[1], samples)
     else:
         given = layouts.from_table(read(options), options.formula, options.trials, samples, options.transpose)
     return show(

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from outof.arrays import IntArray
-from outof.display.text import Text, paragraph, printable, section
+from outof.display.blocks import Facts, Summary, Table
 from outof.errors import listed
 from outof.inference.parallel import check_count
 from outof.many.analysis import Analysis
@@ -31,56 +31,53 @@ def effect_title(analysis: Analysis) -> str:
     return f"log odds ratio{' per unit of' if plan.settings.values is not None else ','} {plan.main.name}"
 
 
-def outcomes_summary(analysis: Analysis, top: int) -> Text:
+def outcomes_summary(analysis: Analysis, top: int) -> Summary:
     check_count("top", top)
-    blocks = ["\n".join(_heading(analysis)), *_tables(analysis, top), *map(paragraph, _readings(analysis))]
-    blocks += [paragraph(f"{flag}: {sentence}") for flag, sentence in analysis.flags.items()]
-    return Text("\n\n".join([*blocks, *map(paragraph, analysis.notes)]))
+    flags = (f"{flag}: {sentence}" for flag, sentence in analysis.flags.items())
+    return Summary.of(
+        [_heading(analysis), *_tables(analysis, top), *_readings(analysis), *flags, *analysis.notes]
+    )
 
 
-def _heading(analysis: Analysis) -> Iterator[str]:
+def _heading(analysis: Analysis) -> Facts:
     plan, table, threshold = analysis.job.plan, analysis.table, 1 - analysis.job.level
     sizes = ""
     if plan.settings.values is None:
         counts = np.bincount(plan.settings.of_samples.astype(int))
         sizes = f" ({listed(f'{label}: {n}' for label, n in zip(plan.settings.labels, counts, strict=True))})"
-    df = plan.main.model.tested
+    df, q_values = plan.main.model.tested, table["q_value"]
     lines = {
         "Family": f"{analysis.job.family.title}, with dispersions shared between {noun(analysis)}",
         "Formula": plan.formula,
         "Test": plan.test + (f", jointly on {df} degrees of freedom" if df > 1 else ""),
         "Against": listed(analysis.reference),
         "Data": f"{len(table):,} {noun(analysis)}, {len(analysis.source.samples):,} samples{sizes}",
-        "Found": f"{(table['q_value'] < threshold).sum():,} of {table['q_value'].count():,} with q < {threshold:.3g}",
+        "Found": f"{(q_values < threshold).sum():,} of {q_values.count():,} with q < {threshold:.3g}",
     }
-    yield from (f"{name + ':':<10}{printable(text)}" for name, text in lines.items() if text)
+    return Facts(lines)
 
 
-def _tables(analysis: Analysis, top: int) -> Iterator[str]:
+def _tables(analysis: Analysis, top: int) -> Iterator[Table]:
     rows, plan = strongest(analysis, top), analysis.job.plan
     table = _flat(analysis.table.iloc[rows])
     cut = f"; the top {len(rows)} of {len(analysis.table):,}" if len(rows) < len(analysis.table) else ""
     tests = [name for name in ("p_value", "q_value", "centred_estimate", "centred_q_value") if name in table]
     intervals = f"{effect_title(analysis)}; {100 * analysis.job.level:g}% intervals"
     if plan.main.model.tested == 1:
-        yield section(f"Effects ({intervals}{cut})", table[[*_EFFECT, *tests]])
+        yield Table(f"Effects ({intervals}{cut})", table[[*_EFFECT, *tests]])
     else:
-        yield section(
-            f"Joint tests{f' ({cut[2:]})' if cut else ''}", table[[n for n in tests if "value" in n]]
-        )
+        yield Table(f"Joint tests{f' ({cut[2:]})' if cut else ''}", table[[n for n in tests if "value" in n]])
         if count := len(plan.contrasts):
             pairs = _flat(analysis.contrasts.iloc[(rows[:, None] * count + np.arange(count)).ravel()])
-            yield section(
-                f"Contrasts ({intervals})", pairs[["contrast", *_EFFECT, "p_value", "q_value"]], top
-            )
+            yield Table(f"Contrasts ({intervals})", pairs[["contrast", *_EFFECT, "p_value", "q_value"]], top)
     fitted = [name for name in table if name.startswith(("proportion[", "sd[")) or name in ("rho", "nu")]
-    yield section("Fitted proportions and dispersion", table[fitted + ["flags"] * any(table["flags"])])
+    yield Table("Fitted proportions and dispersion", table[fitted + ["flags"] * any(table["flags"])])
     if analysis.job.variability:
         ratio = "second group over first" if len(plan.settings.labels) == 2 else "largest over smallest"
         columns = table.filter(like="variability_").rename(
             columns=lambda name: name.removeprefix("variability_")
         )
-        yield section(f"Variability (log ratio of dispersions, {ratio})", columns)
+        yield Table(f"Variability (log ratio of dispersions, {ratio})", columns)
 
 
 def _flat(table: pd.DataFrame) -> pd.DataFrame:

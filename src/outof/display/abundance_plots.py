@@ -130,7 +130,7 @@ def _effects(analysis: Analysis, rows: IntArray, ax: Any) -> Figure:
         ax.axvline(0, color=GREY, linewidth=0.8)
         for number in range(count):
             own, colour = shown.iloc[number::count], COLOURS[number % len(COLOURS)]
-            places = np.arange(len(rows)) + (number - (count - 1) / 2) * 0.7 / count
+            places = np.arange(len(rows), dtype=np.float64) + (number - (count - 1) / 2) * 0.7 / count
             _intervals(ax, own, places, edges, colour, threshold)
             if count > 1:
                 ax.plot([], [], color=colour, label=literal(own["contrast"].iloc[0]))
@@ -167,7 +167,7 @@ def _dispersion(analysis: Analysis, labelled: IntArray, ax: Any) -> Figure:
     if not len(known):
         raise OutofError("No outcome could be fitted, so there is no dispersion to draw. See the flags.")
     drawn = np.union1d(known[:: -(-len(known) // _MOST_POINTS)], labelled)
-    along = special.expit(np.linspace(*special.logit([mean[known].min(), mean[known].max()]), 200))
+    along = special.expit(np.linspace(special.logit(np.nanmin(mean)), special.logit(np.nanmax(mean)), 200))
     theta = job.shared.theta.of(np.full(len(along), -1), along * (1 - along))[:, 0]
     with canvas(ax) as (figure, ax):
         many = len(drawn) > 300

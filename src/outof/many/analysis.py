@@ -1,7 +1,6 @@
 """The two passes: learn the prior from a bounded sample of the outcomes, then fit them all."""
 
 from dataclasses import dataclass
-from numbers import Real
 
 import numpy as np
 import pandas as pd
@@ -10,6 +9,7 @@ from outof.arrays import FloatArray
 from outof.errors import OutofError, check_choice, listed
 from outof.families import FAMILIES, Family
 from outof.inference.multiplicity import false_discovery_rates
+from outof.inference.reference import critical_value
 from outof.many.job import FLAGS, Found, Job, block_size, is_cmb, screen
 from outof.many.plan import Plan, make_plan
 from outof.many.running import map_outcomes, progress_of
@@ -34,10 +34,7 @@ class Request:
         check_choice("family", self.family, ["betabinomial", "cmb", *FAMILIES["cmb"].aliases])
         check_choice("contrasts", self.contrasts, ["pairs", "control", "none"])
         check_choice("variability", self.variability, [False, True])
-        if not (isinstance(self.level, Real) and 0 < self.level < 1):
-            raise OutofError(
-                f"level={self.level!r} is not possible. Give a number between 0 and 1, such as 0.95."
-            )
+        critical_value(self.level)  # refuses an impossible level
 
 
 @dataclass(frozen=True)
@@ -55,10 +52,10 @@ class Analysis:
 
 
 def analyse(source: Source, request: Request) -> Analysis:
-    plan = make_plan(request.formula, source.samples, request.test, request.contrasts)
+    family = FAMILIES[request.family]
+    plan = make_plan(request.formula, source.samples, request.test, request.contrasts, is_cmb(family))
     if request.variability:
         check_variability(plan)
-    family = FAMILIES[request.family]
     prior = _learn_prior(source, plan, family, request.progress)
     job = Job(plan, family, prior, float(request.level), request.variability)
     with progress_of("Fitting", len(source.outcomes), request.progress) as advance:

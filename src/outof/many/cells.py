@@ -86,8 +86,8 @@ def _count_column(frame: pd.DataFrame, sample: str, cell_type: str) -> str:
     named = [str(name) for name in frame.columns if _COUNT.fullmatch(str(name))]
     if len(named) != 1:
         raise OutofError(
-            f"No two rows have the same {sample} and {cell_type}, so the rows cannot be the cells of a few samples. "
-            f"If they hold counts, name that column with count=. If they are cells, {sample} is not the sample."
+            f"No two rows have the same {sample} and {cell_type}. If the rows hold counts, "
+            f"name that column with count=. If they are cells, {sample} is not the sample."
         )
     return named[0]
 
@@ -117,9 +117,10 @@ def _covariates(
             other = first[of_sample.codes[row]]
             raise OutofError(
                 f"{name} varies within sample {names[of_sample.codes[row]]}: row {columns.label(other)} has "
-                f"{label_of(shown.iloc[other])} and row {columns.label(row)} has {label_of(shown.iloc[row])}. "
-                "Cells are not replicates, so a covariate needs one value a sample. If one donor gave several "
-                "samples, pass a column that names each of them as sample=, and add (1 | donor)."
+                f"{label_of(shown.iloc[other])} and row {columns.label(row)} has "
+                f"{label_of(shown.iloc[row])}. Cells are not replicates, so a covariate needs one value a "
+                "sample. If one donor gave several samples, pass a column that names each of them as "
+                "sample=, and add (1 | donor)."
             )
     return table
 
@@ -153,8 +154,8 @@ def read_wide(
     total = _whole_numbers(frame, totals[:1])[:, 0] if totals else counts.sum(axis=1)
     if (short := total < counts.sum(axis=1)).any():
         raise OutofError(
-            f"Sample {frame.index[short.argmax()]} has {totals[0]} = {label_of(total[short.argmax()])}, but its "
-            f"columns {listed(chosen, 4)} add up to more. Name the columns of counts with types=."
+            f"Sample {frame.index[short.argmax()]} has {totals[0]} = {label_of(total[short.argmax()])}, "
+            f"but its columns {listed(chosen, 4)} add up to more. Name the columns of counts with types=."
         )
     covariates = frame.drop(columns=chosen)
     if others is not None:
@@ -169,7 +170,7 @@ def read_wide(
 
 
 def named_rows(frame: pd.DataFrame) -> pd.DataFrame:
-    """Indexed by its first column too, if that is text that differs in every row and the index holds only row numbers."""
+    """Indexed by its first column too, if that holds names and the index only row numbers."""
     if frame.index.dtype.kind in "iu" and frame.shape[1]:
         first = frame.iloc[:, 0]
         if first.dtype.kind not in "biuf" and first.is_unique:
@@ -182,8 +183,8 @@ def _indexed(frame: pd.DataFrame, name: Any) -> pd.DataFrame:
         return frame
     if (repeated := frame[name].duplicated()).any():
         raise OutofError(
-            f"{name} = {frame[name][repeated].iloc[0]} is in several rows, and a wide table has one row a sample. "
-            "For a table of cells, or a long table, name the column of types with cell_type=."
+            f"{name} = {frame[name][repeated].iloc[0]} is in several rows, and a wide table has one row "
+            "a sample. For a table of cells, or a long table, name the column of types with cell_type=."
         )
     return frame.set_axis(pd.Index(frame[name]))
 
@@ -232,7 +233,8 @@ def _whole_numbers(frame: pd.DataFrame, names: list[Any]) -> FloatArray:
     if (bad := np.isnan(values) | impossible(values, values, 1e12)).any():
         row, column = np.argwhere(bad)[0]
         raise OutofError(
-            f"row {frame.index[row]} has {names[column]} = {label_of(frame[names[column]].iloc[row])}. Counts of "
-            "cells are whole numbers from 0 up. Write 0 for a type that was not seen, and give no proportions."
+            f"row {frame.index[row]} has {names[column]} = {label_of(frame[names[column]].iloc[row])}. "
+            "Counts of cells are whole numbers from 0 up. Write 0 for a type that was not seen, and give "
+            "no proportions."
         )
     return values

@@ -109,7 +109,7 @@ def _with_centred(analysis: Analysis, block: Block, usable: BoolArray) -> tuple[
 def _widening(effects: FloatArray, variances: FloatArray) -> FloatArray:
     """The variance of each effect less the median, over that of the effect: the median is an estimate too.
 
-    It is found from fixed normal draws, around effects that are all typical but for those that clearly are not.
+    It is found from fixed normal draws, around effects that are typical unless they clearly are not.
     """
     known = variances < _VAGUE
     if known.sum() < 2:
@@ -151,7 +151,7 @@ def _decisive_donors(analysis: Analysis, block: Block, positions: IntArray) -> l
     names, p_values = [""] * len(analysis.table), analysis.table["p_value"].to_numpy()
     codes, labels = donors_of(analysis.source, analysis.job)
     for y, n, position in zip(block.successes, block.trials, positions, strict=True):
-        donor = _towering(np.bincount(codes, y), np.bincount(codes, n))
+        donor = _towering(*(np.bincount(codes, part).astype(float) for part in (y, n)))
         if donor is None and p_values[position] < 1 - analysis.job.level:
             donor = _sustaining(analysis, y, n, codes, position)
         names[position] = "" if donor is None else labels[donor]
@@ -162,15 +162,17 @@ def _towering(successes: FloatArray, trials: FloatArray) -> int | None:
     """The donor whose share is many times any other's, and so sets the type's mean and dispersion."""
     shares = (successes + 0.5) / (trials + 1) * (successes > 0)
     second, first = np.argsort(shares)[-2:]
-    return int(first) if successes[first] >= _SOME_CELLS and shares[first] > _TOWERS * shares[second] else None
+    return (
+        int(first) if successes[first] >= _SOME_CELLS and shares[first] > _TOWERS * shares[second] else None
+    )
 
 
 def _sustaining(
     analysis: Analysis, successes: FloatArray, trials: FloatArray, codes: IntArray, position: int
 ) -> int | None:
-    """The donor without whom the result is not significant, and the effect is a third less.
+    """The donor without whom the result is not significant, and is far weaker.
 
-    Losing any donor weakens a small study, so the p-value alone would name too many.
+    Losing any donor weakens a small study, so significance alone would name too many.
     """
     job, main = analysis.job, analysis.job.plan.main
     suspects = _suspects(successes, trials, codes, main)
@@ -181,8 +183,9 @@ def _sustaining(
     columns = main.model.matrix.shape[1]
     sizes = np.linalg.norm(tests.coefficients[:, columns - main.model.tested : columns], axis=1)
     whole = np.linalg.norm(np.linalg.solve(main.units, analysis.effects[position]))
-    shrunk = (spread(sizes, usable, 0.0) < 2 / 3 * whole) | (p_values > 0.5)
-    decisive = (p_values >= 1 - job.level) & shrunk
+    shrunk = spread(sizes, usable, 0.0) < 2 / 3 * whole
+    lost = p_values > np.clip(100 * analysis.table["p_value"].iloc[position], 0.1, 0.5)
+    decisive = (p_values >= 1 - job.level) & (shrunk | lost)
     return int(suspects[np.where(decisive, p_values, -1).argmax()]) if decisive.any() else None
 
 
@@ -195,5 +198,6 @@ def _suspects(successes: FloatArray, trials: FloatArray, codes: IntArray, main: 
         if model.n_blocks and not model.random:
             values = values - (np.bincount(model.blocks, values) / np.bincount(model.blocks))[model.blocks]
         residuals = values - model.matrix @ (values @ model.matrix) / len(values)
+        residuals /= np.maximum(1 - (model.matrix**2).sum(axis=1) / len(values), 0.01)  # as if left out
         ranks.append(np.argsort(-np.bincount(codes, residuals**2), kind="stable")[:_SUSPECTS])
     return np.unique(ranks)

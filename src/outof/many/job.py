@@ -19,7 +19,7 @@ from outof.many.variability import compare_variability
 Found = dict[str, NDArray[Any]]  # each array has a row an outcome
 
 FLAGS = {
-    "impossible_counts": "a count is negative, fractional, above its n or past the limit, so there is no test",
+    "impossible_counts": "a count is negative, fractional or too large, so there is no test",
     "no_trials": "no sample has any trials, so there is no test",
     "all_zero": "every count is 0, so there is no test",
     "all_n": "every count equals its n, so there is no test",
@@ -35,7 +35,8 @@ _ROWS_IN_A_BLOCK = 30_000  # outcomes times samples: about 0.2 s of the plainest
 
 def screen(successes: FloatArray, trials: FloatArray, most: float) -> tuple[Block, BoolArray, Found]:
     """The outcomes that can be fitted, which they are, and the flags that the counts alone give."""
-    missing, bad = np.isnan(successes) | np.isnan(trials), impossible(successes, trials, most).any(axis=1)
+    missing = np.isnan(successes) | np.isnan(trials)
+    bad = np.asarray(impossible(successes, trials, most).any(axis=1))
     y, n = (np.where(missing | bad[:, None], 0.0, part) for part in (successes, trials))
     hits, total = y.sum(axis=1), n.sum(axis=1)
     usable = (hits > 0) & (hits < total)
@@ -87,7 +88,7 @@ class Job:
     ) -> Tests:
         """A test that the contrasts are zero, with limits; or that they equal `null`, with none."""
         model, units = hypothesis.model, hypothesis.units
-        held = np.zeros(model.tested) if null is None else np.linalg.solve(units, null)
+        held = np.zeros(model.tested) if null is None else np.linalg.solve(units, null).astype(float)
         priors = self.shared.priors(positions, block.variance)
         tests = test(model, block, is_cmb(self.family), priors, held, (1 - self.level) / 2 * (null is None))
         unit = units[0, 0]

@@ -68,7 +68,7 @@ def _penalty(
 @inner
 def _log_prior(theta: float, prior: FloatArray) -> float:
     """Student's t, with a centre, a scale and degrees of freedom."""
-    return -0.5 * (prior[2] + 1) * math.log1p(((theta - prior[0]) / prior[1]) ** 2 / prior[2])
+    return float(-0.5 * (prior[2] + 1) * math.log1p(((theta - prior[0]) / prior[1]) ** 2 / prior[2]))
 
 
 @inner

@@ -1,11 +1,11 @@
 """One outcome's mean coefficients at a given dispersion, by Newton's method.
 
-The dispersion is theta = −log nu for the CMB. For the beta-binomial it follows the mean: with v = mu (1 − mu),
-1 / phi = exp(theta + shift) · v^power. Wherever `work` is passed, it is the CMB's workspace, or None for the
-beta-binomial: each family is then compiled only when it is used.
+The dispersion is theta = −log nu for the CMB. For the beta-binomial it follows the mean: with
+v = mu (1 − mu), 1 / phi = exp(theta + shift) · v^power. Wherever `work` is passed, it is the CMB's workspace,
+or None for the beta-binomial: each family is then compiled only when it is used.
 
-The coefficients are those of `matrix`, then one for each block (a donor, say). The blocks are eliminated first,
-so that their number costs no more than the samples do.
+The coefficients are those of `matrix`, then one for each block (a donor, say). The blocks are eliminated
+first, so that their number costs no more than the samples do.
 """
 
 import math
@@ -131,7 +131,7 @@ def factorise(model: Model, scratch: Scratch, penalty: float) -> None:
 def _newton_step(
     model: Model, scratch: Scratch, at: FloatArray, free: int, penalty: float
 ) -> tuple[float, float, float]:
-    """Fill `step`. Returns the decrement, the largest move of a logit, and the last column's profile score."""
+    """Fill `step`. Returns the decrement, the largest move of a logit, and the last column's score."""
     matrix, (sheet, factor, cross, step, _) = model.matrix, scratch
     samples, columns = matrix.shape
     for block in range(model.n_blocks):
@@ -163,7 +163,10 @@ def _newton_step(
         move = step[columns + model.blocks[i]] if model.n_blocks else 0.0
         for j in range(free):
             move += matrix[i, j] * step[j]
-        largest = max(largest, abs(move) if sheet[TRIALS, i] else 0.0)
+        # Moving towards a count of 0 or n cannot overshoot, and under separation there is a long way to go.
+        safe = sheet[SUCCESSES, i] == (0.0 if move < 0 else sheet[TRIALS, i])
+        move = min(abs(move), 1 + abs(move) / 30) if safe else abs(move)
+        largest = max(largest, move if sheet[TRIALS, i] else 0.0)
     return decrement, largest, slope
 
 
@@ -179,8 +182,8 @@ def maximise(
 ) -> tuple[float, float]:
     """Move the first `free` columns' and the blocks' coefficients to the penalised maximum.
 
-    Returns it (NaN if it was not reached), and its slope in the last column's coefficient. A coefficient whose
-    estimate is infinite stops where nothing more is to be gained.
+    Returns it (NaN if it was not reached), and its slope in the last column's coefficient. A coefficient
+    whose estimate is infinite stops where nothing more is to be gained.
     """
     step, previous, length = scratch.step, -math.inf, 0.0
     for _ in range(_MOST_STEPS):
@@ -229,7 +232,7 @@ def working_weight(n: float, v: float, dispersion: float, power: float, work: Fl
 def inflation(model: Model, scratch: Scratch, theta: float, penalty: float, work: FloatArray | None) -> float:
     """Bartlett's factor for the likelihood ratio at the last (null) fit, which matters when counts are small.
 
-    It is 1 + Σ (h₁² − h₀²) / w / 4q, for the leverages h of the full and the null design and q tested columns.
+    It is 1 + Σ (h₁² − h₀²) / w / 4q, for the leverages h of the full and null designs and q tested columns.
     """
     matrix, (sheet, factor, cross, solved, _) = model.matrix, scratch
     samples, columns = matrix.shape

@@ -15,7 +15,6 @@ from outof.many.lattice import (
     MASS,
     PENALTY,
     RUNG,
-    STATISTIC,
     THETA,
     Lattice,
     lattice_for,
@@ -34,7 +33,7 @@ from outof.many.newton import (
     maximise,
     scratch_for,
 )
-from outof.many.tails import chi_squared_tail, limit, normal_tail
+from outof.many.tails import limit, tail_areas
 
 _UNDETERMINED = 1e5  # a variance that only an infinite or unidentified estimate has
 _P_VALUE, _ESTIMATE, _LOWER, _UPPER, _VARIANCE, _THETA, _BLOCK_SD, _RUNGS = range(8)
@@ -88,7 +87,7 @@ def survey(
 
 
 def test(model: Model, block: Block, cmb: bool, priors: FloatArray, null: FloatArray, area: float) -> Tests:
-    """Test that the last coefficients equal `null`. With one, and a tail `area` above 0, find its limits too."""
+    """Test that the last coefficients equal `null`. With one, and a tail `area`, find its limits too."""
     scratch, coefficients = scratch_for(model), _starts(model, block)
     scratch.sheet[MOVED] = 1.0
     ratios, work = ratio_rungs(model), workspace() if cmb else None
@@ -176,15 +175,13 @@ def _test(
     results: FloatArray,
     work: FloatArray | None,
 ) -> None:
-    nodes, full, held = lattice
+    _, full, held = lattice
     last = model.matrix.shape[1] - 1
+    reach = math.sqrt(max(-2 * math.log(area) - 3.2, 0.5))  # roughly the quantile of a t
     moving = np.empty((len(full) + 1, full.shape[1]))
     for outcome in range(len(results)):
-        typical, at, out = (
-            _load(model, scratch.sheet, block, outcome),
-            coefficients[outcome],
-            results[outcome],
-        )
+        typical = _load(model, scratch.sheet, block, outcome)
+        at, out = coefficients[outcome], results[outcome]
         for j in range(len(at)):
             full[0, j] = at[j]
             held[0, j] = null[j - last + model.tested - 1] if last - model.tested < j <= last else at[j]
@@ -192,29 +189,17 @@ def _test(
         if not count:
             continue
         variance = out[_VARIANCE] = _average(lattice, count, at, out)
-        joint = above = below = statistic = 0.0
-        for index in range(count):
-            mass, size = nodes[index, MASS], math.sqrt(nodes[index, STATISTIC])
-            z = math.copysign(size, full[index, last] - null[-1])
-            statistic += mass * size * size
-            if model.tested > 1:
-                joint += mass * chi_squared_tail(size * size, model.tested)
-            else:
-                below, above = below + mass * normal_tail(z), above + mass * normal_tail(-z)
+        p_value, below, above, statistic = tail_areas(model, lattice, count, null[-1])
         finite = variance < _UNDETERMINED
-        if not finite and statistic < 1e-5:
-            continue
-        out[_P_VALUE] = min(joint if model.tested > 1 else 2 * min(above, below), 1.0)
-        if model.tested > 1:
+        out[_P_VALUE] = p_value if finite or statistic > 1e-5 else math.nan
+        if model.tested > 1 or math.isnan(out[_P_VALUE]):
             continue
         out[_ESTIMATE] = at[last] if finite else math.copysign(math.inf, above - below)
         unit = min(math.sqrt(variance), 1.0)
         for side in range(-1, 2 if area > 0 else -1, 2):
             near, far, tested = side * out[_ESTIMATE], math.inf, side * null[-1]
             if near < math.inf:
-                guess = (near if finite else tested) + math.sqrt(
-                    -2 * math.log(area) - 3.2 * (area < 0.1)
-                ) * unit
+                guess = (near if finite else tested) + reach * unit
                 # The null value's own test bounds the search, so the interval agrees with the p-value.
                 if (above if side > 0 else below) < area:
                     far = tested

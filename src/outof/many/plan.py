@@ -48,7 +48,9 @@ class Plan:
     notes: tuple[str, ...]
 
 
-def make_plan(formula: str, samples: pd.DataFrame, test: str | None, contrasts: str) -> Plan:
+def make_plan(
+    formula: str, samples: pd.DataFrame, test: str | None, contrasts: str, cmb: bool = False
+) -> Plan:
     part, recipe = design_matrix(formula, samples)
     _check_labels(part, recipe)
     question = ask(test, contrasts, part, recipe, samples)
@@ -63,12 +65,12 @@ def make_plan(formula: str, samples: pd.DataFrame, test: str | None, contrasts: 
     used = rank + (len(blocks.labels) if blocks and not blocks.random else 0)
     if used >= len(matrix):
         raise OutofError(
-            f"The formula has {used} coefficients for {len(matrix)} samples, which leaves nothing to show how "
-            "samples vary. Cells are not replicates. Add samples, or drop terms."
+            f"The formula has {used} coefficients for {len(matrix)} samples, which leaves nothing to show "
+            "how samples vary. Cells are not replicates. Add samples, or drop terms."
         )
     # Where nuisance terms move the mean, the spread must stay constant on the logit scale, or the test loses
-    # its level. Without them, half of that is less swayed by outliers.
-    power = 0.5 if blocks is None and rank == tested + 1 else 1.0
+    # its level. Without them, half of that is less swayed by outliers. The CMB's nu does not follow the mean.
+    power = 0.5 if blocks is None and rank == tested + 1 and not cmb else 1.0
     codes = blocks.codes if blocks else np.zeros(len(matrix))
     shared = (np.array(part.offset), codes.astype(np.int64), len(blocks.labels) if blocks else 0)
 
@@ -155,8 +157,8 @@ def _check_replicates(question: Question, blocks: Blocks | None, names: pd.Index
         else:
             continue
         raise OutofError(
-            f"{settings.name} = {label!r} has a single {only}. Cells are not replicates: a test needs at least "
-            "two independent samples in each group. Add samples, merge groups, or leave this one out."
+            f"{settings.name} = {label!r} has a single {only}. Cells are not replicates: a test needs at "
+            "least two independent samples in each group. Add samples, merge groups, or leave this one out."
         )
 
 

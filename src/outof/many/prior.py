@@ -1,7 +1,8 @@
 """The law of a quantity that each outcome has, such as its dispersion, learnt from their likelihoods.
 
-The quantity is a + b · log(mu (1 − mu)) + scale · t. The level a, slope b, scale and the t's degrees of freedom are
-integrated out on a grid, under flat priors. Many outcomes are split into bands of mu (1 − mu), each with its own.
+The quantity is a + b · log(mu (1 − mu)) + scale · t. The level a, slope b, scale and the t's degrees of
+freedom are integrated out on a grid, under flat priors. Many outcomes are split into bands of mu (1 − mu),
+each with its own law.
 """
 
 from dataclasses import dataclass
@@ -28,7 +29,7 @@ class Prior:
     left_out: FloatArray  # a row of `_moments` for each of those, from the others alone
 
     def of(self, positions: IntArray, variances: FloatArray) -> FloatArray:
-        """For each outcome the centre, scale and degrees of freedom of a t that matches its predictive law."""
+        """For each outcome the centre, scale and degrees of freedom of a t like its predictive law."""
         x = np.log(variances)
         moments = self.bands[np.searchsorted(self.edges, x)]
         own = np.isin(positions, self.surveyed)
@@ -85,11 +86,11 @@ def learn(
 
 @lru_cache(maxsize=8)
 def _spreaders(size: int) -> FloatArray:
-    """(theta, centre · law): each law's mass at each point of the fine grid. The ends take all beyond them."""
+    """(theta, centre · law): each law's mass at each point of the fine grid. The ends take all beyond."""
     gaps = (np.arange(-size, size) + 0.5) * FINE
     cdf = special.stdtr(_DFS, gaps[:, None] / _SCALES)
     between = cdf[size + np.arange(size - 1)[:, None] - np.arange(size)]
-    return np.diff(between, axis=0, prepend=0.0, append=1.0).reshape(size, -1)
+    return np.asarray(np.diff(between, axis=0, prepend=0.0, append=1.0)).reshape(size, -1)
 
 
 def _learn_band(

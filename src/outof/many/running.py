@@ -25,7 +25,7 @@ _BLOCKS_IN_A_TASK = 8
 
 @contextmanager
 def progress_of(title: str, total: int, shown: bool) -> Iterator[Advance]:
-    """Reports how many outcomes are done, once the wait is long: by a bar, or by a line now and then in a log."""
+    """Reports how many outcomes are done, once the wait is long: by a bar, or by lines in a log."""
     due, bar = math.inf, None
 
     def advance(done: int) -> None:
@@ -51,9 +51,10 @@ def progress_of(title: str, total: int, shown: bool) -> Iterator[Advance]:
 
 
 def in_blocks(work: Callable[[slice], Result], count: int, size: int, advance: Advance) -> list[Result]:
-    """`work` on consecutive slices. The calling thread takes its share, so Ctrl-C waits for one block at most."""
+    """`work` on consecutive slices. The calling thread takes its share, so Ctrl-C waits for one block."""
     size = max(min(size, -(-count // CORES)), 1)
-    starts, results = iter(range(0, count, size)), {}
+    starts = iter(range(0, count, size))
+    results: dict[int, Result] = {}
     lock, stopped = threading.Lock(), threading.Event()
 
     def drain(*_: int) -> None:

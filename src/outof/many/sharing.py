@@ -23,7 +23,7 @@ class Shared:
     ratio: Prior | None = None  # flat if None; a value below zero stands for zero
 
     def priors(self, positions: IntArray, variances: FloatArray) -> FloatArray:
-        """A row an outcome: theta's centre, scale and degrees of freedom, then each rung's log-probability."""
+        """For each: theta's centre, scale and degrees of freedom, then each rung's log-probability."""
         logs = np.zeros((len(positions), len(self.rungs)))
         if self.ratio:
             centre, scale, df = self.ratio.of(positions, variances).T[..., None]

@@ -43,8 +43,8 @@ class Source:
         successes, trials = (part[0] for part in self.take(slice(outcome, outcome + 1)))
         sample = impossible(successes, trials, most).argmax()
         return (
-            f"{name_of(self.outcomes[outcome])} has {label_of(successes[sample])} out of {label_of(trials[sample])} "
-            f"in sample {self.samples.index[sample]}"
+            f"{name_of(self.outcomes[outcome])} has {label_of(successes[sample])} "
+            f"out of {label_of(trials[sample])} in sample {self.samples.index[sample]}"
         )
 
 
@@ -133,8 +133,8 @@ def _trials(trials: Any, shape: tuple[int, int], samples: pd.Index, outcomes: pd
         column = values.toarray() if hasattr(values, "toarray") else np.asarray(values)
         return np.broadcast_to(np.reshape(column, (-1, 1)), (shape[0], 1)).astype(float)
     raise OutofError(
-        f"trials has the shape {tuple(values.shape)}, and successes {tuple(shape)}. Give one n for each of the "
-        f"{shape[0]:,} samples, or one for each entry."
+        f"trials has the shape {tuple(values.shape)}, and successes {tuple(shape)}. Give one n for each "
+        f"of the {shape[0]:,} samples, or one for each entry."
     )
 
 
@@ -184,6 +184,7 @@ def aligned(samples: pd.DataFrame, rows: pd.Index | None, shape: tuple[int, ...]
     if len(samples) != shape[0]:
         turn = " If their rows are the outcomes, transpose them." if len(samples) == shape[1] else ""
         raise OutofError(
-            f"The counts have {shape[0]:,} rows and samples has {len(samples):,}. Both need a row a sample.{turn}"
+            f"The counts have {shape[0]:,} rows and samples has {len(samples):,}. "
+            f"Both need a row a sample.{turn}"
         )
     return samples if numbered else samples.set_axis(rows)

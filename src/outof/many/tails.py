@@ -3,7 +3,7 @@
 import math
 
 from outof.arrays import FloatArray
-from outof.many.lattice import INFLATION, LOGLIK, MASS, PENALTY, THETA, Lattice
+from outof.many.lattice import INFLATION, LOGLIK, MASS, PENALTY, STATISTIC, THETA, Lattice
 from outof.many.newton import Model, Scratch, inner, maximise
 
 _SLIGHT = 0.02  # nodes that together could not hold this share of the tail area are not refitted
@@ -11,12 +11,12 @@ _FARTHEST = 60.0
 
 
 @inner
-def normal_tail(z: float) -> float:
+def _normal_tail(z: float) -> float:
     return 0.5 * math.erfc(z / math.sqrt(2))
 
 
 @inner
-def chi_squared_tail(statistic: float, df: int) -> float:
+def _chi_squared_tail(statistic: float, df: int) -> float:
     """By the finite series that whole degrees of freedom have."""
     half = statistic / 2
     if half == 0:
@@ -44,8 +44,8 @@ def limit(
 ) -> float:
     """The value of the last coefficient, on this side, whose test has the tail area `area`.
 
-    `bracket`, `guess` and the result are values times `side`, so that they grow outwards. `moving` holds starts
-    for each node, and is overwritten. Newton's method is applied to √(−2 log tail), which is nearly straight.
+    `bracket`, `guess` and the result are values times `side`, so that they grow outwards. `moving` holds
+    starts for each node, and is overwritten. Newton's method works on the nearly straight √(−2 log tail).
     """
     nodes, last = lattice.nodes, model.matrix.shape[1] - 1
     near, far = bracket
@@ -71,7 +71,7 @@ def limit(
             size = math.sqrt(2 * max(node[LOGLIK] - value, 1e-12) / node[INFLATION])
             if math.isnan(value):
                 return math.nan
-            tail += node[MASS] * normal_tail(math.copysign(size, guess - side * lattice.full[index, last]))
+            tail += node[MASS] * _normal_tail(math.copysign(size, guess - side * lattice.full[index, last]))
             density += node[MASS] * math.exp(-size * size / 2) * abs(slope) / (size * node[INFLATION])
         near, far = (guess, far) if tail > area else (near, guess)
         height = math.sqrt(-2 * math.log(min(max(tail, 1e-300), 0.999)))
@@ -82,3 +82,18 @@ def limit(
             return (near + far) / 2
         guess += min(max(step, -4 * unit), 4 * unit)
     return math.inf if far == math.inf else math.nan
+
+
+@inner
+def tail_areas(model: Model, lattice: Lattice, count: int, null: float) -> tuple[float, float, float, float]:
+    """The p-value; the weight below and above `null`; and the mean statistic."""
+    joint = above = below = statistic = 0.0
+    for index in range(count):
+        mass, square = lattice.nodes[index, MASS], lattice.nodes[index, STATISTIC]
+        statistic += mass * square
+        if model.tested > 1:
+            joint += mass * _chi_squared_tail(square, model.tested)
+        else:
+            z = math.copysign(math.sqrt(square), lattice.full[index, model.matrix.shape[1] - 1] - null)
+            below, above = below + mass * _normal_tail(z), above + mass * _normal_tail(-z)
+    return min(joint if model.tested > 1 else 2 * min(above, below), 1.0), below, above, statistic

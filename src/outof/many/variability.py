@@ -10,14 +10,14 @@ from outof.many.outcomes import Block, survey
 from outof.many.plan import Plan
 from outof.many.prior import SPACING, refine
 
-_GRID = SPACING * np.arange(-20, 17)
+_GRID: FloatArray = np.linspace(-20 * SPACING, 16 * SPACING, 37)
 _SWEEPS = 3
 
 
 def check_variability(plan: Plan) -> None:
     if plan.settings.values is not None:
         raise OutofError(
-            f"variability=True compares groups, and {plan.settings.name} is a quantity. Test a factor instead."
+            f"variability=True compares groups, and {plan.settings.name} is a quantity. Test a factor."
         )
     if plan.blocks and (plan.blocks.random or np.bincount(plan.blocks.codes).mean() < 3):
         raise OutofError(
