@@ -1,6 +1,7 @@
 """Distributions of counts in the manner of `scipy.stats`, computed by the code that fits them."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,11 +12,16 @@ from outof.errors import OutofError
 from outof.families import FAMILIES, Likelihood, Moments
 from outof.families.conway.canonical import canonical_logit
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 __all__ = ["Distribution", "betabinom", "cmb", "cmb_canonical", "compois"]
 
 Values = FloatArray | np.float64
 
 _IMPOSSIBLE = -1e20  # the likelihoods stay finite, so they put an impossible count below this
+_MOST_CURVES = 8
+_CURVE_POINTS = 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,10 +31,11 @@ class Distribution:
     _likelihood: Likelihood = field(repr=False)
     _trials: FloatArray = field(repr=False)
     _predictors: tuple[FloatArray, FloatArray] = field(repr=False)
-    _call: str
+    _name: str
+    _given: dict[str, ArrayLike]
 
     def __repr__(self) -> str:
-        return self._call
+        return f"{self._name}({', '.join(f'{name}={value!r}' for name, value in self._given.items())})"
 
     def logpmf(self, k: ArrayLike) -> Values:
         shape, (values, trials), predictors = self._rows(_numbers("k", k))
@@ -88,6 +95,20 @@ class Distribution:
         counts = self._likelihood.draw(np.random.default_rng(seed), trials, predictors)
         return counts.astype(np.int64).reshape(shape)[()]
 
+    def plot(self, ax: Any = None) -> "Figure":
+        """Each count's probability, with a curve a setting, as in `cmb(30, 0.5, [0.4, 1, 3]).plot()`."""
+        if not 0 < (size := self._trials.size) <= _MOST_CURVES:
+            raise OutofError(f"A plot can hold 1 to {_MOST_CURVES} distributions, not {size:,}. Choose some.")
+        from outof.display.mass_plots import mass_plot
+
+        low, high = self.ppf(1e-4), self.ppf(1 - 1e-4)
+        whole = self._trials <= 40
+        counts = np.linspace(
+            np.where(whole, 0, low), np.where(whole, self._trials, high), _CURVE_POINTS
+        ).round()
+        given = {name: np.broadcast_to(own, self._trials.shape).ravel() for name, own in self._given.items()}
+        return mass_plot(self._name, given, counts.reshape(-1, size), self.pmf(counts).reshape(-1, size), ax)
+
     def _moments(self) -> Moments:
         _, (_, trials), predictors = self._rows(self._trials)
         return self._likelihood.moments(trials, predictors)
@@ -106,7 +127,7 @@ def betabinom(n: ArrayLike, mu: ArrayLike, rho: ArrayLike) -> Distribution:
     )
     predictors = special.logit(mean), -special.logit(correlation)
     return Distribution(
-        Likelihood.named("betabinomial"), trials, predictors, f"betabinom({n=}, {mu=}, {rho=})"
+        Likelihood.named("betabinomial"), trials, predictors, "betabinom", {"n": n, "mu": mu, "rho": rho}
     )
 
 
@@ -114,7 +135,7 @@ def cmb(n: ArrayLike, mu: ArrayLike, nu: ArrayLike) -> Distribution:
     """The Conway-Maxwell-binomial with mean n·mu. nu = 1 is the binomial, and a larger nu varies less."""
     trials, mean, power = _broadcast(n=_trials(n, "cmb"), mu=_probabilities("mu", mu), nu=_cmb_nu(nu))
     likelihood = Likelihood.named("cmb", displink="identity")
-    return Distribution(likelihood, trials, (special.logit(mean), power), f"cmb({n=}, {mu=}, {nu=})")
+    return Distribution(likelihood, trials, (special.logit(mean), power), "cmb", {"n": n, "mu": mu, "nu": nu})
 
 
 def cmb_canonical(n: ArrayLike, p: ArrayLike, nu: ArrayLike) -> Distribution:
@@ -125,7 +146,7 @@ def cmb_canonical(n: ArrayLike, p: ArrayLike, nu: ArrayLike) -> Distribution:
         trials.shape
     )
     likelihood = Likelihood.named("cmb", displink="identity")
-    return Distribution(likelihood, trials, (logit, power), f"cmb_canonical({n=}, {p=}, {nu=})")
+    return Distribution(likelihood, trials, (logit, power), "cmb_canonical", {"n": n, "p": p, "nu": nu})
 
 
 def compois(mu: ArrayLike, nu: ArrayLike) -> Distribution:
@@ -136,7 +157,7 @@ def compois(mu: ArrayLike, nu: ArrayLike) -> Distribution:
     _require("mu", mean, (mean >= 0) & (mean <= largest), f"between 0 and {largest:,.0f}")
     _require("nu", power, power >= 0, "0 or more")
     predictors = likelihood.link.forward(mean), likelihood.displink.forward(power)
-    return Distribution(likelihood, np.full(mean.shape, np.inf), predictors, f"compois({mu=}, {nu=})")
+    return Distribution(likelihood, np.full(mean.shape, np.inf), predictors, "compois", {"mu": mu, "nu": nu})
 
 
 def _shaped(values: FloatArray, shape: tuple[int, ...]) -> Values:

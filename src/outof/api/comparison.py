@@ -37,7 +37,7 @@ class Comparison(NotedTable, Reportable):
         """Each model's AIC above the best."""
         if "delta_aic" not in self:
             raise OutofError(
-                "This table holds tests, and a plot or a report needs a ranking. Use outof.compare(table.fits)."
+                "A plot or a report needs a ranking, and these are tests. Use outof.compare(table.fits)."
             )
         from outof.display.estimate_plots import aic_plot
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,9 @@ from outof.inference.means import Cells, Request, marginal_means, marginal_slope
 from outof.inference.means_notes import notes_on_contrasts, notes_on_means
 from outof.inference.reference import critical_value
 from outof.inference.schemes import build_scheme
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _DEFAULT_ADJUSTMENTS = {"pairs": "tukey", "control": "dunnett"}
 
@@ -86,6 +89,18 @@ class Means:
         table = beside(variables, results)
         table.insert(0, "contrast", table.pop("contrast"))
         return noted(table, notes_on_contrasts(cells, found, effect, adjust, level))
+
+    def plot(self, kind: str = "means", ax: Any = None) -> "Figure":
+        """The "means" with their intervals, or the Tukey-adjusted "pairs" as a forest plot.
+
+        The first variable runs along the axis, the second has colours, and any others have panels.
+        """
+        check_choice("kind", kind, ["means", "pairs"])
+        from outof.display import estimate_plots
+
+        if kind == "means":
+            return estimate_plots.means_plot(self.cells, self.table(), self.level, ax)
+        return estimate_plots.pairs_plot(self.cells, self.pairs(), self.level, ax)
 
 
 class MarginalMethods:

@@ -4,12 +4,12 @@ import warnings
 from collections.abc import Callable
 from dataclasses import fields, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from outof.api.noted import noted
+from outof.api.noted import NotedTable, noted
 from outof.diagnostics.dispersion_index import cell_design, index_table
 from outof.errors import OutofError, OutofWarning, check_choice, listed, suggestion
 from outof.formula import Design, Part
@@ -21,19 +21,32 @@ from outof.inference.proportions import arcsine, donor_level
 from outof.inference.reference import critical_value
 from outof.inference.wald import Inferred
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _SHARED = ("trials", "link", "dispformula", "displink", "ziformula", "weights", "reml", "nagq", "inference")
 _COLUMNS = [field.name for field in fields(Inferred)]
 
 
+class DispersionIndex(NotedTable):
+    """A row a cell. A selection from it is a plain DataFrame."""
+
+    def plot(self, ax: Any = None) -> "Figure":
+        """On a log scale: the first variable along the axis, the second by colour, and others in panels."""
+        from outof.display.estimate_plots import index_plot
+
+        return index_plot(self, self.attrs["level"], ax)
+
+
 def dispersion_index(
     formula: str, data: Any, *, trials: Any = None, weights: Any = None, level: float = 0.95
-) -> pd.DataFrame:
+) -> DispersionIndex:
     """Pearson's χ²/df in each cell of the variables on the formula's right, with a two-sided test of 1.
 
     The `estimate` is 1 for binomial counts, less for underdispersed ones and more for overdispersed ones.
     """
     design = cell_design(formula, data, trials, weights)
-    table = index_table(design, level)
+    table = DispersionIndex(index_table(design, level))
     notes = [
         "The estimate is Pearson's chi-squared over its expectation: 1 is binomial, less is underdispersed "
         f"and more is overdispersed. Intervals are {100 * level:g}%. Tests are two-sided and not adjusted."
@@ -43,7 +56,8 @@ def dispersion_index(
             f"{missing:,} of {len(table):,} cells have no index (NaN). It needs two rows or more, with both "
             "successes and failures, and more than one trial in some row."
         )
-    return noted(table, [*notes, *_dropped(design)])
+    table.attrs.update(notes=[*notes, *_dropped(design)], level=level)
+    return table
 
 
 def sensitivity(formula: str, data: Any, term: str, *, level: float = 0.95, **arguments: Any) -> pd.DataFrame:

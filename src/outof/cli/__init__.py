@@ -3,6 +3,7 @@
 import argparse
 import io
 import os
+import shlex
 import sys
 import warnings
 from collections.abc import Sequence
@@ -31,6 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     options = parser.parse_args(arguments)
+    options.command = shlex.join(["outof", *(sys.argv[1:] if arguments is None else arguments)])
     try:
         from outof.compiled import on_first_compilation
 

@@ -7,6 +7,7 @@ from typing import Any
 import outof
 from outof.cli import abundance
 from outof.cli.output import add_format, write
+from outof.cli.reports import add_report, check_report, save_report
 from outof.display.text import paragraph, table_text
 
 _FORMULA = "cbind(y, n - y) ~ species + exposure + humidity + temp"
@@ -15,9 +16,11 @@ _FORMULA = "cbind(y, n - y) ~ species + exposure + humidity + temp"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", nargs="?", default="snails", choices=["snails", "donors"])
     add_format(parser)
+    add_report(parser)
 
 
 def run(options: argparse.Namespace) -> int:
+    check_report(options)
     if options.name == "donors":
         return int(abundance.run_demo(options))
     warnings.simplefilter("ignore", outof.OutofWarning)  # the table lists the flags
@@ -28,6 +31,7 @@ def run(options: argparse.Namespace) -> int:
         table_text(table),
         paragraph(_finding(table)),
     )
+    save_report(options, table)
     write(options.format, {"compare": table}, "\n\n".join(blocks))
     return 0
 

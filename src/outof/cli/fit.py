@@ -8,6 +8,7 @@ from typing import Any
 import outof
 from outof.cli.arguments import NOT_CONVERGED, add_level, add_model, add_table, given, model_arguments, read
 from outof.cli.output import add_format, write
+from outof.cli.reports import add_report, check_report, save_report
 from outof.display.text import printable, section
 from outof.errors import OutofError
 
@@ -34,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     add_level(parser)
     add_format(parser)
+    add_report(parser)
     parser.add_argument("--table", choices=_TABLES, help="print only this table")
     parser.add_argument(
         "--anova", nargs="?", type=int, const=2, choices=[2, 3], help="Wald tests of type 2 or 3"
@@ -48,9 +50,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     _check_needs(options)
+    check_report(options)
     at = _split_at(getattr(options, "at", []))
     fit = outof.fit(options.formula, read(options), **model_arguments(options))
     asked = _asked_tables(fit, options, at)
+    save_report(options, fit, asked)
     if options.format == "text" and not options.table:
         sections = (section(printable(name), table) for name, table in asked.items())
         print(fit.summary(options.level), *sections, sep="\n\n", flush=True)

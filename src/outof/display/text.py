@@ -43,7 +43,7 @@ def cell(column: object, value: object) -> str:
     return number(float(value))
 
 
-def _cells(column: object, values: "pd.Series") -> list[str]:
+def column_cells(column: object, values: "pd.Series") -> list[str]:
     """A column of round numbers, such as doses or years, keeps all their digits and gains none."""
     if values.dtype.kind == "f" and column not in _DECIMALS and not str(column).endswith("_value"):
         texts = [f"{value + 0.0:.8g}" for value in values.dropna()]
@@ -73,7 +73,7 @@ def table_text(table: "pd.DataFrame", most_rows: int | None = None) -> str:
         table = table.reset_index(allow_duplicates=True)
     shown, columns = table.iloc[:most_rows], []
     for name, values in shown.items():
-        cells = [printable(str(name)), *_cells(name, values)]
+        cells = [printable(str(name)), *column_cells(name, values)]
         width, pad = max(map(_width, cells)), str.rjust if values.dtype.kind in "fiu" else str.ljust
         columns.append([pad(text, width + len(text) - _width(text)) for text in cells])
     lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]

@@ -1,0 +1,49 @@
+"""What goes into the report of each kind of result. `display.pages` sets it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from outof.api.comparison import Comparison
+from outof.api.many import Outcomes
+from outof.api.reports.fits import fit_report, ranking_report
+from outof.api.reports.outcomes import outcomes_report
+from outof.api.reports.posteriors import posterior_report
+from outof.api.result import Fit
+from outof.display.blocks import Table
+from outof.display.files import Target, check_writable, write_whole
+from outof.display.methods import versions
+from outof.display.pages import Code, Content, Report, page
+from outof.inference.reference import critical_value
+
+
+def write_report(
+    result: Any,
+    path: Target,
+    level: float | None = None,
+    asked: Mapping[str, pd.DataFrame] | None = None,
+    command: str | None = None,
+) -> Path:
+    """`asked` are further tables to show, and `command` is the command line that made the result."""
+    check_writable(path)
+    report = _build(result, level)
+    typed: list[Content] = ["From the command line:", Code(command)] if command else []
+    report = replace(
+        report,
+        title=report.title[0].upper() + report.title[1:],
+        tables=[*report.tables, *(Table(name, table) for name, table in (asked or {}).items())],
+        reproduce=[*typed, *report.reproduce, versions()],
+    )
+    return write_whole(path, page(report))
+
+
+def _build(result: Any, level: float | None) -> Report:
+    if isinstance(result, Outcomes):
+        return outcomes_report(result, level)
+    critical_value(level := 0.95 if level is None else level)
+    if isinstance(result, Comparison):
+        return ranking_report(result, level)
+    return fit_report(result, level) if isinstance(result, Fit) else posterior_report(result, level)
