@@ -137,3 +137,9 @@ def test_prediction_intervals_refuse_what_is_no_count():
         fit.predict(type="link", interval="prediction")
     with pytest.raises(OutofError, match="trials"):
         fit.predict(DONORS[["group"]], interval="prediction")
+
+
+def test_every_separated_row_gets_a_prediction_interval():
+    fit = outof.fit("y ~ x", {"y": np.repeat([0, 5], 15), "x": np.arange(30.0)}, "binomial", trials=5)
+    table = fit.predict(type="count", interval="prediction")
+    assert ((table["lower"] <= table["estimate"]) & (table["estimate"] <= table["upper"])).all()

@@ -40,7 +40,8 @@ def count_limits(
     others += [] if zero_logit is None else [zero_logit]
     tail = np.maximum(special.ndtr(-critical_value(level, np.nan_to_num(mean.df, nan=np.inf))), _LEAST_TAIL)
     limits = np.empty((2, len(trials)))
-    for end, (probability, bound) in enumerate(((tail, mean.lower), (1 - tail, mean.upper))):
+    bounds = np.fmax(mean.lower, -np.inf), np.fmin(mean.upper, np.inf)
+    for end, (probability, bound) in enumerate(zip((tail, 1 - tail), bounds, strict=True)):
         # A mean that diverges stands at the end of its one-sided interval.
         centre = np.array([np.where(np.isinf(mean.estimate), bound, mean.estimate), *others])
         limits[end] = _quantiles(fitted.likelihood, probability, trials, centre, np.nan_to_num(mean.se))

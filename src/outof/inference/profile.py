@@ -63,13 +63,20 @@ class Profile:
     def limit(self, side: int, critical: float, edge: float | None = None) -> float:
         """Where the root reaches `critical`, above (+1) or below (−1) the estimate; ±∞ if it never does."""
         surface, stride = self._surface, float(np.linalg.norm(self._function))
+
+        def root_and_slope(value: float) -> tuple[float, float]:
+            root, slope = self._root_and_slope(value)
+            # A search that stalled, as at a kink, is too rough to be refined any further.
+            rough = not self._visited[-1].converged and abs(root - critical) < 0.1
+            return (critical, side) if rough else (root, slope)
+
         if self._diverges:
             value = float(self._function @ surface.neutral)
-            return find_limit(self._root_and_slope, None, value, side * stride, critical, edge)
+            return find_limit(root_and_slope, None, value, side * stride, critical, edge)
         estimate = float(self._function @ surface.top.parameters)
         variance = float(self._function @ self._towards(surface.optimum)) * surface.scale
         stride = side * min(critical * max(variance, 1e-300) ** 0.5, 3 * stride)
-        return find_limit(self._root_and_slope, estimate, estimate + stride, stride, critical, edge)
+        return find_limit(root_and_slope, estimate, estimate + stride, stride, critical, edge)
 
     def _root_and_slope(self, value: float) -> tuple[float, float]:
         surface, objective = self._surface, self._surface.objective
