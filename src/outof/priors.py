@@ -22,7 +22,7 @@ class Prior:
 
 @dataclass(frozen=True)
 class Normal(Prior):
-    """For a coefficient, logit ρ, log ν, or log((1 + r)/(1 − r)) of a correlation. Give `sd` or `precision`."""
+    """For a coefficient, logit ρ, log ν, or log((1 + r)/(1 − r)) of a correlation. Give sd or precision."""
 
     mean: float = 0.0
     sd: float = math.nan

@@ -102,7 +102,7 @@ class Posterior(Reportable):
 
     @property
     def summary_random(self) -> dict[str, pd.DataFrame]:
-        """A table for each random term, led by `ID`, and by `term` or `group` where an ID has several rows."""
+        """A table for each random term, led by `ID`, and by `term` or `group` if an ID has several rows."""
         return {name: labels.join(summary_table(own)) for name, (labels, own) in self.reported.random.items()}
 
     @property
@@ -139,7 +139,7 @@ class Posterior(Reportable):
         return Densities(self.reported.fitted, self.reported.row_names)
 
     def criteria(self) -> pd.Series:
-        """`mlik` (the log marginal likelihood), `dic`, `waic`, and `log_cpo`, the sum of the rows' log CPO."""
+        """`mlik` (the log marginal likelihood), `dic`, `waic`, and `log_cpo`, summed over the rows."""
         own = self._criteria
         return pd.Series(
             {"mlik": self.mlik, "dic": own.dic[0], "waic": own.waic[0], "log_cpo": own.total_log_cpo}
@@ -165,7 +165,7 @@ class Posterior(Reportable):
         return on_input_rows(table, self.solution.problem.design)
 
     def sample(self, n: int = 1000, seed: int | None = None, random: bool = True) -> pd.DataFrame:
-        """Joint draws, a row each: coefficients, hyperparameters and, with `random`, effects such as `id[7]`."""
+        """Joint draws of coefficients, hyperparameters and, with `random`, effects such as `id[7]`."""
         return exports.draw_table(self.reported, *_checked(n, seed), random)
 
     def simulate(self, n_sim: int = 1, newdata: Any = None, seed: int | None = None) -> pd.DataFrame:
@@ -214,8 +214,8 @@ class Posterior(Reportable):
         """A matplotlib figure.
 
         Args:
-            kind: "priors" (each hyperparameter's prior and posterior), "fixed" (the same for the coefficients),
-                "observed" or "residuals" (against the expected counts), or "ppc" (a posterior predictive check).
+            kind: "priors" (each hyperparameter's prior and posterior), "fixed" (those of the coefficients),
+                "observed" or "residuals" (against expected counts), or "ppc" (a predictive check).
             ax: Axes to draw on, for a plot with one panel.
         """
         check_choice("kind", kind, PLOTS)

@@ -63,7 +63,7 @@ class PosteriorMeans:
         reverse: bool = False,
         level: float | None = None,
     ) -> pd.DataFrame:
-        """Contrasts as in `Means.contrast`, with `p_above`, the probability of exceeding 0, or 1 for a ratio."""
+        """As `Means.contrast`, with `p_above`, the probability of exceeding 0, or 1 for a ratio."""
         level, grid = self.level if level is None else level, self.grid
         scheme, effect = build_scheme(grid, method, control, reverse), self._effect(effect)
         is_ratio, groups = effect in ("odds_ratio", "ratio"), grid.table(grid.by)

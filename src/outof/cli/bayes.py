@@ -100,4 +100,4 @@ def _table(posterior: Any, name: str, options: argparse.Namespace) -> Any:
             options.level
         ),
     }
-    return makers[name]()  # type: ignore[no-untyped-call]
+    return makers[name]()

@@ -1,6 +1,7 @@
 """Plots of a posterior."""
 
 import textwrap
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -130,7 +131,7 @@ def _scatter(ax: Any, across: FloatArray, up: FloatArray) -> None:
     ax.scatter(across, up, s=14, color=COLOURS[0], alpha=opacity, linewidths=0, rasterized=len(across) > 5000)
 
 
-def _densities(panels: list[tuple[str, Marginals, Marginals | None]], ax: Any) -> Figure:
+def _densities(panels: Sequence[tuple[str, Marginals, Marginals | None]], ax: Any) -> Figure:
     if not 0 < len(panels) <= (most := _MOST_PANELS if ax is None else 1):
         raise OutofError(
             f"This plot has {len(panels)} panels, and can have 1 to {most}. Leave ax out, or draw the ones "

@@ -114,7 +114,7 @@ class ConstrainedFactor(Factor):
         return inverse
 
     def colour(self, noise: FloatArray) -> FloatArray:
-        """Whiten the few coordinates U'x of an unconstrained draw, and give them the covariance G − G M⁻¹ G."""
+        """Whiten the coordinates U'x of an unconstrained draw, and give them the covariance G − G M⁻¹ G."""
         draws, root = super().colour(noise), np.linalg.cholesky(self.directions @ self.responses.T)
         lengths, axes = np.linalg.eigh(np.eye(len(root)) - root.T @ self.mixing @ root)
         lengths[: len(root) // 2] = 0

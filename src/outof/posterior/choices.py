@@ -21,7 +21,7 @@ class Choices:
         for key, prior in self._given.items():
             if not isinstance(prior, Prior):
                 raise OutofError(
-                    f"The prior for {key!r} is {prior!r}. Give one from outof.priors, such as Normal(0, sd=2)."
+                    f"The prior for {key!r} is {prior!r}. Give one of outof.priors, such as Normal(0, sd=2)."
                 )
 
     def take(self, keys: Sequence[str], kinds: tuple[type[Prior], ...]) -> tuple[str, Prior] | None:
@@ -37,7 +37,7 @@ class Choices:
         for key, prior in self._given.items():
             if key not in self._kinds:
                 raise OutofError(
-                    f"The model has no parameter {key!r} to put a prior on. {suggestion(str(key), self._kinds)}"
+                    f"The model has no parameter {key!r} for a prior. {suggestion(str(key), self._kinds)}"
                 )
             if key not in self._uses:
                 kinds = listed(sorted(kind.__name__ for kind in self._kinds[key]))

@@ -59,7 +59,7 @@ def coefficients_of(
     if not basis.kept.all():
         name = np.array(part.names)[free][~basis.kept][0]
         raise OutofError(
-            f"The posterior is improper: {name} repeats other columns of the model, and their priors are flat "
+            f"The posterior is improper: {name} repeats other columns, and their priors are flat "
             "or nearly so. Remove it, or give it a narrower Normal prior."
         )
     roots = roots @ basis.transform
@@ -97,7 +97,7 @@ def _mean_priors(part: Part, choices: Choices) -> tuple[list[Prior], dict[str, s
 def _other_priors(
     component: str, part: Part, likelihood: Likelihood, choices: Choices
 ) -> tuple[list[Prior], dict[str, str], FloatArray]:
-    """The level's prior holds where numeric covariates are at their means, and a slope's for one sd of them."""
+    """The level's prior holds at the numeric covariates' means, and a slope's default is for one sd."""
     key, matrix = level_name(component, likelihood), part.matrix
     unlinked = key == "nu" and likelihood.displink.name != "log"
     title, default = _UNLINKED_NU if unlinked else _LEVELS[key]

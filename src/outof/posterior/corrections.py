@@ -71,7 +71,7 @@ class Corrections:
         return cumulants
 
     def local_cumulants(self, functions: Linear, sds: FloatArray) -> FloatArray:
-        """The same for many functions, each tied to the rows only by the border and its own random effects."""
+        """The same for many functions, each tied to the rows only by the border and its own effects."""
         cumulants, weights, moments = np.zeros((4, len(functions))), self._weights, self._moments
         if 0 < len(functions.border) <= _SMALL_BORDER:
             ours, theirs = self._gaussian.in_border(functions) / sds, self._gaussian.in_border(self.rows)

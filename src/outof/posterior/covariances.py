@@ -165,6 +165,7 @@ def _correlation_scales(
     elif isinstance(prior, Fixed):
         if not (least := -1 / (width - 1)) < prior.value < 1:
             raise OutofError(
-                f"The correlation of {name} cannot be fixed at {prior.value:g}. Give a value between {least:g} and 1."
+                f"The correlation of {name} cannot be fixed at {prior.value:g}. "
+                f"Give a value between {least:g} and 1."
             )
         yield float(prior.value), label, str(prior)

@@ -149,7 +149,7 @@ class Criteria:
 
 
 def _row_moments(approximation: Approximation, nodes: Nodes) -> FloatArray:
-    """log E p, E log p and E (log p)² under each row's tilted distribution, and log E[p / site] under the normal."""
+    """log E p, E log p and E (log p)² under each row's tilted normal, and log E[p / site] untilted."""
     moments = np.empty((4, len(approximation.problem.weights)))
     for batch, log_means, weights, values in approximation.tilted(nodes):
         peak, weighted = values.max(axis=0), weights * values

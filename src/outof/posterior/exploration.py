@@ -104,7 +104,7 @@ def _star(surface: Surface, frame: Frame, reach: float) -> Star | None:
 
 
 def _lattice(surface: Surface, frame: Frame, peaks: list[Peak], drop: float) -> Lattice | None:
-    """Spread from the peaks, highest first, until the density has dropped. None if that takes too many points."""
+    """Spread from the peaks, highest first, until the density has dropped. None if that takes too long."""
     stations: dict[tuple[int, ...], Station] = {}
     frontier: list[tuple[float, tuple[int, ...]]] = []
 

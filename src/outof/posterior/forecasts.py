@@ -39,7 +39,7 @@ class Target:
         trials = design.counts.trials if self.newdata is None else design.recipe.trials(self.newdata)
         if trials is None:
             raise OutofError(
-                "Counts need the trials of the new rows. Add their column, which for trials that were given as "
+                "Counts need the trials of the new rows. Add their column, which for trials given as "
                 'an array is "(trials)".'
             )
         return trials

@@ -107,7 +107,7 @@ def _plan(problem: Problem, station: Station) -> Plan | None:
     skews, tails = (corrections.first_order(linked, order) for order in (3, 4))
     roughness = np.sqrt(skews**2 + np.abs(tails) / 4)
     axes = _distinct_axes(candidates.at(gaussian.responses(candidates)) / np.outer(sds, sds), roughness)
-    # The series leaves out how one predictor's spread depends on another, so there any direction may be rough.
+    # The series leaves out how one predictor's spread depends on another, so any direction may be rough.
     is_rough, is_joint = roughness.max() > _ROUGH, len(problem.owners) > 1
     if (is_rough or is_joint) and problem.field.size <= _SMALL_FIELD and observed.sum() <= _FEW_ROWS:
         plan = Plan(chosen[axes], roughness[axes], observed, is_joint)

@@ -96,7 +96,9 @@ def of_points(points: FloatArray, weights: FloatArray) -> Marginals:
         sorted_weights = weights[order]
         out[:] = np.interp(ndtr(SCORES), np.cumsum(sorted_weights) - sorted_weights / 2, own[order])
     slopes = np.gradient(values, _STEP, axis=1)
-    slopes = np.maximum(slopes, 0.01 * np.median(slopes, axis=1, keepdims=True) + 1e-300)
+    for own in slopes:  # beyond the outermost points the values stand still
+        moving = own > 0
+        own[:] = np.interp(SCORES, SCORES[moving], own[moving]) if moving.any() else 1e-300
     return Marginals(values, np.exp(np.log(slopes) @ _smoother().T))
 
 

@@ -59,7 +59,7 @@ class Nodes:
         self._counts, self._rungs = np.array(counts), np.empty((0, 0), np.intp)
 
     def place(self, spread: Spread, widths: FloatArray | float = 0.0) -> Iterator[tuple[Batch, FloatArray]]:
-        """Each batch with its predictors, (predictors, nodes × rows). `widths` asks for the nodes of that sd."""
+        """Each batch and its (predictors, nodes × rows). `widths` asks for nodes as for that sd."""
         self._arrange(np.maximum(np.sqrt((spread.root**2).sum(axis=1)), widths))
         for batch in self._batches:
             nodes, root = batch.rule.nodes, spread.root[:, :, batch.rows]

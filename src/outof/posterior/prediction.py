@@ -1,4 +1,4 @@
-"""Posterior predictions. A monotone function of one predictor has its marginal; any other comes from draws."""
+"""Predictions. A monotone function of one predictor has its marginal; any other comes from draws."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -117,7 +117,8 @@ def row_predictors(problem: Problem, parts: dict[str, Part], random: str) -> tup
             covariance = problem.covariances[term.term]
             if isinstance(covariance.held.structure, Walk) and (term.codes[own.known] < 0).any():
                 raise OutofError(
-                    f"The walk {covariance.name} is known only at its fitted time points. To forecast, fit with "
+                    f"The walk {covariance.name} is known only at its fitted time points. To forecast, "
+                    "fit with "
                     'the new rows added and their response missing; or leave the walk out with random="zero".'
                 )
     return tuple(predictors)

@@ -35,7 +35,7 @@ _FEW_COEFFICIENTS, _MANY_COEFFICIENTS, _AMPLE_ROWS = 3, 10, 200
 
 @dataclass(frozen=True)
 class Conventions:
-    """By a term's group: whether its effects sum to zero, and whether a walk is scaled. Walks do both by default."""
+    """By a term's group: whether it sums to zero, and whether it is scaled. By default walks are both."""
 
     centred: Mapping[str, bool] = field(default_factory=dict)
     scaled: Mapping[str, bool] = field(default_factory=dict)
@@ -219,7 +219,7 @@ def _centred_sets(field: Field, covariances: tuple[Covariance, ...]) -> Iterator
     for own, index in zip(covariances, field.index, strict=True):
         if own.centred and own.term.times is not None and len(index) > MAX_CONSTRAINTS:
             raise OutofError(
-                f"{own.name} has {len(index):,} separate walks, and the limit is {MAX_CONSTRAINTS}. Use ar1()."
+                f"{own.name} has {len(index):,} walks, and the limit is {MAX_CONSTRAINTS}. Use ar1()."
             )
         if own.centred:
             yield from index.T if own.term.times is None else index

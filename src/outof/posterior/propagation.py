@@ -1,7 +1,7 @@
 """The latent field at given hyperparameters, by expectation propagation from the Laplace approximation.
 
 Each row's log-likelihood is replaced by a quadratic, its site. Laplace takes it at the mode. Here it is
-chosen so that putting the true row back, which tilts the normal, leaves the mean and the variance as they are.
+chosen so that putting the true row back, which tilts the normal, leaves its mean and variance as they are.
 """
 
 from collections.abc import Iterator
@@ -98,7 +98,7 @@ class Approximation:
         )
 
     def tilted(self, nodes: Nodes) -> Iterator[tuple[Batch, FloatArray, FloatArray, FloatArray]]:
-        """Each batch, log E[likelihood / site], the tilted weights of its nodes, and their log-likelihoods."""
+        """Each batch, log E[likelihood / site], and its nodes' tilted weights and log-likelihoods."""
         sites = self.standard_sites
         for batch, predictors in nodes.place(self.spread):
             values = batch.likelihood(predictors, 0).reshape(batch.rule.nodes.shape[1], -1)

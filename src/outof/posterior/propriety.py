@@ -30,7 +30,8 @@ def check_proper(problem: Problem) -> None:
             )
         if _runs_away(problem, matrix @ basis.transform):
             raise OutofError(
-                f"The posterior is improper: {_cause(problem)}, so nothing bounds {names} under a flat prior. "
+                f"The posterior is improper: {_cause(problem)}, so nothing bounds {names} "
+                "under a flat prior. "
                 'Give it a proper one, as in priors={"intercept": outof.priors.Normal(0, sd=5)} or '
                 'control={"fixed": {"prec.intercept": 0.04}}; for a trend, use rw1().'
             )

@@ -16,7 +16,7 @@ from outof.tables.frames import column_names
 
 _MODELS = {"iid": "(1 | {})", "ar1": "ar1({})", "rw1": "rw1({})", "rw2": "rw2({})"}
 _NORMALS = ("normal", "gaussian")
-# Each hyperparameter's priors, the first with its default parameters, and its value from INLA's internal scale.
+# A hyperparameter's priors, the first one's default parameters, and its value from INLA's internal scale.
 _HYPERS: dict[str, tuple[tuple[str, ...], tuple[float, float], Any]] = {
     "prec": (("loggamma", "pc.prec"), (1, 5e-5), lambda log_precision: np.exp(-log_precision / 2)),
     "correlation": (_NORMALS, (0, 0.15), lambda internal: np.tanh(internal / 2)),

@@ -32,7 +32,7 @@ def interval_table(marginals: Marginals, level: float, index: Any = None) -> pd.
 
 
 def diverges(marginals: Marginals, power: int) -> FloatArray:
-    """Whether a moment still grows at the far end of the distribution, as a precision's does under a PC prior."""
+    """Whether a moment still grows in the far tail, as a precision's does under a PC prior."""
     terms = (marginals.values / marginals.values[:, -1:]) ** power * WEIGHTS
     return np.asarray(terms[:, -1] > 2e-3 * terms.sum(axis=1))
 
