@@ -45,7 +45,7 @@ def _settle_rows(whole: Model, method: Method, optimum: Optimum) -> Settled:
         pinned = maximise(objective, start)
         if not pinned.converged:  # on a kink
             stayed = optimum.converged and pinned.point.value < optimum.point.value + 1e-4
-            pinned = replace(pinned, converged=True) if stayed else climb(objective, pinned.point)
+            pinned = replace(pinned, converged=True) if stayed else climb(objective, pinned.point.parameters)
         if pinned.point.value > optimum.point.value - _AS_HIGH:
             return Settled(limits, model, pinned)
     return settled

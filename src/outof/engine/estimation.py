@@ -24,25 +24,31 @@ def estimate(whole: Model, bases: tuple[Basis, ...], nodes: int | None = 1, reml
         method, optimum = _with_enough_nodes(whole, start)
     else:
         method = Method(nodes or 1)
-        objective = method.objective(whole)
-        optimum = search(objective, objective.at(start))
+        optimum = search(method.objective(whole), start)
     settled = settle(whole, method, optimum)
     estimates = _collect(whole, optimum.point.parameters, bases, method, settled)
     return _restricted(estimates, start) if reml and settled.model.spans[0].stop else estimates
 
 
 def _with_enough_nodes(model: Model, start: FloatArray) -> tuple[Method, Optimum]:
-    """Laplace comes close cheaply; then nodes are added until more change nothing at the optimum."""
-    laplace = Laplace(model)
-    optimum = maximise(laplace, laplace.at(start), tolerance=1e-2, exact_information=False)
-    if not np.isfinite(optimum.point.value):
-        return Method(), optimum
-    nodes = 0
-    while (enough := enough_nodes(model, optimum.point, nodes)) > nodes:
-        objective = Quadrature(model, enough, accurate=True)
-        point = objective.at(optimum.point.parameters, optimum.point)
-        optimum, nodes = (climb if nodes else search)(objective, point, optimum.information), enough
+    """Nodes are added until more change nothing at the optimum."""
+    checked, information, nodes = _approach_by_laplace(model, start)
+    optimum = search(Quadrature(model, nodes, accurate=True), checked, information)
+    while np.abs(optimum.point.parameters - checked).max() > 0.02:
+        checked = optimum.point.parameters
+        if (enough := enough_nodes(model, optimum.point, nodes)) > nodes:
+            objective, nodes = Quadrature(model, enough, accurate=True), enough
+            optimum = climb(objective, checked, optimum.information)
     return Method(nodes, accurate=True), optimum
+
+
+def _approach_by_laplace(model: Model, start: FloatArray) -> tuple[FloatArray, FloatArray | None, int]:
+    """Parameters close to the optimum, the information there, and the nodes needed there."""
+    laplace = Laplace(model)
+    rough = maximise(laplace, laplace.at(start), tolerance=1e-2, exact_information=False)
+    if not rough.converged:
+        return start, None, enough_nodes(model, laplace.at_mode(start))
+    return rough.point.parameters, rough.information, enough_nodes(model, rough.point)
 
 
 def _collect(
@@ -87,7 +93,7 @@ def _restricted(ordinary: Estimates, start: FloatArray) -> Estimates:
     model, method = pin(whole, limits), Method(reml=True)
     means, integrated = model.spans[0].stop, model.integrating((0,))
     objective = Laplace(integrated)
-    optimum = search(objective, objective.at(pinned_parameters(whole, limits, start)[means:]))
+    optimum = search(objective, pinned_parameters(whole, limits, start)[means:])
     settled = settle(integrated, method, optimum)
     point, objective = settled.optimum.point, Laplace(settled.model)
     if not point.mode:

@@ -23,7 +23,8 @@ _LONGEST_MOVE = 5.0
 _LEAST_PIVOT = 0.05
 _STEP = 1e-6
 _FOURTH_ORDER_STEP = 1e-5
-_ROWS_FOR_A_THREAD = 8_000
+_ROWS_FOR_A_THREAD = 4_000
+_THREADS_MEMORY = 2**29  # bytes; each thread has its own copy of the rows
 
 
 class Laplace:
@@ -32,7 +33,7 @@ class Laplace:
     def __init__(self, model: Model) -> None:
         assert model.field
         self.model, self.field = model, model.field
-        self._rows = model.likelihood.on(model.counts)
+        self.rows = model.likelihood.on(model.counts)
         self._count = len(model.predictors)
         self._random = slice(self.field.size - len(self.field.border_index))
         self._first = slice(1, 1 + self._count)
@@ -81,6 +82,7 @@ class Laplace:
             length = min(1.0, reach / max(move, 1e-300))
             while length > 1e-12:
                 trial = latent + length * step, predictors + length * change
+                del rows  # the largest array of a fit
                 rows, improved = self._joint(shape, *trial)
                 if improved >= joint + 0.1 * length * gain - 1e-9 - 1e-13 * abs(joint):
                     break
@@ -121,7 +123,7 @@ class Laplace:
         """Differences of the exact gradient, with rows extrapolated from `point` and not evaluated again."""
         assert point.mode
         mode, size = point.mode, self.model.size
-        rows, above = self._to_fourth_order(point), _derivatives_above(self._count)
+        fourth, (above_lower, above_third) = self._fourth_order(point), _derivatives_above(self._count)
         information = np.empty((size, size))
 
         def differentiate(start: int, stop: int) -> None:
@@ -129,13 +131,15 @@ class Laplace:
             for which in range(start, stop):
                 shape, latent_change, change = self._respond(point, which)
                 moved[:] = point.rows
-                slots.extrapolate(rows, above, change, moved[1:])
+                slots.extrapolate(point.rows, above_lower, change, moved[1:])
+                slots.extrapolate(fourth, above_third, change, moved[1 + len(above_lower) :])
                 factor = self.field.factorise(shape, moved, self._second) or mode.factor
                 nudged = Mode(shape, mode.latent + latent_change, factor, mode.remainder)
                 gradient = self.gradient(nudged, moved, factor.selected_inverse())[0]
                 information[which] = (point.gradient - gradient) / _STEP
 
-        in_chunks(differentiate, size, 1 if point.rows.shape[1] > _ROWS_FOR_A_THREAD else size + 1)
+        threads = min(_THREADS_MEMORY // point.rows.nbytes, point.rows.shape[1] // _ROWS_FOR_A_THREAD)
+        in_chunks(differentiate, size, max(1, size // max(threads, 1)))
         return (information + information.T) / 2
 
     def mode_slopes(self, point: Point) -> FloatArray:
@@ -144,7 +148,7 @@ class Laplace:
         return np.reshape(slopes, (-1, self.field.size)).T
 
     def _joint(self, shape: Shape, latent: FloatArray, predictors: FloatArray) -> tuple[FloatArray, float]:
-        rows = self._rows(predictors, 3)
+        rows = self.rows(predictors, 3)
         return rows, float(rows[0].sum() - latent @ self.field.times_prior(shape.prior, latent) / 2)
 
     def _concave_factor(self, shape: Shape, rows: FloatArray) -> Factor | None:
@@ -181,28 +185,27 @@ class Laplace:
         latent_change = mode.factor.solve(score)
         return shape, latent_change, field.spread(mode.shape.loadings, latent_change, change)
 
-    def _to_fourth_order(self, point: Point) -> FloatArray:
-        count, known = self._count, len(point.rows)
-        fourth = packed_index(count, 4)
-        rows = np.empty((fourth.max() + 1, point.rows.shape[1]))
-        rows[:known] = point.rows
+    def _fourth_order(self, point: Point) -> FloatArray:
+        """The packed derivatives that would follow `point.rows`."""
+        count, index = self._count, packed_index(self._count, 4) - len(point.rows)
+        fourth = np.empty((index.max() + 1, point.rows.shape[1]))
         for predictor in range(count):
             predictors = point.predictors.copy()
             predictors[predictor] += _FOURTH_ORDER_STEP
-            moved = self._rows(predictors, 3)
+            moved = self.rows(predictors, 3)
             for others in combinations_with_replacement(range(predictor, count), 3):
                 third = self._third[others]
-                rows[fourth[predictor][others]] = (moved[third] - point.rows[third]) / _FOURTH_ORDER_STEP
-        return rows
+                fourth[index[predictor][others]] = (moved[third] - point.rows[third]) / _FOURTH_ORDER_STEP
+            del moved
+        return fourth
 
 
 @cache
-def _derivatives_above(count: int) -> IntArray:
-    """For each packed derivative of orders 1 to 3, the rows of its own derivatives."""
-    return np.array(
-        [
-            packed_index(count, order + 1)[indices]
-            for order in (1, 2, 3)
-            for indices in combinations_with_replacement(range(count), order)
-        ]
-    )
+def _derivatives_above(count: int) -> tuple[IntArray, IntArray]:
+    """The rows of each derivative's own derivatives: for orders 1 and 2, and (among the fourth) for 3."""
+
+    def above(order: int) -> IntArray:
+        distinct = combinations_with_replacement(range(count), order)
+        return np.array([packed_index(count, order + 1)[indices] for indices in distinct])
+
+    return np.vstack([above(1), above(2)]), above(3) - above(3).min()

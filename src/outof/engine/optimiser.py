@@ -23,18 +23,18 @@ class Optimum:
 
 def maximise(
     objective: Objective,
-    start: Point,
+    point: Point,
     free: FloatArray | None = None,
     information: FloatArray | None = None,
     tolerance: float = TOLERANCE,
     exact_information: bool = True,
 ) -> Optimum:
-    """Climb from `start`, along the orthonormal columns of `free` if given.
+    """Climb from `point`, along the orthonormal columns of `free` if given.
 
     `information` seeds the search. Without `exact_information` the result may hold a secant estimate of it,
     and a saddle point can pass for a maximum.
     """
-    point, radius, last_gain, setbacks, on_tail = start, 1.0, np.inf, 0, False
+    radius, last_gain, setbacks, on_tail = 1.0, np.inf, 0, False
     if not np.isfinite(point.value):
         return Optimum(point, np.eye(len(point.parameters)), False)
     fresh = information is None

@@ -11,7 +11,7 @@ from outof.arrays import FloatArray
 from outof.engine.laplace import Laplace
 from outof.engine.model import Model
 from outof.engine.objective import Point
-from outof.families import packed_index
+from outof.families import Rows, packed_index
 
 MAX_NODES = 200
 _LADDER = (3, 5, 7, 11, 15, 21, 31, 45, 67, 101, 151, MAX_NODES)
@@ -47,8 +47,7 @@ class Quadrature:
         self._codes, self._levels = field.columns[0].astype(np.intp), field.size
         self._diagonal = field.pattern.positions(np.arange(field.size), np.arange(field.size))
         self._first = slice(1, 1 + len(model.predictors))
-        every_row = np.arange(len(model.counts))
-        self._batch = cache(lambda nodes: model.likelihood.on(model.counts.take(np.tile(every_row, nodes))))
+        self._batches = {1: self._laplace.rows}
 
     def at(self, parameters: FloatArray, near: Point | None = None) -> Point:
         point = self._laplace.at_mode(parameters, near)
@@ -102,10 +101,13 @@ class Quadrature:
         means, squares = np.zeros((model.size, self._levels)), np.zeros((model.size, model.size))
         for nodes in self._sweep(point, count, 2):
             weights, effects = nodes.weights / total, nodes.latent[:, self._codes] * self._values
-            weighted = nodes.rows * weights[:, self._codes]
-            rows += weighted.sum(axis=1)
-            crossed += (weighted[second[self._owner]] * effects).sum(axis=1)
-            by_sd += (weighted[second[self._owner, self._owner]] * effects**2).sum()
+            row_weights = weights[:, self._codes]
+            for derivative in np.unique(second):
+                rows[derivative] += np.einsum("kr,kr->r", nodes.rows[derivative], row_weights)
+            row_weights *= effects
+            for predictor, derivative in enumerate(second[self._owner]):
+                crossed[predictor] += np.einsum("kr,kr->r", nodes.rows[derivative], row_weights)
+            by_sd += np.einsum("kr,kr,kr", nodes.rows[second[self._owner, self._owner]], row_weights, effects)
             row_scores = nodes.rows[self._first]
             scores = np.array(
                 [
@@ -117,6 +119,7 @@ class Quadrature:
             )
             means += (scores * weights).sum(axis=1)
             squares += (scores * weights).reshape(model.size, -1) @ scores.reshape(model.size, -1).T
+            del nodes, row_scores
         information = means @ means.T - squares
         information[:-1, :-1] += model.coefficient_information(rows)
         information[-1] -= np.append(model.coefficient_gradient(crossed), by_sd)
@@ -146,6 +149,14 @@ class Quadrature:
             yield _Nodes(
                 standard, latent, np.exp(np.minimum(log_weights + drop, 300)) * (sd / laplace_sd), rows
             )
+            del rows
+
+    def _batch(self, nodes: int) -> Rows:
+        """The likelihood on the rows repeated for several nodes."""
+        if nodes not in self._batches:
+            repeated = np.tile(np.arange(len(self._codes)), nodes)
+            self._batches[nodes] = self.model.likelihood.on(self.model.counts.take(repeated))
+        return self._batches[nodes]
 
     def _level_sums(self, values: FloatArray) -> FloatArray:
         """Sums over each level's rows, along the last axis."""
@@ -158,13 +169,16 @@ class Quadrature:
 
 
 def enough_nodes(model: Model, point: Point, least: int = 0) -> int:
-    """The fewest nodes, from `least` up, with which the next two rules agree at `point`."""
+    """The fewest nodes, from `least` up, with which finer rules agree at `point`."""
     quadrature, values = Quadrature(model, least), []
     ladder = [nodes for nodes in _LADDER if nodes >= least]
     for rung, nodes in enumerate(ladder if point.mode else ()):
-        values.append(np.log(quadrature.totals(point, nodes) + 1e-300).sum())
-        if rung >= 2 and np.ptp(values[-3:]) < _ACCURACY:
+        values.append(np.log(quadrature.totals(point, nodes) + 1e-300))
+        if rung >= 2 and np.ptp(np.sum(values[-3:], axis=1)) < _ACCURACY:
             return ladder[rung - 2]
+        # Two sums can agree by chance, but not level by level.
+        if rung >= 1 and np.abs(values[-1] - values[-2]).sum() < _ACCURACY / 2:
+            return ladder[rung - 1]
     return MAX_NODES
 
 

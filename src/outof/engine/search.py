@@ -17,19 +17,19 @@ _ROUGH = (0.05, 1e-3)
 _SPIKE = 2.0
 
 
-def search(objective: Objective, start: Point, information: FloatArray | None = None) -> Optimum:
+def search(objective: Objective, start: FloatArray, information: FloatArray | None = None) -> Optimum:
     model, best, merit = objective.model, climb(objective, start, information), None
-    for parameters in rival_starts(model, best, start.parameters, _best_fixed):
+    for parameters in rival_starts(model, best, start, _best_fixed):
         merit = _merit(model, best) if merit is None else merit
         if point := _scout(objective, objective.at(parameters), best, merit):
-            rival = climb(objective, point)
+            rival = climb(objective, point.parameters)
             if (rival_merit := _merit(model, rival)) > merit + _HIGHER:
                 best, merit = rival, rival_merit
     return best
 
 
-def climb(objective: Objective, start: Point, information: FloatArray | None = None) -> Optimum:
-    optimum = maximise(objective, start, information=information)
+def climb(objective: Objective, start: FloatArray, information: FloatArray | None = None) -> Optimum:
+    optimum = maximise(objective, objective.at(start), information=information)
     if optimum.converged or not np.isfinite(optimum.point.value):
         return optimum
     point, is_peak = climb_kinks(objective, optimum.point, optimum.information)
@@ -52,8 +52,7 @@ def _scout(objective: Objective, point: Point, best: Optimum, merit: float) -> P
 
 
 def _best_fixed(model: Model) -> FloatArray:
-    objective = FixedEffects(model)
-    return search(objective, objective.at(first_start(model))).point.parameters
+    return search(FixedEffects(model), first_start(model)).point.parameters
 
 
 def _rises_to(point: Point, peak: Point, theta: slice) -> bool:
