@@ -1,5 +1,5 @@
 # DHARMa's rejection rates, with its defaults, on the studies that check_rates.py wrote.
-#   Rscript check_rates.R FILE FORMULA FAMILY ZIFORMULA
+#   Rscript check_rates.R FILE FORMULA FAMILY ZIFORMULA QUANTILES
 args <- commandArgs(trailingOnly = TRUE)
 suppressWarnings(suppressMessages({ library(glmmTMB); library(DHARMa) }))
 formula <- as.formula(args[2])
@@ -11,7 +11,7 @@ tests <- function(data) {
   residuals <- simulateResiduals(fit)
   c(dispersion = testDispersion(residuals, plot = FALSE)$p.value,
     zeros = testZeroInflation(residuals, plot = FALSE)$p.value,
-    quantiles = testQuantiles(residuals, plot = FALSE)$p.value)
+    quantiles = if (data$study[1] < as.integer(args[5])) testQuantiles(residuals, plot = FALSE)$p.value else NA)
 }
 progress <- capture.output(p_values <- suppressWarnings(sapply(split(studies, studies$study), tests)))
-cat(jsonlite::toJSON(as.list(rowMeans(p_values < 0.05, na.rm = TRUE)), auto_unbox = TRUE))
+cat(jsonlite::toJSON(as.list(rowMeans(p_values < 0.05, na.rm = TRUE)), auto_unbox = TRUE, na = "null"))

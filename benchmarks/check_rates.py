@@ -1,8 +1,9 @@
 """How often each test of `fit.check()` rejects, on correct models and on faulty ones.
 
-    python check_rates.py [-k PATTERN] [--studies N] [--seed N] [--rscript RSCRIPT]
+    python check_rates.py [-k PATTERN] [--studies N] [--seed N] [--rscript RSCRIPT [--quantiles N]]
 
 With RSCRIPT, DHARMa is run on the same studies in place of `check()`, where glmmTMB has the model.
+Its slow testQuantiles is run on the first `--quantiles` studies.
 """
 
 import argparse
@@ -129,15 +130,25 @@ def by_check(scenario, studies):
     return pd.DataFrame(found, dtype=float).mean()
 
 
-def by_dharma(scenario, studies, rscript):
+def by_dharma(scenario, studies, options):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "studies.csv")
         pd.concat(studies, keys=range(len(studies)), names=["study"]).reset_index(level=0).to_csv(
             path, index=False
         )
         script = Path(__file__).with_name("check_rates.R")
-        command = [rscript, script, path, scenario.formula, scenario.family, scenario.ziformula]
-        return pd.Series(json.loads(subprocess.run(command, capture_output=True, check=True).stdout))
+        command = [
+            options.rscript,
+            script,
+            path,
+            scenario.formula,
+            scenario.family,
+            scenario.ziformula,
+            str(options.quantiles),
+        ]
+        return pd.Series(
+            json.loads(subprocess.run(command, capture_output=True, check=True).stdout), dtype=float
+        )
 
 
 def main():
@@ -146,6 +157,7 @@ def main():
     parser.add_argument("--studies", type=int, default=400)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--rscript")
+    parser.add_argument("--quantiles", type=int, default=0)
     options = parser.parse_args()
     warnings.simplefilter("ignore", outof.OutofWarning)
     for name, scenario in SCENARIOS.items():
@@ -153,11 +165,7 @@ def main():
         if re.search(options.k, name) and (in_r or not options.rscript):
             rng = np.random.default_rng([options.seed, zlib.crc32(name.encode())])
             studies = [scenario.draw(rng) for _ in range(options.studies)]
-            rates = (
-                by_dharma(scenario, studies, options.rscript)
-                if options.rscript
-                else by_check(scenario, studies)
-            )
+            rates = by_dharma(scenario, studies, options) if options.rscript else by_check(scenario, studies)
             print(
                 f"{name}: " + ", ".join(f"{test} {rate:.1%}" for test, rate in rates.dropna().items()),
                 flush=True,

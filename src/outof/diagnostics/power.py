@@ -97,6 +97,7 @@ class Study:
         centre = drawing.centre.copy()
         effects = (basis.transform @ projected(generating, component, centre[owner] - part.offset))[columns]
         effects[np.abs(effects) * basis.scales[columns] < _NO_EFFECT] = 0
+        effects = np.array([float(f"{own:.12g}") for own in effects])  # as they were stated
         centre[owner] -= part.matrix[:, columns] @ effects
         null = [replace(drawing, centre=centre)] if question.false_positives and effects.any() else []
         fitted = list(map(analysis.part(component).names.index, question.names))
