@@ -27,7 +27,6 @@ _STYLE: Any = {
     "axes.spines.right": False,
     "axes.spines.top": False,
     "legend.frameon": False,
-    "savefig.dpi": 150,
     "text.parse_math": True,  # or the escapes of `literal` would show
     "text.usetex": False,
 }

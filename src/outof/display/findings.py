@@ -34,11 +34,9 @@ def joined(items: Iterable[object], word: str = "and") -> str:
 
 
 def p_text(value: float, name: str = "p") -> str:
-    return (
-        f"{name}\xa0<\xa00.0001"
-        if value < 1e-4
-        else f"{name}\xa0=\xa0{number(value, 3 if 0.04 < value < 0.06 else 2)}"
-    )
+    """With a third digit near 0.05, so that rounding does not hide which side it is on."""
+    shown = "<\xa00.0001" if value < 1e-4 else f"=\xa0{value:#.{3 if 0.045 < value < 0.055 else 2}g}"
+    return f"{name}\xa0{shown}"
 
 
 def _figure(value: float, percent: bool = False) -> str:
@@ -197,9 +195,15 @@ def outcomes_sentences(analysis: Analysis) -> Iterator[str]:
     found, is_single = int((table["q_value"] < 1 - level).sum()), plan.main.model.tested == 1
     count = f"{f'{found:,}' if found else 'None'} of {table['q_value'].count():,} {noun(analysis)}"
     yield f"{count} {'varies' if found < 2 else 'vary'} clearly with {plan.test} (q\xa0<\xa0{1 - level:.3g})."
+    if "centred_q_value" in table and not analysis.reference:
+        moved = table.index[table["centred_q_value"] < 1 - level]
+        yield (
+            "Shares sum to one, so one type's rise lowers the rest. Against the typical type, "
+            f"{joined(map(name_of, moved)) or 'none'} clearly changed."
+        )
     for name, row in table.iloc[strongest(analysis, min(found, _MOST_NAMED))].iterrows():
         with np.errstate(over="ignore"):
             effect = f"odds ratio {_bounded(np.exp(row[ENDS].to_numpy(float)), level)}, " * is_single
-        yield f"{name_of(name)}: {effect}{p_text(row['q_value'], 'q')}. {row.get('note', '')}".strip()
+        yield f"{name_of(name)}: {effect}{p_text(row['q_value'], 'q')}."
     if found and is_single:
         yield f"Odds ratios are {'for' if plan.settings.values is None else 'per unit of'} {plan.main.name}."

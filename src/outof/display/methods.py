@@ -35,6 +35,10 @@ def model_title(family: str, design: Design) -> str:
     return f"{family} {'mixed model' if any(part.random for part in design.parts.values()) else 'regression'}"
 
 
+def _models_dispersion(design: Design) -> bool:
+    return "disp" in design.parts and bool(design.parts["disp"].terms or design.parts["disp"].random)
+
+
 def _model(options: Options, design: Design, family: str, observations: int) -> Iterator[str]:
     likelihood = options.likelihood()
     groups = {term.group: len(term.levels) for part in design.parts.values() for term in part.random}
@@ -47,7 +51,7 @@ def _model(options: Options, design: Design, family: str, observations: int) -> 
         yield "The logarithm of the number of trials was an offset."
     if likelihood.family.title.startswith("Conway"):
         yield "The distribution was parametrised by its mean and ν, which allows over- and underdispersion."
-    if "disp" in design.parts and (design.parts["disp"].terms or design.parts["disp"].random):
+    if _models_dispersion(design):
         parameter = "precision φ = 1/ρ − 1" if likelihood.family.dispersion == "rho" else "dispersion ν"
         yield f"The {parameter} was modelled as {options.dispformula} ({likelihood.displink.name} link)."
     if "zi" in design.parts:
@@ -76,7 +80,13 @@ def fit_methods(fitted: Fitted, level: float) -> str:
 
 
 def ranking_methods(fits: Mapping[str, Fitted], best: str, level: float) -> str:
-    names = "; ".join(fits)
+    differ = len({fitted.options.formula for fitted in fits.values()}) > 1
+    names = "; ".join(
+        family_title(own)
+        + f", {own.options.formula}" * differ
+        + f" with dispersion {own.options.dispformula}" * _models_dispersion(own.design)
+        for own in fits.values()
+    )
     ranking = (
         f"We fitted {len(fits)} models to the same rows ({names}) and ranked them by Akaike's information "
         "criterion. What follows describes the best model; its intervals do not allow for that choice."
@@ -143,7 +153,7 @@ def _source(name: str, value: Any) -> str:
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{key!r}: {_source(key, own)}" for key, own in value.items()) + "}"
     if isinstance(value, Prior):
-        return f"outof.priors.{value!r}"
+        return call(f"priors.{type(value).__name__}", **vars(value))
     if name in ("trials", "weights") and np.ndim(value):
         return name  # an array of the user's, like the data
     return repr(value.item() if isinstance(value, np.generic) else value)
