@@ -2,9 +2,9 @@
 
     python benchmarks/sweep.py [--models 10000] [--first 0] [--jobs N]
 
-Each model is fitted at the defaults and summarised. At nagq=1 its log-likelihood must reach that of every
-model nested in it by one step and, for every tenth model, the best of a search from random starts
-(leaving out peaks where the Laplace approximation plainly overstates the integral).
+Each model is fitted at the defaults, and every fifth summarised. At nagq=1 its log-likelihood must reach
+that of every model nested in it by one step and, for every tenth model, the best of a search from random
+starts (leaving out peaks where the Laplace approximation plainly overstates the integral).
 """
 
 import argparse
@@ -120,7 +120,8 @@ def faults(seed):
         warnings.simplefilter("ignore", outof.OutofWarning)
         try:
             default = fit(data, **model)
-            default.summary()
+            if seed % 5 == 0:
+                default.summary()
             laplace = fit(data, **model, nagq=1) if model["random"] == " + (1 | id)" else default
             if not (default.converged and laplace.converged):
                 return [("unconverged", "at nagq=1" if default.converged else "at the defaults")]

@@ -13,7 +13,7 @@ from outof.engine.limits import no_limit, pin, pinned_parameters
 from outof.engine.model import Model
 from outof.engine.optimiser import Optimum, maximise
 from outof.engine.quadrature import Quadrature, enough_nodes, has_one_scalar_effect
-from outof.engine.search import climb, search
+from outof.engine.search import climb, first_point, search
 from outof.engine.starts import first_start
 
 
@@ -45,9 +45,10 @@ def _with_enough_nodes(model: Model, start: FloatArray) -> tuple[Method, Optimum
 def _approach_by_laplace(model: Model, start: FloatArray) -> tuple[FloatArray, FloatArray | None, int]:
     """Parameters close to the optimum, the information there, and the nodes needed there."""
     laplace = Laplace(model)
-    rough = maximise(laplace, laplace.at(start), tolerance=1e-2, exact_information=False)
-    if not rough.converged:
-        return start, None, enough_nodes(model, laplace.at_mode(start))
+    rough = maximise(laplace, first_point(laplace, start), tolerance=1e-2, exact_information=False)
+    if not rough.converged:  # perhaps on a spike
+        point = first_point(laplace, start)
+        return point.parameters, None, enough_nodes(model, point)
     return rough.point.parameters, rough.information, enough_nodes(model, rough.point)
 
 

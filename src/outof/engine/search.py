@@ -29,11 +29,21 @@ def search(objective: Objective, start: FloatArray, information: FloatArray | No
 
 
 def climb(objective: Objective, start: FloatArray, information: FloatArray | None = None) -> Optimum:
-    optimum = maximise(objective, objective.at(start), information=information)
+    optimum = maximise(objective, first_point(objective, start), information=information)
     if optimum.converged or not np.isfinite(optimum.point.value):
         return optimum
     point, is_peak = climb_kinks(objective, optimum.point, optimum.information)
     return Optimum(point, objective.information(point), is_peak)
+
+
+def first_point(objective: Objective, start: FloatArray) -> Point:
+    """The start, with smaller random effects if it cannot be evaluated as it is."""
+    for share in (1.0, 0.1, 0.001) if objective.model.field else (1.0,):
+        parameters = start.copy()
+        parameters[objective.model.theta] *= share
+        if np.isfinite((point := objective.at(parameters)).value):
+            break
+    return point
 
 
 def _scout(objective: Objective, point: Point, best: Optimum, merit: float) -> Point | None:

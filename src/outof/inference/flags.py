@@ -148,12 +148,13 @@ def _variance_boundary(fitted: Fitted) -> str:
 def _singularity(fitted: Fitted, term: PlacedTerm) -> str:
     estimates, written = fitted.estimates, term.written
     group = written.group + ("" if term.component == "cond" else f" in the {_FORMULAS[term.component]}")
-    if estimates.method.accurate and estimates.method.nodes == MAX_NODES:
+    is_singular = term.held.structure.is_singular(estimates.parameters[term.parameters])
+    if not is_singular and estimates.method.accurate and estimates.method.nodes == MAX_NODES:
         return (
             f"variance of {group} is too large for accurate quadrature, as when nearly every level is all 0 "
             "or all n (then analyse one outcome a level) or a log link reaches 1 (then use the logit)"
         )
-    if not term.held.structure.is_singular(estimates.parameters[term.parameters]):
+    if not is_singular:
         return ""
     variances = term.covariance(estimates.parameters).diagonal()
     if not variances.any():
