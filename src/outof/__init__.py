@@ -1,10 +1,31 @@
 """Regression for y out of n: binomial, beta-binomial and Conway-Maxwell-binomial mixed models."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from outof.errors import OutofError as OutofError
 from outof.errors import OutofWarning as OutofWarning
+
+if TYPE_CHECKING:  # for editors and type checkers
+    from outof import datasets as datasets
+    from outof import distributions as distributions
+    from outof import priors as priors
+    from outof.api.bayes import bayes as bayes
+    from outof.api.bayes import inla as inla
+    from outof.api.comparing import compare as compare
+    from outof.api.comparing import compare_families as compare_families
+    from outof.api.comparing import lrt as lrt
+    from outof.api.fitting import fit as fit
+    from outof.api.many import abundance as abundance
+    from outof.api.many import fit_many as fit_many
+    from outof.api.means import Means as Means
+    from outof.api.planning import power as power
+    from outof.api.planning import simulate as simulate
+    from outof.api.posterior import Posterior as Posterior
+    from outof.api.result import Fit as Fit
+    from outof.api.screening import dispersion_index as dispersion_index
+    from outof.api.screening import sensitivity as sensitivity
+    from outof.tables import read_table as read_table
 
 __version__ = "0.1.0"
 
