@@ -37,7 +37,7 @@ DESIGNS = {
     "3 a group": Design((3, 3)),
     "5 a group": Design((5, 5)),
     "10 a group": Design((10, 10), peer=False),
-    "3 and 9": Design((3, 9)),
+    "3 and 9": Design((3, 9), peer=False),
     "three groups of 3": Design((3, 3, 3)),
     "continuous, 10 samples": Design((10,), continuous=True, peer=False),
     "4 pairs, + donor": Design((4, 4), "~ x + donor", "paired"),

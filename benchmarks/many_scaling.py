@@ -13,17 +13,17 @@ import warnings
 
 import numpy as np
 import pandas as pd
-from workloads import draw_beta_binomial
+from scipy.special import expit
 
 import outof
 
 
 def measure(outcomes):
     rng = np.random.default_rng(1)
-    logits, trials = rng.normal(0, 1.5, outcomes), rng.integers(5, 60, (16, outcomes))
+    means, trials = expit(rng.normal(0, 1.5, outcomes)), rng.integers(5, 60, (16, outcomes))
     successes = np.empty_like(trials)
     for sample, n in enumerate(trials):
-        successes[sample] = draw_beta_binomial(rng, n, logits, 0.05)
+        successes[sample] = rng.binomial(n, rng.beta(19 * means, 19 * (1 - means)))  # rho = 0.05
     samples = pd.DataFrame({"x": np.repeat(["a", "b"], 8)})
     warnings.simplefilter("ignore", outof.OutofWarning)
     outof.fit_many(successes[:, :10], trials[:, :10], "~ x", samples)

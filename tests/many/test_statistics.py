@@ -188,3 +188,9 @@ def test_an_offset_shifts_the_estimate():
         outof.fit_many(y, n, formula, samples).table for formula in ("~ x", "~ x + offset(known)")
     )
     np.testing.assert_allclose(shifted["estimate"], plain["estimate"] - 0.7, atol=0.002)
+
+
+def test_heavy_tails_among_many_samples_keep_the_level():
+    rng = np.random.default_rng(11)
+    y = rng.binomial(5000, special.expit(-6 + 0.7 * rng.standard_t(3, (120, 500))))
+    assert (outof.fit_many(y, 5000, "~ x", two_groups(60)).table["p_value"] < 0.05).mean() < 0.075

@@ -181,9 +181,9 @@ def _sustaining(
     tests = job.test(main, rest, np.full(usable.sum(), position), np.zeros(main.model.tested))
     p_values = np.nan_to_num(spread(tests.p_value, usable), nan=1.0)
     columns = main.model.matrix.shape[1]
-    sizes = np.linalg.norm(tests.coefficients[:, columns - main.model.tested : columns], axis=1)
-    whole = np.linalg.norm(np.linalg.solve(main.units, analysis.effects[position]))
-    shrunk = spread(sizes, usable, 0.0) < 2 / 3 * whole
+    whole = np.linalg.solve(main.units, analysis.effects[position])
+    along = tests.coefficients[:, columns - main.model.tested : columns] @ whole
+    shrunk = spread(along, usable, 0.0) < 2 / 3 * (whole @ whole)
     lost = p_values > np.clip(100 * analysis.table["p_value"].iloc[position], 0.1, 0.5)
     decisive = (p_values >= 1 - job.level) & (shrunk | lost)
     return int(suspects[np.where(decisive, p_values, -1).argmax()]) if decisive.any() else None

@@ -11,8 +11,10 @@ import numpy as np
 
 from outof.arrays import FloatArray
 from outof.many.newton import (
+    SCORE,
     SHIFT,
     TRIALS,
+    WEIGHT,
     Model,
     Scratch,
     inflation,
@@ -105,6 +107,43 @@ def _summit(
 
 
 @inner
+def _observed(sheet: FloatArray) -> int:
+    count = 0
+    for i in range(sheet.shape[1]):
+        count += sheet[TRIALS, i] > 0
+    return count
+
+
+@inner
+def allow_for_outliers(
+    model: Model,
+    scratch: Scratch,
+    lattice: Lattice,
+    count: int,
+    at: FloatArray,
+    theta: float,
+    penalty: float,
+    work: FloatArray | None,
+) -> None:
+    """Divide the likelihood ratios by the scores' variance over their information, if that is above 1.
+
+    Real tails are often heavier than the family's. Only many samples can show it, so the factor is phased in.
+    """
+    sheet, columns = scratch.sheet, model.matrix.shape[1]
+    spare = _observed(sheet) - columns
+    if spare <= _FEW_DF or math.isnan(maximise(model, scratch, at, columns, theta, penalty, work)[0]):
+        return
+    squares = information = 0.0
+    for i in range(sheet.shape[1]):
+        squares, information = squares + sheet[SCORE, i] ** 2, information + sheet[WEIGHT, i]
+    excess = squares * (1 + columns / spare) / (information + 0.01) - 1
+    factor = 1 + max(excess, 0.0) * (1 - _FEW_DF / spare)
+    for index in range(count):
+        lattice.nodes[index, INFLATION] *= factor
+        lattice.nodes[index, STATISTIC] /= factor
+
+
+@inner
 def _guess(solutions: FloatArray, node: int, last: int, before: int) -> None:
     """Start a node on the line through two earlier ones."""
     for j in range(solutions.shape[1]):
@@ -130,9 +169,7 @@ def lay(
     """
     nodes, full, held = lattice
     columns = model.matrix.shape[1]
-    spare = -columns - (0 if model.random else model.n_blocks)
-    for i in range(len(model.offset)):
-        spare += scratch.sheet[TRIALS, i] > 0
+    spare = _observed(scratch.sheet) - columns - (0 if model.random else model.n_blocks)
     widest = min(0.7, _SPACING / math.sqrt(min(max(spare, 0), _FEW_DF) / 2 + 1 / prior[1] ** 2))
     count, origin, centre = 0, 0, prior[0]
     best = best_null = -math.inf

@@ -17,6 +17,7 @@ from outof.many.lattice import (
     RUNG,
     THETA,
     Lattice,
+    allow_for_outliers,
     lattice_for,
     lay,
     ratio_rungs,
@@ -189,6 +190,7 @@ def _test(
         if not count:
             continue
         variance = out[_VARIANCE] = _average(lattice, count, at, out)
+        allow_for_outliers(model, scratch, lattice, count, at, out[_THETA], out[_BLOCK_SD] ** -2, work)
         p_value, below, above, statistic = tail_areas(model, lattice, count, null[-1])
         finite = variance < _UNDETERMINED
         out[_P_VALUE] = p_value if finite or statistic > 1e-5 else math.nan
