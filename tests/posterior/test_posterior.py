@@ -118,7 +118,7 @@ def test_densities_integrate_to_their_summaries(herds):
     pairs = [
         (herds.marginals_fixed["period[p4]"], herds.summary_fixed.loc["period[p4]"]),
         (herds.marginals_hyperpar["SD for herd"], herds.summary_hyperpar.loc["SD for herd"]),
-        (herds.marginals_random["herd"][1], herds.summary_random["herd"].iloc[0]),
+        (herds.marginals_random["herd"]["h01"], herds.summary_random["herd"].iloc[0]),
         (herds.marginals_fitted_values[CBPP.index[5]], herds.summary_fitted_values.iloc[5]),
     ]
     for density, row in pairs:
@@ -133,11 +133,11 @@ def test_draws_predictions_and_means_agree(herds):
     summary = pd.concat([herds.summary_fixed, herds.summary_hyperpar.iloc[1:]])
     assert ((draws[summary.index].mean() - summary["mean"]).abs() < 0.04 * summary["sd"]).all()
     first, rng = draws["(Intercept)"], np.random.default_rng(0)
-    rows = {"period": ["p1", "p1"], "herd": [1, 99], "n": [20, 20]}
+    rows = {"period": ["p1", "p1"], "herd": ["h01", "new"], "n": [20, 20]}
     new = expit(first + draws["SD for herd"] * rng.normal(size=len(first)))
     predicted = herds.predict(rows)
     assert predicted["estimate"].tolist() == pytest.approx(
-        [expit(first + draws["herd[1]"]).mean(), new.mean()], abs=0.004
+        [expit(first + draws["herd[h01]"]).mean(), new.mean()], abs=0.004
     )
     assert predicted["upper"][1] == pytest.approx(new.quantile(0.975), abs=0.015)
     assert herds.predict(rows, random="average")["estimate"][0] == pytest.approx(new.mean(), abs=0.004)

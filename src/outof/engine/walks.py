@@ -51,9 +51,9 @@ class Walk(Structure):
     def typical_variance(self) -> float:
         """The geometric mean of the unscaled walk's marginal variances, outside the null space."""
         order, steps = self.order, self.width - self.order
-        bands = [
-            np.append(self._differences.diagonal(order - lag)[lag:], [0] * lag) for lag in range(order + 1)
-        ]
+        bands = np.zeros((order + 1, steps))
+        for lag in range(order + 1):
+            bands[lag, : max(steps - lag, 0)] = self._differences.diagonal(order - lag)[lag:]
         paths = np.vstack([np.zeros((order, steps)), solve_banded((order, 0), bands, np.eye(steps))])
         paths -= self.null_space @ (self.null_space.T @ paths)
         return float(np.exp(np.log(np.einsum("ts,ts->t", paths, paths)).mean()))

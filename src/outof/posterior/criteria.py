@@ -7,12 +7,14 @@ from functools import cached_property
 import numpy as np
 from scipy.special import logsumexp
 
-from outof.arrays import FloatArray
+from outof.arrays import Counts, FloatArray
 from outof.posterior.functions import Functions
 from outof.posterior.nodes import Nodes, Spread, cholesky_each, invert_each, times_each
 from outof.posterior.propagation import Approximation
 from outof.posterior.quantities import coefficient_functions
 from outof.posterior.solution import Solution
+
+_LEAST_DRAWS = 500
 
 
 @dataclass(frozen=True)
@@ -81,19 +83,31 @@ class Criteria:
             cavity, below = _Cavity.of(approximation), np.empty(len(counts))
             for batch, predictors in placing.place(cavity.spread, 1.5 * cavity.widths):
                 weights = np.exp(batch.rule.log_weights[:, 0])
-                values, trials = (
-                    np.tile(own[batch.rows], len(weights)) for own in (counts.successes, counts.trials)
-                )
-                below[batch.rows] = weights @ problem.likelihood.cdf(values, trials, predictors).reshape(
-                    len(weights), -1
-                )
+                own = _repeated(counts.take(batch.rows), len(weights))
+                below[batch.rows] = weights @ problem.likelihood.cdf(
+                    own.successes, own.trials, predictors
+                ).reshape(len(weights), -1)
             log_cpo = _row_moments(approximation, tilting)[3] - cavity.log_mean
-            total += np.nan_to_num(weight * np.exp(self.log_cpo - log_cpo)) * below
+            total += np.nan_to_num(weight * np.exp(self._propagated[3] - log_cpo)) * below
+        if self._solution.sample:
+            rows, weighted = np.flatnonzero(self._solution.sample.plan.rows), 0.0
+            for weights, own, predictors, values in self._draws():
+                cdf = problem.likelihood.cdf(own.successes, own.trials, predictors).reshape(values.shape)
+                weighted += weights @ (cdf * np.exp(np.minimum(self._sampled[3] - values, 300)))
+            total[rows] = np.where(np.isnan(self._sampled[3]), total[rows], weighted)
         return np.where(np.isnan(self.log_cpo), np.nan, np.minimum(total, 1))
 
     @cached_property
     def _moments(self) -> FloatArray:
         """Of each row's likelihood p: log E p, E log p, E (log p)², log CPO; then its mean predictors."""
+        moments = self._propagated.copy()
+        if self._solution.sample:
+            rows = self._solution.sample.plan.rows
+            moments[:, rows] = np.where(np.isnan(self._sampled), moments[:, rows], self._sampled)
+        return moments
+
+    @cached_property
+    def _propagated(self) -> FloatArray:
         problem, nodes = self._problem, Nodes(self._problem)
         moments = np.zeros((4 + len(problem.design.parts), len(problem.weights)))
         moments[[0, 3]], proper = -np.inf, np.zeros(len(problem.weights))
@@ -107,36 +121,44 @@ class Criteria:
             moments[4:] += weight * approximation.spread.centre
             proper += weight * np.isfinite(log_mean)
         moments[3] = np.where(proper > 0.5, -moments[3], np.nan)
-        if self._solution.sample:
-            self._use_sample(moments)
         return moments
 
-    def _use_sample(self, moments: FloatArray) -> None:
-        """For the rows that it put back exactly."""
+    @cached_property
+    def _sampled(self) -> FloatArray:
+        """The same for the rows that the sample puts back. CPO is 1 / E[1/p], if enough draws carry it."""
+        found, squares = np.zeros(1), np.zeros(1)
+        for weights, _, predictors, values in self._draws():
+            inverse = np.exp(np.minimum(-values, 300))
+            found = found + weights @ np.array(
+                [np.exp(values), values, values**2, inverse, *predictors.reshape(-1, *values.shape)]
+            )
+            squares = squares + weights**2 @ inverse**2
+        found[0] = np.log(found[0] + 1e-300)
+        found[3] = np.where(found[3] ** 2 > _LEAST_DRAWS * squares, -np.log(found[3]), np.nan)
+        return found
+
+    def _draws(self) -> Iterator[tuple[FloatArray, Counts, FloatArray, FloatArray]]:
+        """By station: the draws' weights, counts, predictors, and log-likelihoods as (draws, rows)."""
         solution, problem = self._solution, self._problem
         assert solution.sample
-        rows = solution.sample.plan.rows
+        rows, blocks = solution.sample.plan.rows, solution.sample.blocks
         functions = [
             Functions.of_rows(problem, name, part).take(rows) for name, part in problem.design.parts.items()
         ]
-        counts, found = problem.model.counts.take(rows), np.zeros((len(moments), rows.sum()))
-        for index, (latent, weights) in solution.sample.blocks.items():
-            hyper, weights = solution.design.stations[index].hyper, weights * solution.weights[index]
+        shares = solution.weights / solution.weights[list(blocks)].sum()
+        for index, (latent, weights) in blocks.items():
+            hyper, counts = (
+                solution.design.stations[index].hyper,
+                _repeated(problem.model.counts.take(rows), len(latent)),
+            )
             predictors = np.array(
-                [own.constant(problem, hyper) + own.linear(problem, hyper).at(latent) for own in functions]
+                [
+                    (own.constant(problem, hyper) + own.linear(problem, hyper).at(latent)).ravel()
+                    for own in functions
+                ]
             )
-            repeated = counts.take(np.tile(np.arange(len(counts)), len(latent)))
-            values = problem.likelihood.on(repeated)(predictors.reshape(len(functions), -1), 0).reshape(
-                len(latent), -1
-            )
-            values = values / counts.frequencies
-            found += weights @ np.array([np.exp(values), values, values**2, values, *predictors])
-        found /= solution.weights[list(solution.sample.blocks)].sum()
-        moments[0, rows], moments[1:3, rows], moments[4:, rows] = (
-            np.log(found[0] + 1e-300),
-            found[1:3],
-            found[4:],
-        )
+            values = problem.likelihood.on(counts)(predictors, 0).reshape(len(latent), -1)
+            yield shares[index] * weights, counts, predictors, values
 
     def _approximations(self) -> Iterator[tuple[float, Approximation]]:
         return (
@@ -146,6 +168,10 @@ class Criteria:
     def _total(self, values: FloatArray) -> float:
         observed = self._problem.weights > 0
         return float(self._problem.weights[observed] @ values[observed])
+
+
+def _repeated(counts: Counts, times: int) -> Counts:
+    return Counts(np.tile(counts.successes, times), np.tile(counts.trials, times))
 
 
 def _row_moments(approximation: Approximation, nodes: Nodes) -> FloatArray:

@@ -6,6 +6,8 @@ and otherwise a cloud of points. Each interpolates its values onto many more poi
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
+from math import comb
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -142,14 +144,25 @@ class Cloud(Design):
         return self.values - self._log_proposal(self.places)
 
     def weights(self) -> FloatArray:
-        """Tilted as little as gives them the means and variances of the finer points."""
-        fine, weights = self.fine(), softmax(self.log_ratios())
-        ours, theirs = (self.frame.standardise(own) for own in (self.places, fine.hyper))
-        features = np.hstack([ours, ours**2]) - fine.weights @ np.hstack([theirs, theirs**2])
+        """Tilted as little as gives them the low moments of the finer points."""
+        fine, weights, size = self.fine(_FINE_POINTS), softmax(self.log_ratios()), len(self.frame.centre)
+        degree = max(own for own in (1, 2, 3, 4) if own == 1 or 10 * comb(size + own, own) < len(weights))
+        products = [
+            list(own)
+            for order in range(1, degree + 1)
+            for own in combinations_with_replacement(range(size), order)
+        ]
+        ours, theirs = (
+            2.5 * np.tanh(self.frame.standardise(own).T / 2.5) for own in (self.places, fine.hyper)
+        )
+        fine_weights = fine.weights
+        features = np.transpose(
+            [ours[own].prod(axis=0) - theirs[own].prod(axis=0) @ fine_weights for own in products]
+        )
         for _ in range(8):
             centred = features - weights @ features
             step = np.linalg.solve(
-                (centred.T * weights) @ centred + 0.01 * np.eye(features.shape[1]), weights @ features
+                (centred.T * weights) @ centred + 0.002 * np.eye(features.shape[1]), weights @ features
             )
             weights = weights * np.exp(np.clip(-centred @ step, -1, 1))
             weights /= weights.sum()

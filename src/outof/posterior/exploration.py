@@ -1,5 +1,6 @@
 """Choose a design for the hyperparameters, and evaluate it."""
 
+from collections.abc import Iterator
 from heapq import heappop, heappush
 
 import numpy as np
@@ -13,8 +14,9 @@ from outof.posterior.sequences import even_normals
 from outof.posterior.surface import Station, Surface
 
 # By the number of hyperparameters: the lattice's step in sds, and the drop in log density where it ends.
-_LATTICES = {1: (0.7, 10.0), 2: (1.1, 9.0), 3: (1.35, 8.0)}
+_LATTICES = {1: (0.7, 10.0), 2: (1.1, 9.0), 3: (1.35, 9.0)}
 _MOST_STATIONS = 1_200
+_MOST_GROUPS = 12
 _MANY_ROWS = 5_000
 _NEARLY_NORMAL = 0.12  # departure of the log density from a parabola, at the star's inner points
 _CLOUD_ROWS = 600_000  # stations times rows
@@ -36,7 +38,8 @@ def explore(problem: Problem) -> Design:
     # Each axis takes the scale of its steeper side for a lattice, and of its gentler side for a cloud.
     scales = np.clip(reach / np.sqrt(2 * np.maximum(drops, 1e-3)), 0.3, 2.0)
     if size not in _LATTICES:
-        return _cloud(surface, Frame(frame.centre, frame.axes * scales.max(axis=1)[:, None]), peaks[1:])
+        others = [*(_frame(peak.hyper, peak.information) for peak in peaks[1:]), *_shelves(surface, frame)]
+        return _cloud(surface, Frame(frame.centre, frame.axes * scales.max(axis=1)[:, None]), others)
     axes = frame.axes * np.minimum(scales.min(axis=1), 1.3)[:, None]
     if len(peaks) > 1:
         axes = _frame(frame.centre, _sharpest(axes, peaks[1:])).axes
@@ -126,7 +129,24 @@ def _lattice(surface: Surface, frame: Frame, peaks: list[Peak], drop: float) -> 
     return Lattice(frame, tuple(stations.values()))
 
 
-def _cloud(surface: Surface, frame: Frame, others: list[Peak]) -> Cloud:
+def _shelves(surface: Surface, frame: Frame) -> Iterator[Frame]:
+    """Long tails, where the likelihood levels off as one group's dispersion or zeros near their limit."""
+    model, covariance = surface.problem.model, frame.axes.T @ frame.axes
+    top = surface.at(frame.centre).value
+    for predictor, span in zip(model.predictors, model.spans, strict=True):
+        groups = (
+            np.unique(predictor.columns.round(12), axis=1) if len(predictor.columns) else np.empty((0, 0))
+        )
+        for group in groups.T if groups.shape[1] <= _MOST_GROUPS else ():
+            move = covariance[:, span] @ group
+            for step in np.outer([-1, 1], move / np.sqrt(move[span] @ group + 1e-300)):
+                if move.any() and surface.at(frame.centre + 6 * step).value > top - 10:
+                    yield _frame(
+                        frame.centre + 6 * step, np.linalg.inv(covariance + 12 * np.outer(step, step))
+                    )
+
+
+def _cloud(surface: Surface, frame: Frame, others: list[Frame]) -> Cloud:
     """Rounds of points, each from a normal fitted to all before it and made wider, for long tails."""
     size, problem = len(frame.centre), surface.problem
     affordable = _CLOUD_ROWS // (len(problem.weights) * 4 ** (len(problem.owners) - 1))
@@ -140,8 +160,8 @@ def _cloud(surface: Surface, frame: Frame, others: list[Peak]) -> Cloud:
         counts.append(count)
         return Cloud(source, tuple(stations), tuple(proposals), np.array(counts) / sum(counts))
 
-    for peak in others:
-        draw(_frame(peak.hyper, peak.information), total // 6, 1.2)
+    for other in others:
+        draw(other, total // max(8, 3 * len(others)), 1.1)
     cloud = draw(frame, total // 4, 1.1)
     for widening in 1 + np.array([2.2, 1.2, 0.3]) / size**0.5:
         fine = cloud.fine(4096)
