@@ -4,7 +4,6 @@ import gzip
 import sys
 from contextlib import suppress
 
-import anndata
 import openpyxl
 import pandas as pd
 import pytest
@@ -178,6 +177,11 @@ def test_other_formats(tmp_path, read):
     pd.testing.assert_frame_equal(read_table(tmp_path / "t.ods"), TABLE)
     TABLE.set_index("site").to_parquet(tmp_path / "t.parquet")
     pd.testing.assert_frame_equal(read_table(tmp_path / "t.parquet"), TABLE.set_axis(range(1, 5)))
+
+
+def test_h5ad(tmp_path):
+    import anndata
+
     cells = anndata.AnnData(obs=TABLE.set_axis(list("abcd")))
     cells.write_h5ad(tmp_path / "t.h5ad")
     pd.testing.assert_frame_equal(read_table(tmp_path / "t.h5ad"), cells.obs)

@@ -66,9 +66,9 @@ def test_what_is_no_table(data, words):
 
 def test_bundled_tables():
     rows = {name: len(datasets.load(name)) for name in datasets.names()}
-    assert (len(rows), rows["cbpp"], rows["snails"]) == (10, 56, 96)
+    assert (len(rows), rows["cbpp"], rows["snails"]) == (11, 56, 96)
     simulated = {name for name in rows if datasets.describe(name).startswith("Simulated")}
-    assert simulated == {"coral_like", "donors", "three_groups", "tutorial"}
+    assert simulated == {"cell_counts", "coral_like", "donors", "three_groups", "tutorial"}
     assert_array_equal(datasets.load("coral_like.xlsx")["total"], datasets.load("coral_like")["n"])
     with pytest.raises(OutofError, match="Did you mean 'snails'"):
         datasets.load("snail")

@@ -62,7 +62,7 @@ def finish(
     columns = {}
     for position, (name, (_, column)) in enumerate(zip(names, body.items(), strict=True)):
         title = name or f"column {position + 1}"
-        text = column.dtype == object and isinstance(_first_value(column), str)
+        text = column.dtype.kind == "O" and isinstance(_first_value(column), str)
         values = typed(column.rename(title), marks, point_is_usual) if text else column.to_numpy()
         if name or not pd.isna(values).all():
             columns[title if name or title not in names else f"{title} (unnamed)"] = values
@@ -105,7 +105,7 @@ def _check_distinct(names: Row, header: int) -> None:
 def _check_rows_of_words(body: pd.DataFrame, names: Row) -> None:
     """Refuse a row of units under the header, and a header that comes again."""
     named = [position for position, name in enumerate(names) if name]
-    if len(named) > 1 and (body.dtypes.iloc[named] == np.dtype(object)).all():
+    if len(named) > 1 and all(dtype.kind == "O" for dtype in body.dtypes.iloc[named]):
         again = np.ones(len(body), dtype=bool)
         for position in named:
             again[again] = [str(cell).strip() == names[position] for cell in body.iloc[again, position]]

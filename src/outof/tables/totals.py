@@ -24,7 +24,7 @@ def check_totals(table: pd.DataFrame) -> None:
     while last > 2 and all(np.isnan(values[last]) for values in numbers):  # notes under the table
         last -= 1
     for name, column in table.items():
-        if column.dtype == object and (row := _labelled(column.to_numpy(), numbers, last)) is not None:
+        if column.dtype.kind == "O" and (row := _labelled(column.to_numpy(), numbers, last)) is not None:
             raise _refusal(table.index[row], f"it has {name} = {column.iloc[row]!r}")
     # Sums can agree by chance, most of all in a short table: an empty label adds to the evidence.
     gap = bool((table.iloc[last].isna() & table.iloc[: min(last, 100)].notna().all()).any())
