@@ -40,7 +40,7 @@ def test_a_ranking_names_its_best_model_and_the_groups_that_differ(read):
     ranking = outof.compare_families(RESPONSE + "group", outof.datasets.load("three_groups"), "~ group")
     finding = read(ranking)["finding"]
     assert "“cmb, dispersion ~ group” fits best, 7.3 AIC units ahead" in finding
-    assert "more than binomial ones at group over, and less than binomial ones at group under" in finding
+    assert "more than binomial ones at group = over, and less than binomial ones at group = under" in finding
 
 
 def test_a_misfit_or_a_failure_is_in_the_finding(read):

@@ -21,6 +21,7 @@ KINDS = ("groups", "effect", "observed", "residuals", "trials", "qq", "rootogram
 _CURVE_POINTS = 80
 _MOST_VALUES = 30  # of a covariate that is to be shown as groups
 _MOST_COLOURS = 7
+_MOST_AVERAGED = 1000  # combinations of the factors that a plot does not show
 
 
 class PlotMethods(MarginalMethods, Reportable):
@@ -81,11 +82,12 @@ def variables(fit: MarginalMethods) -> tuple[Grid, list[str]]:
 
 def population_means(fit: MarginalMethods, names: list[str], at: dict[str, Any], level: float) -> Means:
     """What the data estimate: over the random effects, and over other factors as they occur in each cell."""
-    settings = {"type": "response", "weights": "cells", "random": "average", "level": level, "at": at}
-    try:
-        return fit.emmeans(names, component="response", **settings)  # type: ignore[arg-type]
-    except OutofError:  # too many combinations of the other factors to average their proportions
-        return fit.emmeans(names, **settings)  # type: ignore[arg-type]
+    grid = variables(fit)[0]
+    # Past a size, the other factors are averaged on the link scale, which needs no grid of them all.
+    whole = fit.model.likelihood.zero_inflated or grid.size(set(grid.averaged) - {*names}) <= _MOST_AVERAGED
+    return fit.emmeans(
+        names, at, "response", "response" if whole else "cond", "cells", "average", level=level
+    )
 
 
 def _overlay(

@@ -42,7 +42,7 @@ def p_text(value: float, name: str = "p") -> str:
 def _figure(value: float, percent: bool = False) -> str:
     if percent:  # 99.97% keeps the digits that set it apart from 100%
         digits = 3 + int(np.clip(-np.log10(max(1 - value, 1e-6)) - 2, 0, 3))
-        return f"{number(100 * value, digits)}%"
+        return "100%" if value == 1 else f"{number(100 * value, digits)}%"
     return number(value, 3).replace("Inf", "∞").replace("-", "−", int(value < 0))
 
 
@@ -109,7 +109,7 @@ def means_sentence(fitted: Fitted, means: pd.DataFrame, level: float) -> str:
 
 def _settings(table: pd.DataFrame) -> list[str]:
     variables = variables_of(table)
-    lead = f"{variables.columns[0]} " if len(variables.columns) == 1 else ""
+    lead = f"{variables.columns[0]} = " if len(variables.columns) == 1 else ""
     return [lead + own for own in setting_labels(variables)]
 
 
@@ -117,7 +117,7 @@ def dispersion_sentence(fitted: Fitted, level: float) -> str:
     family, table = fitted.likelihood.family, dispersion_table(fitted, level).dropna(subset="estimate")
     plain = "binomial" if family.bounded else "Poisson"
     if not (family.dispersion or fitted.options.is_quasi):
-        return "The binomial assumes that rows vary by chance alone; the checks below test that."
+        return "The binomial allows no spread beyond its terms and chance; the checks below test that."
     if table.empty:
         return "These data do not determine the dispersion."
     symbol, reference = (

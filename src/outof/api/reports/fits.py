@@ -13,13 +13,14 @@ from outof.api.plotting import population_means, variables
 from outof.api.reports.parts import cautions, in_python, picture, without_flags
 from outof.api.result import Fit
 from outof.diagnostics.simulation import generator
+from outof.diagnostics.verdict import LEVEL
 from outof.display import findings, methods, residual_plots
 from outof.display.blocks import Table
 from outof.display.checks import finding
 from outof.display.interval_plots import MOST_SERIES
 from outof.display.pages import Caution, Content, Picture, Report, Verdicts
 from outof.display.summary import family_title
-from outof.errors import listed
+from outof.errors import OutofError, listed
 
 _MOST_VARIABLES = 6
 _FAILED = (
@@ -38,11 +39,12 @@ _CAPTIONS = {
 
 
 def fit_report(fit: Fit, level: float) -> Report:
-    fitted, checks = fit.model, fit.check()
-    (headline, *sentences), tables = _findings(fit, level)
+    fitted, checks, tests = fit.model, fit.check(), fit.anova()
+    names = _by_evidence(fit, tests)
+    (headline, *sentences), tables = _findings(fit, tests, names, level)
     verdict = finding(checks.rename(index=lambda name: name.replace("_", " ")))
     failed = (checks["status"] == "problem").any()
-    lead, *pictures = _mean_pictures(fit, level)
+    lead, *pictures = _mean_pictures(fit, names, level)
     suits = {
         "observed": True,
         "dispersion": fitted.likelihood.family.dispersion,
@@ -65,28 +67,41 @@ def fit_report(fit: Fit, level: float) -> Report:
     )
 
 
-def _findings(fit: Fit, level: float) -> tuple[list[str], list[Table]]:
+def _term_variables(fit: Fit) -> list[set[str]]:
+    terms = fit.model.design.recipe.components["cond"].formula.fixed.terms
+    return [{name for node in term for name in node.columns} for term in terms]
+
+
+def _by_evidence(fit: Fit, tests: pd.DataFrame) -> list[str]:
+    """The model's variables, with those in a term that has p < 0.05 first."""
+    clear = [own for own, p in zip(_term_variables(fit), tests["p_value"], strict=True) if p < LEVEL]
+    return sorted(variables(fit)[1], key=lambda name: not any(name in own for own in clear))
+
+
+def _findings(fit: Fit, tests: pd.DataFrame, names: list[str], level: float) -> tuple[list[str], list[Table]]:
     """The headline and the sentences after it, and the tables that they rest on."""
-    fitted, tests, tables = fit.model, fit.anova(), []
+    fitted, grid, tables = fit.model, variables(fit)[0], []
     if len(tests):
         has_df = np.isfinite(tests["df"]).any()
         shown = tests.rename(columns={"statistic": "χ²" if fitted.options.inference == "asymptotic" else "F"})
         tables.append(
             Table("Tests of the terms (Wald, type II)", shown if has_df else shown.drop(columns="df"))
         )
-    sentences, (grid, names) = list(findings.terms_headline(fitted, tests, level)), variables(fit)
+    sentences = list(findings.terms_headline(fitted, tests, level))
     if (factor := [name for name in names[:1] if name in grid.discrete]) or not sentences:
-        means = population_means(fit, factor, {}, level).table()
-        tables.append(Table("Fitted means", means))
-        sentences.append(findings.means_sentence(fitted, means, level))
+        try:
+            means = population_means(fit, factor, {}, level).table()
+            tables.append(Table("Fitted means", means))
+            sentences.append(findings.means_sentence(fitted, means, level))
+        except OutofError as error:
+            sentences.append(f"The fitted means are left out. {error}")
     sentences += [*findings.effect_sentences(fitted, level), findings.dispersion_sentence(fitted, level)]
     return sentences if fit.converged else list(_FAILED), tables
 
 
-def _mean_pictures(fit: Fit, level: float) -> Iterator[Content]:
+def _mean_pictures(fit: Fit, names: list[str], level: float) -> Iterator[Content]:
     """One for each of the first variables, coloured by a factor that it interacts with."""
-    (grid, names), cond = variables(fit), fit.model.design.recipe.components["cond"]
-    together = [{name for node in term for name in node.columns} for term in cond.formula.fixed.terms]
+    grid, together = variables(fit)[0], _term_variables(fit)
     colours = [name for name in names if name in grid.discrete and len(grid.values[name]) <= MOST_SERIES]
     drawn = set()
     for x in names[:_MOST_VARIABLES] or (None,):
@@ -94,7 +109,7 @@ def _mean_pictures(fit: Fit, level: float) -> Iterator[Content]:
         if (pair := frozenset((x, by))) not in drawn:
             drawn.add(pair)
             averaged = [name for name in names if name in grid.discrete - pair]
-            averaged += ["the random effects"] * bool(cond.random)
+            averaged += ["the random effects"] * bool(fit.model.part("cond").random)
             caption = f"The data and the fitted mean{f' by {x}' if x else ''}{f' and {by}' if by else ''}"
             caption += f", averaged over {findings.joined(averaged)}" * bool(averaged)
             yield picture(partial(fit.plot, x=x, by=by, level=level), f"{caption}.")

@@ -53,11 +53,10 @@ def posterior_report(posterior: "Posterior", level: float) -> Report:
 def _reproduce(posterior: "Posterior") -> list[Content]:
     priors = {"priors": posterior.given_priors} if posterior.given_priors else {}
     settings = {"constr": posterior.conventions.centred, "scale.model": posterior.conventions.scaled}
-    return [
-        *in_python(f"posterior = {methods.model_call('bayes', posterior.options, **priors)}"),
-        *(
-            f"outof.inla made this fit, with {name} = {dict(own)}. outof.bayes has it on for walks alone."
-            for name, own in settings.items()
-            if own
-        ),
+    notes = [
+        f"outof.inla made this fit with {name}={own[term.group]} for {term.group}, which outof.bayes lacks."
+        for term in (covariance.term for covariance in posterior.solution.problem.covariances)
+        for name, own in settings.items()
+        if term.group in own and own[term.group] != term.structure.startswith("rw")
     ]
+    return [*in_python(f"posterior = {methods.model_call('bayes', posterior.options, **priors)}"), *notes]
