@@ -58,7 +58,9 @@ if hasattr(os, "register_at_fork"):
 
 def in_chunks(work: Callable[[int, int], object], size: int, grain: int) -> None:
     """Call `work(start, stop)` over 0..size, on as many cores as get `grain` items each."""
-    pieces = max(1, min(CORES, size // grain))
+    if (pieces := min(CORES, size // grain)) < 2:
+        work(0, size)
+        return
     edges = [size * piece // pieces for piece in range(pieces + 1)]
     others = [_pool().submit(work, edges[piece], edges[piece + 1]) for piece in range(1, pieces)]
     work(0, edges[1])

@@ -70,7 +70,9 @@ class Model:
 
     def coefficient_information(self, rows: FloatArray) -> FloatArray:
         """−X'WX, from a likelihood's packed derivatives."""
-        size, sums = len(self.counts), {}
+        if (size := len(self.counts)) <= _CACHED_ROWS:
+            return -self._cross_products(rows, slice(None))
+        sums = {}
 
         def add_up(start: int, stop: int) -> None:
             pieces = (
