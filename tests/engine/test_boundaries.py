@@ -192,3 +192,10 @@ def test_a_search_that_stops_short_says_so(monkeypatch):
 @pytest.mark.parametrize("seed", range(20_000, 20_040))
 def test_a_slice_of_the_sweep(seed):
     assert sweep.faults(seed) == []
+
+
+def test_a_kink_at_the_mode_cannot_inflate_the_log_likelihood():
+    data, model = sweep.case(97)
+    result = sweep.fit(data, **model | {"fixed": "x + g"}, nagq=1)
+    fixed_only = sweep.fit(data, **model | {"fixed": "x + g", "random": ""})
+    assert result.loglik == pytest.approx(fixed_only.loglik, abs=0.5)

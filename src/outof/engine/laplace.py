@@ -21,6 +21,7 @@ _LONGEST_MOVE = 5.0
 # Concave rows keep every pivot above the prior's 1. Where convex ones (extra zeros, say) take one towards 0,
 # the approximation rises without bound and means nothing.
 _LEAST_PIVOT = 0.05
+_STEEPEST = 100.0  # a steeper slope of log det H is that of a kink, and cannot be extrapolated
 _STEP = 1e-6
 _FOURTH_ORDER_STEP = 1e-5
 _ROWS_FOR_A_THREAD = 4_000
@@ -48,7 +49,10 @@ class Laplace:
         gradient, adjoint = self.gradient(mode, point.rows, mode.factor.selected_inverse())
         # The remaining step δ gains r'δ/2 in the joint density and t'Zδ in the determinant.
         residual = self.field.score(mode.shape, point.rows[self._first], mode.latent)
-        value = point.value + residual @ (adjoint - mode.remainder / 2)
+        by_determinant = residual @ (adjoint - mode.remainder)
+        if abs(by_determinant) > _STEEPEST * np.abs(mode.remainder).sum():
+            by_determinant = 0.0
+        value = point.value + residual @ mode.remainder / 2 + by_determinant
         if not np.isfinite(value + gradient.sum()):
             return Point.impossible(parameters)
         return Point(parameters, float(value), gradient, point.predictors, point.rows, mode)
