@@ -53,14 +53,10 @@ def run(options: argparse.Namespace) -> int:
     )
     tables = {name: _table(posterior, name, options) for name in names}
     sections = [section(printable(name), table) for name, table in tables.items()] if is_summary else []
-    write(
-        options.format,
-        tables,
-        "\n\n".join([posterior.summary(options.level), *sections]) if is_summary else None,
-    )
-    save_report(
-        options, posterior, {"emmeans": _table(posterior, "emmeans", options)} if options.emmeans else None
-    )
+    asked = {"emmeans": _table(posterior, "emmeans", options)} if options.emmeans and options.report else None
+    save_report(options, posterior, asked)
+    text = "\n\n".join([posterior.summary(options.level), *sections]) if is_summary else None
+    write(options.format, tables, text)
     return 0 if posterior.converged else NOT_CONVERGED
 
 

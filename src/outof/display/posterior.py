@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from outof.display.blocks import Block, Facts, Summary, Table
+from outof.display.blocks import Block, Facts, Summary, Table, family_words
 from outof.inference.options import Options
 from outof.posterior.criteria import Criteria
 from outof.posterior.marginals import Marginals
@@ -35,14 +35,10 @@ def _heading(options: Options, reported: Reported) -> Facts:
     for term in (own.term for own in problem.covariances):
         count, kind = (len(term.levels), "levels") if len(term.levels) > 1 else (len(term.names), "values")
         sizes.append(f"{count:,} {kind} of {term.group}")
-    title = (
-        likelihood.family.title
-        if likelihood.family.title.startswith("Conway")
-        else likelihood.family.title.lower()
-    )
+    title = family_words(likelihood.family, likelihood.zero_inflated)
     return Facts(
         {
-            "Family": f"{'zero-inflated ' * likelihood.zero_inflated}{title}, {likelihood.link.name} link",
+            "Family": f"{title}, {likelihood.link.name} link",
             "Formula": options.formula,
             "Dispersion": options.dispformula if "disp" in parts else None,
             "Extra zeros": options.ziformula if "zi" in parts else None,

@@ -9,13 +9,16 @@ from math import factorial
 
 import numpy as np
 from scipy import sparse
+from scipy.special import eval_hermitenorm
 
-from outof.arrays import BoolArray, FloatArray
+from outof.arrays import BoolArray, FloatArray, IntArray
 from outof.posterior.gaussian import Linear
+from outof.posterior.nodes import normal_rule
 from outof.posterior.propagation import Approximation
 
 _ALL_PAIRS = 500  # rows; past this, only pairs that share a random effect count
 _SMALL_BORDER = 24
+_PAIRED = (3, 4, 5)
 _NEGLIGIBLE = 0.002
 
 
@@ -27,18 +30,37 @@ class Corrections:
         self._powers: dict[int, FloatArray] = {}
 
     def log_likelihood(self, rows: BoolArray | None = None) -> float:
-        """The term from pairs among some rows, by default all."""
+        """The terms among some rows, by default all."""
         if not self._pairs_matter:
             return 0.0
-        value = 0.0
-        for order in (3, 4, 5):
-            own = (
-                self._moments[order]
-                if rows is None
-                else self._moments[order] * np.resize(rows, len(self._weights))
-            )
-            value += (self._weights * own) @ self._others(order, own[None])[0] / (2 * factorial(order))
+        chosen = 1.0 if rows is None else np.resize(rows, len(self._weights))
+        moments, value = {order: own * chosen for order, own in self._moments.items() if order > 2}, 0.0
+        for order in _PAIRED:
+            others = self._others(order, moments[order][None])[0]
+            value += (self._weights * moments[order]) @ others / (2 * factorial(order))
+        if len(self._approximation.rows[0].columns) and not self._levels_are_normal:
+            pairs = zip(self.rows.columns, self._carriers, strict=True)
+            value += sum(self._beyond_pairs(moments, levels, linked) for levels, linked in pairs)
         return float(value)
+
+    def _beyond_pairs(self, moments: dict[int, FloatArray], levels: IntArray, linked: FloatArray) -> float:
+        """The whole product over each level's rows, integrated over its effect, less its pairs.
+
+        It is small for each level, but adds up over hundreds of small binary clusters.
+        """
+        weights, (nodes, masses) = self._weights, normal_rule(15)
+        terms = {order: own * _power(linked, order) for order, own in moments.items()}
+        polynomials = np.array([eval_hermitenorm(order, nodes) / factorial(order) for order in terms])
+        logs = np.log(np.maximum(1 + polynomials.T @ list(terms.values()), 1e-3)) * weights
+        products = np.exp(np.minimum([np.bincount(levels, own) for own in logs], 50))
+        # Each factor's own mean is 1 but for the floor.
+        remainder = np.log(masses @ products) - np.bincount(
+            levels, weights * np.log(masses @ np.exp(logs / np.maximum(weights, 1)))
+        )
+        for order in _PAIRED:
+            sums, squares = (np.bincount(levels, weights * terms[order] ** power) for power in (1, 2))
+            remainder -= (sums**2 - squares) / (2 * factorial(order))
+        return float(np.clip(remainder, -0.05, 0.05).sum())
 
     def correlations(self, functions: Linear, sds: FloatArray) -> FloatArray:
         """Of each function with each row's z, (functions, owners × rows)."""

@@ -15,6 +15,7 @@ from outof.posterior.surface import Station, Surface
 
 # By the number of hyperparameters: the lattice's step in sds, and the drop in log density where it ends.
 _LATTICES = {1: (0.7, 10.0), 2: (1.1, 9.0), 3: (1.35, 9.0)}
+_NORMAL_STEP = 1.4  # enough where the posterior is all but normal
 _MOST_STATIONS = 1_200
 _MOST_GROUPS = 12
 _MANY_ROWS = 5_000
@@ -45,6 +46,8 @@ def explore(problem: Problem) -> Design:
         axes = _frame(frame.centre, _sharpest(axes, peaks[1:])).axes
     step, drop = _LATTICES[size]
     step, drop = (step + 0.3, drop - 2) if large else (step, drop)
+    if size == 1 and len(peaks) == 1 and np.abs(scales - 1).max() < 0.06:
+        step = _NORMAL_STEP
     while not (lattice := _lattice(surface, Frame(frame.centre, step * axes), peaks, drop)):
         step *= 1.4
     return lattice

@@ -12,7 +12,7 @@ from outof.arrays import FloatArray, IntArray
 from outof.families import Rows
 from outof.posterior.problem import Problem
 
-ORDERS = 5
+ORDERS = 8
 # By the number of predictors in the field: the largest sd that each number of nodes serves.
 _LADDERS = {
     1: ((0.2, 0.45, 0.9, 2.0, 4.0, 8.0, 16.0), (4, 7, 13, 27, 53, 105, 209, 417)),
