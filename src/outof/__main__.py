@@ -2,6 +2,6 @@
 
 import sys
 
-from outof.cli import main
+from outof.cli import program
 
-sys.exit(main())
+sys.exit(program())

@@ -1,6 +1,7 @@
 """The `outof` command. Modules here import the library only inside `run`, so that --help is instant."""
 
 import argparse
+import gc
 import io
 import os
 import shlex
@@ -17,6 +18,14 @@ COMMANDS = ("demo", "fit", "compare", "screen", "bayes", "abundance", "many", "p
 BAD_INPUT = 2
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
+
+
+def program() -> int:
+    """`main` as a process, which would spend a quarter of its time sweeping the libraries for garbage."""
+    gc.set_threshold(300_000)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
