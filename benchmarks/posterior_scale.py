@@ -6,24 +6,15 @@ Both sides are warm and run from the data frame to their summaries. The target i
 """
 
 import sys
-import time
 
 import numpy as np
 from peers.workloads import grouped
+from speed import best_time
 
 import outof
 
 FORMULA = "cbind(y, n - y) ~ x + arm + (1 | g)"
 TARGET = 10
-
-
-def best_time(run):
-    times = []
-    for _ in range(4):
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return min(times[1:])
 
 
 def ratio(family):
@@ -33,8 +24,8 @@ def ratio(family):
         result = outof.bayes(FORMULA, data, family)
         return result.summary_fixed, result.summary_hyperpar
 
-    fitting = best_time(lambda: outof.fit(FORMULA, data, family, inference="asymptotic").fixef())
-    integrating = best_time(posterior)
+    fitting, _ = best_time(lambda: outof.fit(FORMULA, data, family, inference="asymptotic").fixef())
+    integrating, _ = best_time(posterior)
     print(f"{family}: posterior {integrating:.2f} s, fit {fitting:.2f} s, ratio {integrating / fitting:.1f}")
     return integrating / fitting
 

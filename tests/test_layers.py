@@ -24,6 +24,9 @@ LAYERS = [
     "datasets",
     "tables",
     "compiled",
+    "normal",
+    "progress",
+    "validation",
     "arrays",
     "errors",
 ]
@@ -36,7 +39,9 @@ def imported_layers(path):
         elif isinstance(node, ast.ImportFrom) and node.module.startswith("outof."):
             yield node.module.split(".")[1]
         elif isinstance(node, ast.Import):
-            yield from (f"{own.name}.__init__".split(".")[1] for own in node.names if own.name.startswith("outof"))
+            yield from (
+                f"{own.name}.__init__".split(".")[1] for own in node.names if own.name.startswith("outof")
+            )
 
 
 def test_imports_point_one_way():

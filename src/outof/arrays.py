@@ -26,6 +26,19 @@ class Counts:
     def frequencies(self) -> FloatArray:
         return np.ones(len(self)) if self.weights is None else self.weights
 
+    @property
+    def denominators(self) -> FloatArray:
+        """The trials, or 1 where there are none, so that a count stands for its own proportion."""
+        return np.nan_to_num(self.trials, nan=1)
+
+    @property
+    def proportions(self) -> FloatArray:
+        return self.successes / self.denominators
+
+    def repeated(self, times: int) -> "Counts":
+        """Copies laid end to end, without weights."""
+        return Counts(np.tile(self.successes, times), np.tile(self.trials, times))
+
     def take(self, rows: IntArray | BoolArray | slice) -> "Counts":
         weights = None if self.weights is None else self.weights[rows]
         return Counts(self.successes[rows], self.trials[rows], weights)

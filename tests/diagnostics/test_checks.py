@@ -13,7 +13,6 @@ from outof.diagnostics.influence import group_distances, row_distances
 from outof.diagnostics.linearised import linearise
 from outof.diagnostics.moments import Sums
 
-pytestmark = pytest.mark.filterwarnings("ignore::outof.OutofWarning")
 FIXED, MIXED = "cbind(y, n - y) ~ x + arm", "cbind(y, n - y) ~ x + arm + (1 | id)"
 
 

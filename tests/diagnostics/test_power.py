@@ -61,7 +61,6 @@ def test_a_row_depends_on_neither_the_cores_nor_the_other_rows(monkeypatch):
     assert list(shared.iloc[1]) == list(alone.iloc[0])
 
 
-@pytest.mark.filterwarnings("ignore::outof.OutofWarning")
 @pytest.mark.parametrize(
     ("formula", "arguments"),
     [

@@ -28,6 +28,12 @@ def test_a_fit_simulates_its_own_means(herds):
     assert outof.simulate(herds, seed=2).equals(herds.simulate(seed=2))
 
 
+@pytest.mark.parametrize("method", ["residuals", "check", "simulate", "plot"])
+def test_a_negative_seed_is_refused_alike(herds, method):
+    with pytest.raises(outof.OutofError, match="seed=-1 is not possible"):
+        getattr(herds, method)(seed=-1)
+
+
 def test_new_rows_keep_their_index_and_their_gaps(herds):
     new = pd.DataFrame({"period": ["p1", None, "p2"], "herd": [1, 1, 99], "n": [5, 5, 0]}, list("pqr"))
     counts = herds.simulate(1, new, 1)["sim_1"]

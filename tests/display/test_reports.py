@@ -112,14 +112,22 @@ def test_a_bad_path_is_refused_before_the_data_are_read(tmp_path, capsys, comman
     assert [(own, own.read_text()) for own in tmp_path.iterdir()] == [(data, "unread")]
 
 
+@pytest.mark.parametrize(("name", "message"), [("none/a.png", "no folder"), ("folder.png", "is a folder")])
+def test_a_bad_path_for_a_plot_is_refused_before_the_data_are_read(tmp_path, capsys, name, message):
+    (tmp_path / "folder.png").mkdir()
+    assert main(["screen", str(tmp_path / "absent.csv"), "y ~ x", "--plot", str(tmp_path / name)]) == 2
+    assert message in capsys.readouterr().err
+
+
 def test_a_full_disk_leaves_the_old_report(read, results, tmp_path, monkeypatch):
     (page := tmp_path / "a.html").write_text("old")
 
-    def write_half(path, text, **_):
-        path.write_bytes(text[:100].encode())
+    def write_half(path, content):
+        with path.open("wb") as file:
+            file.write(content[:100])
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(Path, "write_text", write_half)
+    monkeypatch.setattr(Path, "write_bytes", write_half)
     with pytest.raises(outof.OutofError, match="No space left"):
         results["abundance"].report(page)
     assert [(own, own.read_text()) for own in tmp_path.iterdir()] == [(page, "old")]

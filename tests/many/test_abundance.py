@@ -154,6 +154,15 @@ def test_plots_draw_the_data_and_keep_text_as_text(groups, formula):
     assert r"$\bad$" in result.summary()
 
 
+def test_the_labels_of_dispersions_stay_clear_of_each_other():
+    data = outof.datasets.load("cell_counts")
+    result = outof.abundance(data, "~ condition", sample="donor", cell_type="cell_type")
+    figure = result.plot("dispersion")
+    figure.draw_without_rendering()
+    boxes = [text.get_window_extent() for text in figure.axes[0].texts]
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * len(result.table)
+
+
 def printed_p_values(capsys, *arguments):
     assert main([*map(str, arguments), "--format", "json"]) == 0
     return [row["p_value"] for row in json.loads(capsys.readouterr().out)["outcomes"]]

@@ -85,7 +85,7 @@ def test_shortcuts_for_large_data_agree_with_the_full_calculation(monkeypatch):
             posterior.summary_hyperpar.iloc[[0, 2]],
             posterior.summary_random["g"],
         )
-        return posterior.solution.design, pd.concat(tables)[COLUMNS]
+        return posterior.solution.hyper_design, pd.concat(tables)[COLUMNS]
 
     lattice, full = run()
     monkeypatch.setattr(exploration, "_MANY_ROWS", 100)

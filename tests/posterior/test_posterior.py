@@ -11,8 +11,8 @@ from scipy.special import expit
 
 import outof
 from outof import OutofError
-from outof.api.posterior import PLOTS
 from outof.cli import main
+from outof.display.posterior_plots import PLOTS
 from outof.inference.options import Options
 from outof.posterior.problem import Conventions, pose
 from outof.priors import LKJ, PC, Fixed, Flat, LogGamma, Normal

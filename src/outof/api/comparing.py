@@ -54,7 +54,7 @@ def compare_families(formula: str, data: Any, dispformula: str = "~ 1", **argume
     for name in arguments:
         check_choice("argument", name, _SHARED)
     options = Options(formula, "cmb", dispformula=dispformula, **arguments)
-    design = replace(options, family="betabinomial", displink="log").design(data)
+    design = options.with_family("betabinomial").design(data)
     fits, failures, notes = {}, [], [f"Every fit leaves out {dropped}." for dropped in design.dropped]
     if design.dropped:  # a value missing from the dispformula's columns must cost every model its row
         options, data = on_same_rows(options, design, data, {})
@@ -82,11 +82,11 @@ def compare_families(formula: str, data: Any, dispformula: str = "~ 1", **argume
 
 
 def _candidates(options: Options) -> Iterator[tuple[str, Options]]:
-    yield "binomial", replace(options, family="binomial", dispformula="~ 1", displink="log")
+    yield "binomial", options.with_family("binomial")
     for own in (
-        replace(options, family="betabinomial", displink="log"),
+        options.with_family("betabinomial"),
         options,
-        replace(options, family="compois", link=None, displink="log"),
+        replace(options.with_family("compois"), link=None),
     ):
         yield own.family, replace(own, dispformula="~ 1")
         if parse_formula(own.dispformula) != parse_formula("~ 1"):

@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-import numpy as np
 import pandas as pd
 
 from outof.api.noted import NotedTable
 from outof.diagnostics.checks import check_fit
-from outof.diagnostics.simulation import check_has_distribution, counts_table, draw_counts, generator
+from outof.diagnostics.simulation import check_has_distribution, counts_table, draw_counts
 from outof.display.checks import checks_text, finding
-from outof.formula import as_frame
 from outof.inference.fitted import Fitted
+from outof.inference.prediction import expected_proportions
 from outof.inference.resampling import sampler
+from outof.validation import generator
 
 
 class Checks(NotedTable):
@@ -46,13 +46,13 @@ class DiagnosticMethods:
 
         A status of "caution" is p < 0.05 or a rule of thumb; "problem" allows for the number of tests.
         """
-        fitted, trials = self.model, self.model.design.counts.trials
+        fitted = self.model
         checked = check_fit(fitted, generator(seed))
-        expected = fitted.likelihood.moments(trials, checked.predictors).mean / np.nan_to_num(trials, nan=1)
+        expected = expected_proportions(fitted.likelihood, fitted.design.counts, checked.predictors)
         checks = Checks(checked.table())
         checks.attrs["notes"] = [finding(checks)]
-        checks.residuals = fitted.aligned(checked.residuals, ["residual"])["residual"]
-        checks.expected = fitted.aligned(expected, ["expected"])["expected"]
+        checks.residuals = fitted.series(checked.residuals, "residual")
+        checks.expected = fitted.series(expected, "expected")
         checks.named = {name: list(own.labels) for name, own in checked.verdicts.items()}
         return checks
 
@@ -69,6 +69,4 @@ class DiagnosticMethods:
         """
         check_has_distribution(self.model)
         counts = draw_counts(sampler(self.model, random, newdata), n_sim, seed)
-        if newdata is not None:
-            return counts_table(counts, as_frame(newdata).index)
-        return counts_table(self.model.aligned(counts, [""] * n_sim).to_numpy(), self.model.design.index)
+        return counts_table(counts, self.model.design, newdata)

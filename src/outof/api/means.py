@@ -4,20 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from outof.api.noted import noted
 from outof.errors import check_choice
-from outof.inference.averaging import WEIGHTS
 from outof.inference.contrasts import chosen_effect, contrasts
 from outof.inference.dispersion import beside
 from outof.inference.fitted import Fitted
-from outof.inference.grid import Names, reference_grid, without_random
+from outof.inference.grid import Names
 from outof.inference.means import Cells, Request, marginal_means, marginal_slopes, unlinked
 from outof.inference.means_notes import notes_on_contrasts, notes_on_means
-from outof.inference.reference import critical_value
-from outof.inference.schemes import build_scheme
+from outof.inference.schemes import build_scheme, contrast_table
+from outof.validation import check_level
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -80,14 +78,10 @@ class Means:
         if adjust is None:
             adjust = _DEFAULT_ADJUSTMENTS.get(method, "holm") if isinstance(method, str) else "holm"
         found = contrasts(cells, scheme, effect, adjust, level)
-        groups, labels = (
-            cells.grid.table(cells.grid.by),
-            scheme.labels("-" if effect in (None, "difference") else "/"),
+        results = found.inferred.table(pd.RangeIndex(len(found.at_limit)))
+        table = contrast_table(
+            cells.grid, scheme.labels("-" if effect in (None, "difference") else "/"), results
         )
-        variables = groups.loc[groups.index.repeat(len(labels))].reset_index(drop=True)
-        results = found.inferred.table(variables.index).assign(contrast=np.tile(labels, len(groups)))
-        table = beside(variables, results)
-        table.insert(0, "contrast", table.pop("contrast"))
         return noted(table, notes_on_contrasts(cells, found, effect, adjust, level))
 
     def plot(self, kind: str = "means", ax: Any = None) -> "Figure":
@@ -159,13 +153,8 @@ def _means(
     at: Mapping[str, Any] | None,
     level: float,
 ) -> Means:
-    check_choice("component", request.component, ["cond", "disp", "zi", "response"])
-    check_choice("type", request.type, ["link", "response"])
-    check_choice("weights", request.weights, WEIGHTS)
-    check_choice("random", request.random, ["zero", "average"])
-    critical_value(level)
-    design = fitted.design if request.random == "average" else without_random(fitted.design)
-    grid = reference_grid(design, request.components(fitted), specs, by, at, request.trend)
+    check_level(level)
+    grid = request.grid(fitted.design, specs, by, at)
     if request.trend is None:
         return Means(marginal_means(fitted, grid, request), level)
     return Means(marginal_slopes(fitted, grid, request, request.trend), level)

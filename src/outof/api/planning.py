@@ -20,8 +20,8 @@ from outof.errors import OutofError, OutofWarning, check_choice
 from outof.formula import as_frame
 from outof.inference.fitted import Fitted
 from outof.inference.options import Options
-from outof.inference.parallel import check_count
 from outof.inference.resampling import sampler
+from outof.validation import check_count
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -70,10 +70,8 @@ def simulate(
     if isinstance(formula, Fit) and family is None and not arguments:
         return formula.simulate(n_sim, data, seed)
     truth = _truth(formula, None if isinstance(formula, Fit) else data, family, arguments, _OF_THE_MODEL)
-    if isinstance(formula, Fit) and data is not None:
-        return counts_table(draw_counts(sampler(truth, "new", data), n_sim, seed), as_frame(data).index)
-    counts = draw_counts(sampler(truth), n_sim, seed)
-    return counts_table(truth.aligned(counts, [""] * n_sim).to_numpy(), truth.design.index)
+    newdata = data if isinstance(formula, Fit) else None
+    return counts_table(draw_counts(sampler(truth, "new", newdata), n_sim, seed), truth.design, newdata)
 
 
 def power(

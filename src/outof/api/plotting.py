@@ -6,11 +6,10 @@ import numpy as np
 
 from outof.api.means import MarginalMethods, Means
 from outof.api.reporting import Reportable
-from outof.diagnostics.simulation import generator
 from outof.errors import OutofError, check_choice, suggestion
 from outof.formula.factors import Factor
 from outof.inference.grid import Grid, covariate, reference_grid, without_random
-from outof.inference.reference import critical_value
+from outof.validation import check_level, generator
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -50,7 +49,7 @@ class PlotMethods(MarginalMethods, Reportable):
         """
         if kind is not None:
             check_choice("kind", kind, KINDS)
-        critical_value(level)
+        check_level(level)
         fitted, rng = self.model, generator(seed)
         from outof.display import effect_plots, estimate_plots, residual_plots
 
@@ -110,10 +109,8 @@ def _overlay(
         colours = (own for own in others if own in grid.discrete and len(grid.values[own]) <= _MOST_COLOURS)
         by = by or next((own for own in colours if own != x), None)
     kind = kind or ("groups" if x is None or x in grid.discrete else "effect")
-    along, colour = (
-        _curve(grid, x) if kind == "effect" else _levels(grid, x, _MOST_VALUES),
-        _levels(grid, by, _MOST_COLOURS),
-    )
+    along = _curve(grid, x) if kind == "effect" else _levels(grid, x, _MOST_VALUES)
+    colour = _levels(grid, by, _MOST_COLOURS)
     if len(colour.values) > _MOST_COLOURS:
         raise OutofError(
             f"{by} has {len(colour.values):,} levels, and by= can colour {_MOST_COLOURS}. Give it as x=."

@@ -15,8 +15,8 @@ from outof.display.blocks import Summary
 from outof.display.posterior import posterior_summary
 from outof.errors import OutofWarning, check_choice
 from outof.inference.grid import Names
+from outof.inference.means import Request
 from outof.inference.options import Options
-from outof.inference.parallel import check_count
 from outof.posterior import exports
 from outof.posterior.criteria import Criteria
 from outof.posterior.flags import find_flags
@@ -27,8 +27,7 @@ from outof.posterior.reported import Reported
 from outof.posterior.solution import Solution
 from outof.posterior.tables import Densities, diverges, on_input_rows, summary_table
 from outof.priors import Prior
-
-PLOTS = ("priors", "fixed", "observed", "residuals", "ppc")
+from outof.validation import check_count, generator
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -166,15 +165,18 @@ class Posterior(Reportable):
 
     def sample(self, n: int = 1000, seed: int | None = None, random: bool = True) -> pd.DataFrame:
         """Joint draws of coefficients, hyperparameters and, with `random`, effects such as `id[7]`."""
-        return exports.draw_table(self.reported, *_checked(n, seed), random)
+        check_count("n", n)
+        return exports.draw_table(self.reported, n, generator(seed), random)
 
     def simulate(self, n_sim: int = 1, newdata: Any = None, seed: int | None = None) -> pd.DataFrame:
         """Counts from the posterior predictive distribution, a column for each draw of the parameters."""
-        return exports.simulate(self.solution, newdata, *_checked(n_sim, seed, "n_sim"))
+        check_count("n_sim", n_sim)
+        return exports.simulate(self.solution, newdata, n_sim, generator(seed))
 
     def to_arviz(self, n: int = 1000, seed: int | None = None) -> Any:
-        """ArviZ's `xarray.DataTree`, with one chain of independent draws. It needs `outof[arviz]`."""
-        return exports.data_tree(self.reported, *_checked(n, seed))
+        """ArviZ's `xarray.DataTree`, with one chain of independent draws. It needs the extra `arviz`."""
+        check_count("n", n)
+        return exports.data_tree(self.reported, n, generator(seed))
 
     def predict(
         self,
@@ -208,7 +210,7 @@ class Posterior(Reportable):
         level: float = 0.95,
     ) -> PosteriorMeans:
         """Marginal means with credible intervals. The arguments are those of `Fit.emmeans`."""
-        return posterior_means(self.solution, specs, at, type, component, weights, random, by, level)
+        return posterior_means(self.solution, Request(component, type, weights, random), specs, by, at, level)
 
     def plot(self, kind: str = "priors", ax: Any = None) -> Any:
         """A matplotlib figure.
@@ -218,18 +220,11 @@ class Posterior(Reportable):
                 "observed" or "residuals" (against expected counts), or "ppc" (a predictive check).
             ax: Axes to draw on, for a plot with one panel.
         """
-        check_choice("kind", kind, PLOTS)
         from outof.display import posterior_plots
 
+        check_choice("kind", kind, posterior_plots.PLOTS)
         return posterior_plots.PLOTS[kind](self.reported, ax)
 
     @cached_property
     def _criteria(self) -> Criteria:
         return Criteria(self.solution)
-
-
-def _checked(count: int, seed: int | None, argument: str = "n") -> tuple[int, np.random.Generator]:
-    check_count(argument, count)
-    if seed is not None:
-        check_count("seed", seed, 0, 2**128)
-    return count, np.random.default_rng(seed)

@@ -10,16 +10,17 @@ import pandas as pd
 from outof.api.noted import noted
 from outof.arrays import FloatArray
 from outof.errors import OutofError, check_choice, listed
-from outof.inference.averaging import WEIGHTS, averaged_part
+from outof.inference.averaging import averaged_part
 from outof.inference.dispersion import beside
-from outof.inference.grid import Grid, Names, reference_grid, without_random
-from outof.inference.reference import critical_value
-from outof.inference.schemes import build_scheme
+from outof.inference.grid import Grid, Names
+from outof.inference.means import Request
+from outof.inference.schemes import build_scheme, contrast_table
 from outof.posterior.functions import Functions
 from outof.posterior.marginals import Marginals
-from outof.posterior.prediction import Quantity, check_component, enough_draws, of_draws, row_predictors
+from outof.posterior.prediction import Quantity, enough_draws, of_draws, row_predictors
 from outof.posterior.solution import Solution
 from outof.posterior.tables import interval_table
+from outof.validation import check_level
 
 # The scale on which each effect is a difference.
 _SCALES: dict[str, Any] = {
@@ -66,14 +67,13 @@ class PosteriorMeans:
         """As `Means.contrast`, with `p_above`, the probability of exceeding 0, or 1 for a ratio."""
         level, grid = self.level if level is None else level, self.grid
         scheme, effect = build_scheme(grid, method, control, reverse), self._effect(effect)
-        is_ratio, groups = effect in ("odds_ratio", "ratio"), grid.table(grid.by)
+        is_ratio = effect in ("odds_ratio", "ratio")
         grid.check_size(len(scheme.weights) * grid.size(grid.shown) // 20, "Compare fewer means.")
-        marginals = self._differences(np.kron(np.eye(len(groups)), scheme.weights), effect)
+        weights = np.asarray(np.kron(np.eye(grid.size(grid.by)), scheme.weights), float)
+        marginals = self._differences(weights, effect)
         results = interval_table(marginals.transformed(np.exp) if is_ratio else marginals, level)
         labels = scheme.labels("/" if is_ratio else "-")
-        results = results.assign(p_above=marginals.above(0), contrast=np.tile(labels, len(groups)))
-        table = beside(groups.loc[groups.index.repeat(len(labels))].reset_index(drop=True), results)
-        table.insert(0, "contrast", table.pop("contrast"))
+        table = contrast_table(grid, labels, results.assign(p_above=marginals.above(0)))
         what = f"{effect.replace('_', ' ').capitalize()}s" if effect else "Differences on the link scale"
         return noted(
             table, [*self._notes(what, level), f"p_above is the probability of more than {is_ratio:d}."]
@@ -87,19 +87,15 @@ class PosteriorMeans:
     @property
     def _link(self) -> str | None:
         """None where the link is not of the quantity that is shown, as for ρ."""
-        likelihood, component = (
-            self.quantity.solution.problem.likelihood,
-            self.quantity.predictors[0].component,
-        )
+        likelihood = self.quantity.solution.problem.likelihood
+        component = self.quantity.predictors[0].component
         of_dispersion = likelihood.displink.name if likelihood.family.dispersion == "nu" else None
         return {"cond": likelihood.link.name, "zi": "logit", "disp": of_dispersion}[component]
 
     def _effect(self, effect: str | None) -> str | None:
         """None stands for differences on the link scale."""
-        likelihood, component = (
-            self.quantity.solution.problem.likelihood,
-            self.quantity.predictors[0].component,
-        )
+        likelihood = self.quantity.solution.problem.likelihood
+        component = self.quantity.predictors[0].component
         bounded = component == "zi" or (component == "cond" and likelihood.family.bounded)
         allowed = list(_SCALES)[0 if bounded else 2 if self._link == "identity" else 1 :]
         if effect is not None:
@@ -131,35 +127,23 @@ class PosteriorMeans:
 
 def posterior_means(
     solution: Solution,
+    request: Request,
     specs: Names,
-    at: Mapping[str, Any] | None,
-    scale: str,
-    component: str,
-    weights: str,
-    random: str,
     by: Names | None,
+    at: Mapping[str, Any] | None,
     level: float,
 ) -> PosteriorMeans:
-    check_choice("type", scale, ["link", "response"])
-    check_choice("weights", weights, WEIGHTS)
-    check_choice("random", random, ["zero", "average"])
-    critical_value(level)
-    problem = solution.problem
-    if component == "response":
-        components, scale = [name for name in ("cond", "zi") if name in problem.design.parts], "response"
-    else:
-        check_component(problem, component)
-        components = [component]
-    if random == "average" and scale == "link":
+    check_level(level)
+    problem, components = solution.problem, request.components(solution.problem.design)
+    linked, averaged = request.type == "link" and request.component != "response", request.random == "average"
+    if averaged and linked:
         raise OutofError('random="average" changes nothing on the link scale. Add type="response".')
-    design = problem.design if random == "average" else without_random(problem.design)
-    grid = reference_grid(design, components, specs, by, at)
+    grid = request.grid(problem.design, specs, by, at)
     if len(components) > 1 and grid.averaged:
         raise OutofError(
             f'With extra zeros, component="response" cannot average over {listed(grid.averaged)}. '
             "Add it to the specs, or choose one level with at=."
         )
-    predictors = row_predictors(
-        problem, {name: averaged_part(grid, name, weights) for name in components}, random
-    )
-    return PosteriorMeans(grid, Quantity(solution, predictors, scale == "link", random == "average"), level)
+    parts = {name: averaged_part(grid, name, request.weights) for name in components}
+    predictors = row_predictors(problem, parts, request.random)
+    return PosteriorMeans(grid, Quantity(solution, predictors, linked, averaged), level)

@@ -24,7 +24,7 @@ from outof.inference.fitted import Fitted, fit_design
 from outof.inference.flags import find_flags
 from outof.inference.intervals import coefficient_intervals
 from outof.inference.options import Options, on_same_rows
-from outof.inference.prediction import expected_proportions, predict
+from outof.inference.prediction import fitted_proportions, predict
 from outof.inference.random_effects import effects_table
 from outof.inference.ratio_tests import Tested, deletion_table
 from outof.inference.terms import anova_table
@@ -60,7 +60,7 @@ class Fit(PlotMethods, DiagnosticMethods):
         return self.summary()
 
     def _repr_html_(self) -> str:
-        return str(self.summary()._repr_html_())
+        return self.summary()._repr_html_()
 
     @property
     def loglik(self) -> float:
@@ -118,11 +118,11 @@ class Fit(PlotMethods, DiagnosticMethods):
 
     def fitted(self) -> pd.Series:
         """The expected proportion of each row, NaN where it was dropped."""
-        return self.model.aligned(expected_proportions(self.model), ["fitted"])["fitted"]
+        return self.model.series(fitted_proportions(self.model), "fitted")
 
     def residuals(self, type: str = "quantile", seed: int | None = 0) -> pd.Series:
         """Randomised "quantile" residuals, "pearson" ones, or the "response" proportion minus its mean."""
-        return self.model.aligned(residuals(self.model, type, seed), ["residual"])["residual"]
+        return self.model.series(residuals(self.model, type, seed), "residual")
 
     def predict(
         self,

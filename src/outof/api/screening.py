@@ -18,8 +18,8 @@ from outof.inference.fitted import fit_design
 from outof.inference.flags import find_flags
 from outof.inference.options import QUASI, Options
 from outof.inference.proportions import arcsine, donor_level
-from outof.inference.reference import critical_value
 from outof.inference.wald import Inferred
+from outof.validation import check_level
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -69,9 +69,9 @@ def sensitivity(formula: str, data: Any, term: str, *, level: float = 0.95, **ar
     """
     for name in arguments:
         check_choice("argument", name, _SHARED)
-    critical_value(level)
+    check_level(level)
     options = Options(formula, "cmb", **arguments)
-    design = replace(options, family="betabinomial", displink="log").design(data)
+    design = options.with_family("betabinomial").design(data)
     column = _coefficient(design.parts["cond"], term)
     link, name = options.likelihood().link.name, design.parts["cond"].names[column]
     notes, rows = [f"The effect is {name}. Intervals are {100 * level:g}%.", *_dropped(design)], {}
@@ -94,9 +94,7 @@ def sensitivity(formula: str, data: Any, term: str, *, level: float = 0.95, **ar
 
 
 def _by_family(family: str, design: Design, options: Options, column: int, level: float) -> pd.DataFrame:
-    own = replace(options, family=family, displink=options.displink if family == "cmb" else "log")
-    if family in ("binomial", QUASI):
-        own = replace(own, dispformula="~ 1")
+    own = options.with_family(family)
     components = own.likelihood().components
     if design.counts.trials.max() > (most := own.likelihood().family.max_trials):
         raise OutofError(f"It allows {most:,.0f} trials in a row.")

@@ -1,11 +1,10 @@
 """Find the cell types whose share changed, from cells or counts, with samples as the replicates."""
 
 import argparse
-import warnings
 
 import outof
 from outof.cli.arguments import read
-from outof.cli.many import add_shared, shared_arguments, show
+from outof.cli.outcomes import add_shared, read_samples, shared_arguments, show
 
 _COLUMNS = {
     "sample": "the column that names the samples",
@@ -29,14 +28,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     arguments = shared_arguments(options) | {name: getattr(options, name) for name in _COLUMNS | _LISTS}
-    samples = outof.read_table(options.samples) if options.samples else None
+    samples = read_samples(options)
     return show(outof.abundance(read(options), options.formula, samples=samples, **arguments), options)
-
-
-def run_demo(options: argparse.Namespace) -> int:
-    from outof.display.text import paragraph
-
-    warnings.simplefilter("ignore", outof.OutofWarning)  # the summary has the flags
-    data = outof.datasets.load("cell_counts")
-    result = outof.abundance(data, "~ condition", sample="donor", cell_type="cell_type", count="cells")
-    return show(result, options, f"{paragraph(outof.datasets.describe('cell_counts'))}\n\n{result.summary()}")

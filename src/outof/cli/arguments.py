@@ -4,18 +4,23 @@ import argparse
 from collections.abc import Container
 from typing import Any
 
+import outof
+
 NOT_CONVERGED = 3
 
 
 def add_table(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", help="a CSV, TSV, xlsx, ods, parquet or h5ad file")
+    add_layout(parser)
+
+
+def add_layout(parser: argparse.ArgumentParser) -> None:
+    """Where the table is in its file."""
     parser.add_argument("--sheet", help="the name or number of a workbook's sheet")
     parser.add_argument("--skip", type=int, metavar="ROWS", help="rows above the header; found if left out")
 
 
 def read(options: argparse.Namespace) -> Any:
-    import outof
-
     return outof.read_table(options.file, sheet=options.sheet, skip=options.skip)
 
 

@@ -46,11 +46,11 @@ def run(options: argparse.Namespace) -> int:
     check_report(options)
     chosen = dict(map(parse_prior, options.prior))
     posterior = outof.bayes(options.formula, read(options), priors=chosen, **model_arguments(options))
-    names = (
-        [options.table]
-        if options.table
-        else [*_USUAL * (not is_summary), *["emmeans"] * bool(options.emmeans)]
-    )
+    if options.table:
+        names = [options.table]
+    else:
+        names = [] if is_summary else list(_USUAL)
+        names += ["emmeans"] if options.emmeans else []
     tables = {name: _table(posterior, name, options) for name in names}
     sections = [section(printable(name), table) for name, table in tables.items()] if is_summary else []
     asked = {"emmeans": _table(posterior, "emmeans", options)} if options.emmeans and options.report else None

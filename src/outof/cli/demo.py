@@ -5,7 +5,7 @@ import warnings
 from typing import Any
 
 import outof
-from outof.cli import abundance
+from outof.cli.outcomes import show
 from outof.cli.output import add_format, write
 from outof.cli.reports import add_report, check_report, save_report
 from outof.display.text import paragraph, table_text
@@ -17,13 +17,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", nargs="?", default="snails", choices=["snails", "donors"])
     add_format(parser)
     add_report(parser)
+    parser.set_defaults(plot=None)
 
 
 def run(options: argparse.Namespace) -> int:
     check_report(options)
-    if options.name == "donors":
-        return int(abundance.run_demo(options))
-    warnings.simplefilter("ignore", outof.OutofWarning)  # the table lists the flags
+    warnings.simplefilter("ignore", outof.OutofWarning)  # the output lists the flags
+    return _donors(options) if options.name == "donors" else _snails(options)
+
+
+def _donors(options: argparse.Namespace) -> int:
+    data = outof.datasets.load("cell_counts")
+    result = outof.abundance(data, "~ condition", sample="donor", cell_type="cell_type", count="cells")
+    return show(result, options, f"{paragraph(outof.datasets.describe('cell_counts'))}\n\n{result.summary()}")
+
+
+def _snails(options: argparse.Namespace) -> int:
     table = outof.compare_families(_FORMULA, outof.datasets.load("snails"))
     blocks = (
         paragraph(outof.datasets.describe("snails")),
@@ -37,10 +46,8 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _finding(table: Any) -> str:
-    best, nu = (
-        table.fits[table.index[0]].model.likelihood.family.title,
-        table.fits["cmb"].dispersion().iloc[0],
-    )
+    best = table.fits[table.index[0]].model.likelihood.family.title
+    nu = table.fits["cmb"].dispersion().iloc[0]
     if nu["lower"] <= 1 <= nu["upper"]:
         spread = "about as much as binomial counts do"
     else:

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from outof.errors import OutofError, check_choice
+from outof.display.files import check_writable, write_whole
+from outof.errors import check_choice
 
 _SUFFIXES = (".png", ".pdf", ".svg")
 
@@ -19,12 +20,11 @@ def check_plot(options: argparse.Namespace) -> None:
     """Before the work, so that none is lost."""
     if options.plot:
         check_choice("--plot's suffix", options.plot.suffix.lower(), _SUFFIXES)
-        if not options.plot.parent.is_dir():
-            raise OutofError(f"There is no folder {options.plot.parent} for the plot. Create it first.")
+        check_writable(options.plot, "plot")
 
 
 def save_plot(options: argparse.Namespace, draw: Callable[[], Any]) -> None:
     if options.plot:
         picture = io.BytesIO()
         draw().savefig(picture, format=options.plot.suffix[1:].lower(), dpi=150)
-        options.plot.write_bytes(picture.getvalue())
+        write_whole(options.plot, "plot", picture.getvalue())

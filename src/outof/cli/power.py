@@ -5,7 +5,7 @@ from itertools import product
 from typing import Any
 
 import outof
-from outof.cli.arguments import add_level, add_model, given, model_arguments, read
+from outof.cli.arguments import add_layout, add_level, add_model, given, model_arguments, read
 from outof.cli.output import add_format, write
 from outof.cli.pictures import add_plot, check_plot, save_plot
 from outof.errors import OutofError
@@ -52,8 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "file", nargs="?", help="a table of the design, or with --pilot of a pilot study's counts"
     )
     add_model(parser, ("trials",), "~ group")
-    parser.add_argument("--sheet", help="the name or number of a workbook's sheet")
-    parser.add_argument("--skip", type=int, metavar="ROWS", help="rows above the header; found if left out")
+    add_layout(parser)
     parser.add_argument(
         "--pilot", action="store_true", help="fit the file, for any parameters that are not stated"
     )

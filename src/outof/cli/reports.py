@@ -14,13 +14,13 @@ def add_report(parser: argparse.ArgumentParser) -> None:
 
 def check_report(options: argparse.Namespace) -> None:
     """Before the work, so that none is lost."""
-    if getattr(options, "report", None):
-        check_writable(options.report)
+    if options.report:
+        check_writable(options.report, "report")
 
 
 def save_report(options: argparse.Namespace, result: Any, asked: Mapping[str, Any] | None = None) -> None:
     """`asked` holds the tables that other options added."""
-    if getattr(options, "report", None):
+    if options.report:
         from outof.api.reports import write_report
 
         write_report(result, options.report, getattr(options, "level", None), asked, options.command)

@@ -33,7 +33,7 @@ class Draws:
 def conditional_draws(linear: Linearised, copies: int, rng: np.random.Generator) -> Draws:
     """The normal approximation, then Metropolis steps, which matter where groups hold little information."""
     counts, latent = linear.model.counts, linear.latent
-    tiled = Counts(np.tile(counts.successes, copies), np.tile(counts.trials, copies))
+    tiled = counts.repeated(copies)
     if not latent:
         return Draws(tiled, np.tile(linear.predictors, copies), np.empty((copies, 0)))
     field = latent.field

@@ -12,7 +12,7 @@ from outof.formula.expressions import evaluate
 from outof.formula.scope import Scope
 from outof.formula.terms import label
 from outof.inference.dispersion import beside
-from outof.inference.reference import critical_value
+from outof.validation import check_level
 
 _SPARSE = 1.0  # an expected count of successes or failures below which χ² no longer has the variance 2 df
 
@@ -31,7 +31,7 @@ def cell_design(formula: str, data: object, trials: object, weights: object) -> 
 
 
 def index_table(design: Design, level: float) -> pd.DataFrame:
-    critical_value(level)
+    check_level(level)
     groups = design.parts["cond"].random
     cells = groups[0].codes if groups else np.zeros(len(design.counts), int)
     variables = _variables(design, np.unique(cells, return_index=True)[1])

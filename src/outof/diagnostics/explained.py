@@ -9,6 +9,7 @@ from outof.arrays import FloatArray
 from outof.diagnostics.moments import Evidence
 from outof.diagnostics.verdict import Verdict
 from outof.inference.predictors import random_variance
+from outof.normal import gauss_hermite
 
 _NODES = 31
 # The variance of the noise whose sign gives one trial's outcome.
@@ -26,8 +27,8 @@ def _over_random_effects(evidence: Evidence, scale: FloatArray) -> tuple[FloatAr
     for name in filter(factors.__contains__, likelihood.components):
         part, own = fitted.part(name), np.zeros_like(moments)
         sd = np.sqrt(random_variance(fitted, name, part).value) if part.random else 0.0
-        nodes, weights = special.roots_hermitenorm(_NODES if part.random else 1)
-        for node, weight in zip(nodes, weights / weights.sum(), strict=True):
+        nodes, weights = gauss_hermite(_NODES if part.random else 1)
+        for node, weight in zip(nodes, weights, strict=True):
             value = factors[name](fixed[likelihood.components.index(name)] + node * sd)
             value = np.minimum(value, 1) if likelihood.family.bounded else value
             own[0] += weight * value
@@ -41,7 +42,7 @@ def _over_random_effects(evidence: Evidence, scale: FloatArray) -> tuple[FloatAr
 def explained(evidence: Evidence) -> dict[str, Verdict]:
     """Fixed, random and residual variances are shares of their sum, as in Nakagawa and Schielzeth's R²."""
     fitted, counts = evidence.fitted, evidence.counts
-    scale, shares = np.nan_to_num(counts.trials, nan=1), counts.frequencies / counts.frequencies.sum()
+    scale, shares = counts.denominators, counts.frequencies / counts.frequencies.sum()
     what = "counts" if np.isnan(counts.trials).any() else "proportions"
     mean, square = _over_random_effects(evidence, scale)
     fixed, random = shares @ (mean - shares @ mean) ** 2, max(shares @ (square - mean**2), 0)

@@ -127,10 +127,8 @@ def group_distances(fitted: Fitted, linear: Linearised, latent: Latent, codes: I
     members, count = membership(codes, levels).T.tocsr(), max(len(columns), 1)
     scores = members @ (columns * linear.scores[0]).T
     leverages = members @ (weights * np.einsum("ai,ai->i", columns, linear.covariance @ linear.slopes))
-    distances, left = (
-        np.einsum("ga,ga->g", scores @ linear.covariance, scores),
-        np.maximum(1 - leverages, 0.1),
-    )
+    distances = np.einsum("ga,ga->g", scores @ linear.covariance, scores)
+    left = np.maximum(1 - leverages, 0.1)
     for level in np.argsort(-distances / left**2)[:_CLOSELY_JUDGED]:
         rows = members.indices[members.indptr[level] : members.indptr[level + 1]]
         lost = columns[:, rows] * weights[rows] @ linear.slopes[:, rows].T

@@ -16,9 +16,9 @@ from outof.formula import Part, update_formula
 from outof.inference.fitted import Fitted
 from outof.inference.options import Options
 from outof.inference.parallel import seeded_map
-from outof.inference.reference import critical_value
 from outof.inference.resampling import Sampler, refit, sampler
 from outof.inference.wald import infer, joint_test
+from outof.validation import check_level
 
 _NO_EFFECT = 1e-10
 
@@ -157,7 +157,7 @@ def _round(studies: list[Study], question: Question, rng: np.random.Generator) -
 def power_table(
     studies: list[Study], question: Question, n_sim: int, seed: int | None, cores: int | None
 ) -> pd.DataFrame:
-    critical_value(question.level)
+    check_level(question.level)
     rounds = seeded_map(partial(_round, studies, question), n_sim, seed, "Simulating studies", cores)
     rows = []
     for study, results in zip(studies, zip(*rounds, strict=True), strict=True):

@@ -7,17 +7,16 @@ from outof.arrays import Counts, FloatArray
 from outof.errors import check_choice
 from outof.families import Likelihood
 from outof.inference.fitted import Fitted
+from outof.validation import generator
 
 
 def residuals(fitted: Fitted, kind: str, seed: int | None) -> FloatArray:
     check_choice("type", kind, ("quantile", "pearson", "response"))
     counts, predictors = fitted.design.counts, fitted.estimates.predictors
     if kind == "quantile":
-        return quantile_residuals(fitted.likelihood, counts, predictors, np.random.default_rng(seed))
+        return quantile_residuals(fitted.likelihood, counts, predictors, generator(seed))
     mean, variance = fitted.likelihood.moments(counts.trials, predictors)
-    scale = (
-        np.sqrt(np.maximum(variance, 1e-300)) if kind == "pearson" else np.nan_to_num(counts.trials, nan=1)
-    )
+    scale = np.sqrt(np.maximum(variance, 1e-300)) if kind == "pearson" else counts.denominators
     return np.asarray((counts.successes - mean) / scale)
 
 

@@ -7,17 +7,13 @@ import pandas as pd
 
 from outof.arrays import FloatArray
 from outof.errors import OutofError, OutofWarning
+from outof.formula import Design, as_frame
+from outof.formula.columns import spread
 from outof.inference.fitted import Fitted
-from outof.inference.parallel import check_count
 from outof.inference.resampling import Sampler
+from outof.validation import check_count, generator
 
 _MOST_COUNTS = 200_000_000
-
-
-def generator(seed: int | None) -> np.random.Generator:
-    if seed is not None:
-        check_count("seed", seed, 0, 2**128)
-    return np.random.default_rng(seed)
 
 
 def check_has_distribution(fitted: Fitted) -> None:
@@ -46,7 +42,11 @@ def draw_counts(sampler: Sampler, n_sim: int, seed: int | None) -> FloatArray:
     return counts.T
 
 
-def counts_table(counts: FloatArray, index: pd.Index) -> pd.DataFrame:
-    """Integers, unless some are missing."""
+def counts_table(counts: FloatArray, design: Design, newdata: object) -> pd.DataFrame:
+    """On the index of `newdata`, or else of the design's input. Integers, unless some are missing."""
+    if newdata is None:
+        counts, index = spread(counts, design.used), design.index
+    else:
+        index = as_frame(newdata).index
     columns = [f"sim_{number + 1}" for number in range(counts.shape[1])]
     return pd.DataFrame(counts.astype(np.int64) if (counts < 2.0**63).all() else counts, index, columns)

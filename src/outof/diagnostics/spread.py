@@ -105,10 +105,8 @@ def _trend(evidence: Evidence, along: FloatArray, name: str, remedy: str) -> Ver
     """Along mid-ranks, so that no few rows decide it. The estimate is the change from lowest to highest."""
     if np.isnan(variance_ratio(evidence)):
         return _NO_SPREAD
-    weights, (_, codes) = (
-        evidence.counts.frequencies * evidence.informative,
-        np.unique(along, return_inverse=True),
-    )
+    weights = evidence.counts.frequencies * evidence.informative
+    (_, codes) = np.unique(along, return_inverse=True)
     shares = np.bincount(codes, weights) / weights.sum()
     ranks = (np.cumsum(shares) - shares / 2 - 0.5)[codes]
     sums = evidence.spread_out.sums(evidence.spread, ranks[:, None])

@@ -31,10 +31,8 @@ def stated_theta(known: Fitted, sd: Any, corr: Any) -> FloatArray:
     sds, correlations = _by_group("sd", sd, list(groups)), _by_group("corr", corr, list(groups))
     parameters = known.estimates.parameters.copy()
     for group, terms in groups.items():
-        widths, unknown = (
-            [term.held.structure.slots for term in terms],
-            np.isnan(parameters[terms[0].parameters]).any(),
-        )
+        widths = [term.held.structure.slots for term in terms]
+        unknown = np.isnan(parameters[terms[0].parameters]).any()
         if group not in sds and unknown:
             raise OutofError(
                 f"The random effects of {group} need a standard deviation, as in sd={{{group!r}: 0.5}}."

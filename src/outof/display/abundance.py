@@ -8,9 +8,9 @@ import pandas as pd
 from outof.arrays import IntArray
 from outof.display.blocks import Facts, Summary, Table
 from outof.errors import listed
-from outof.inference.parallel import check_count
 from outof.many.analysis import Analysis
 from outof.many.source import name_of
+from outof.validation import check_count
 
 _EFFECT = ["estimate", "lower", "upper"]
 

@@ -12,7 +12,7 @@ from scipy import special
 
 from outof.arrays import FloatArray, IntArray
 from outof.display.abundance import effect_title, strongest
-from outof.display.figures import COLOURS, GREY, canvas, literal
+from outof.display.figures import COLOURS, GREY, canvas, label_points, literal
 from outof.errors import OutofError, check_choice, suggestion
 from outof.many.analysis import Analysis
 from outof.many.composition import donors_of
@@ -174,14 +174,11 @@ def _dispersion(analysis: Analysis, labelled: IntArray, ax: Any) -> Figure:
         style = {"s": 4 if many else 26, "alpha": 0.3 if many else 0.9, "linewidths": 0, "rasterized": many}
         ax.scatter(mean[drawn], values[drawn], color=COLOURS[0], **style)
         ax.plot(along, job.dispersion(theta, along * (1 - along)), color=COLOURS[1], label="shared trend")
-        for row in np.intersect1d(labelled, known):
-            label = _label(analysis.table.index[row])
-            ax.annotate(
-                label, (mean[row], values[row]), (4, 3), textcoords="offset points", fontsize="x-small"
-            )
         ax.set(xscale="logit" if along[-1] > 0.7 else "log", yscale="log", xlabel="mean proportion")
         ax.set_ylabel("ν (larger is less variable)" if cmb else "ρ (larger is more variable)")
         ax.xaxis.set_major_formatter(_PERCENT)
         ax.xaxis.set_minor_formatter(_PERCENT if along[-1] < 4 * along[0] else NullFormatter())
         ax.legend()
+        named = np.intersect1d(labelled, known)
+        label_points(ax, mean[named], values[named], [*map(_label, analysis.table.index[named])])
     return figure

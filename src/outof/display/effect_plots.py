@@ -40,13 +40,12 @@ class Overlay:
 
     @property
     def observed(self) -> FloatArray:
-        counts = self.fitted.design.counts
-        return np.asarray(counts.successes / np.nan_to_num(counts.trials, nan=1))
+        return self.fitted.design.counts.proportions
 
     @property
     def sizes(self) -> FloatArray:
         counts = self.fitted.design.counts
-        return np.asarray(np.nan_to_num(counts.trials, nan=1) * counts.frequencies)
+        return counts.denominators * counts.frequencies
 
     @property
     def is_pooled(self) -> bool:

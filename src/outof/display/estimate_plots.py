@@ -104,11 +104,9 @@ def _is_curve(values: pd.Series) -> bool:
 
 def _curves_plot(variables: pd.DataFrame, table: pd.DataFrame, scale: Scale, ax: Any) -> Figure:
     """Along the first variable, a curve for each setting of the others."""
-    across, values, others = (
-        variables.iloc[:, 0].to_numpy(float),
-        table[ENDS].to_numpy(float),
-        variables.iloc[:, 1:],
-    )
+    across = variables.iloc[:, 0].to_numpy(float)
+    values = table[ENDS].to_numpy(float)
+    others = variables.iloc[:, 1:]
     series, names = (
         pd.factorize(pd.Series(setting_labels(others))) if len(others.columns) else (0 * across, [""])
     )

@@ -11,7 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter
+from matplotlib.transforms import Bbox
 
+from outof.arrays import FloatArray
 from outof.display.text import printable
 from outof.errors import OutofError
 
@@ -21,6 +23,7 @@ MARKERS = "osD^vPXh"
 GREY = "#767676"
 GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 1, "linestyle": "--", "zorder": 1.5}
 SIZE = (5.4, 3.8)
+_CORNERS = ((1, 1), (1, -1), (-1, 1), (-1, -1))
 
 _STYLE: Any = {
     "axes.prop_cycle": cycler(color=COLOURS),
@@ -78,6 +81,27 @@ def panels(count: int, size: tuple[float, float], share: bool = False) -> Iterat
 def as_percent(*axes: Any) -> None:
     for axis in axes:
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{round(100 * value, 10) + 0.0:.8g}%"))
+
+
+def label_points(ax: Any, across: FloatArray, up: FloatArray, labels: list[str]) -> None:
+    """Each label takes the corner of its point where it covers least. The axes must be complete."""
+    if not labels:
+        return
+    figure = ax.get_figure(root=True)
+    figure.draw_without_rendering()
+    points = list(zip(across, up, strict=True))
+    taken = [Bbox([own, own]).padded(2 * figure.dpi / 72) for own in ax.transData.transform(points)]
+
+    def place(text: Any, corner: tuple[int, int]) -> Bbox:
+        right, above = corner
+        text.set(position=(4 * right, 3 * above), ha="left" if right > 0 else "right")
+        text.set(va="bottom" if above > 0 else "top")
+        return Bbox(text.get_window_extent().get_points())
+
+    for point, label in zip(points, labels, strict=True):
+        text = ax.annotate(label, point, (0, 0), textcoords="offset points", fontsize="x-small")
+        covered = [place(text, corner).count_overlaps(taken) for corner in _CORNERS]
+        taken.append(place(text, _CORNERS[covered.index(min(covered))]))
 
 
 def literal(text: object) -> str:

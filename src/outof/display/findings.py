@@ -120,10 +120,8 @@ def dispersion_sentence(fitted: Fitted, level: float) -> str:
         return "The binomial allows no spread beyond its terms and chance; the checks below test that."
     if table.empty:
         return "These data do not determine the dispersion."
-    symbol, reference = (
-        _SYMBOLS.get(str(family.dispersion), "variance ratio"),
-        int(family.dispersion != "rho"),
-    )
+    symbol = _SYMBOLS.get(str(family.dispersion), "variance ratio")
+    reference = int(family.dispersion != "rho")
     above, below = table["lower"] > reference, table["upper"] < reference
     more, less = (below, above) if family.dispersion == "nu" else (above, below)
     start = "Beyond the random effects, counts" if fitted.estimates.model.field else "Counts"

@@ -38,10 +38,8 @@ class Scale:
                 np.log(own) if self.log else own for own in (values, np.array([self.reference], float))
             )
             widths = along[:, 2] - along[:, 1]
-        known, centres = (
-            np.append(along, guide),
-            np.append(along[np.isinf(along[:, 0])], [*along[:, 0], *guide]),
-        )
+        known = np.append(along, guide)
+        centres = np.append(along[np.isinf(along[:, 0])], [*along[:, 0], *guide])
         known, centres, widths = (own[np.isfinite(own)] for own in (known, centres, widths))
         low, high = (known.min(), known.max()) if len(known) else (0.0, 0.0)
         if len(centres) and len(widths) and not self.percent:

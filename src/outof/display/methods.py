@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from outof import __version__
+from outof.display.abundance import noun
 from outof.display.findings import joined
 from outof.display.summary import family_title, method_title
 from outof.errors import listed
@@ -32,7 +33,7 @@ def versions() -> str:
 
 
 def model_title(family: str, design: Design) -> str:
-    return f"{family} {'mixed model' if any(part.random for part in design.parts.values()) else 'regression'}"
+    return f"{family} {'mixed model' if design.group_sizes else 'regression'}"
 
 
 def _models_dispersion(design: Design) -> bool:
@@ -41,8 +42,7 @@ def _models_dispersion(design: Design) -> bool:
 
 def _model(options: Options, design: Design, family: str, observations: int) -> Iterator[str]:
     likelihood = options.likelihood()
-    groups = {term.group: len(term.levels) for part in design.parts.values() for term in part.random}
-    sizes = "".join(f", {size:,} levels of {name}" for name, size in groups.items() if size > 1)
+    sizes = "".join(f", {size:,} levels of {name}" for name, size in design.group_sizes.items() if size > 1)
     yield (
         f"We analysed the counts ({observations:,} observations{sizes}) with a "
         f"{model_title(family, design)}, {options.formula}, and a {likelihood.link.name} link."
@@ -112,17 +112,17 @@ def posterior_methods(options: Options, reported: Reported, family: str, level: 
 
 
 def outcomes_methods(analysis: Analysis, family: str) -> str:
-    plan, is_composition = analysis.job.plan, "centred_p_value" in analysis.table
-    noun = "cell types" if is_composition else "outcomes"
+    plan, units = analysis.job.plan, noun(analysis)
+    is_composition = "centred_p_value" in analysis.table
     sentences = [
-        f"For each of {len(analysis.table):,} {noun} we fitted a {family} regression with a logit link, "
+        f"For each of {len(analysis.table):,} {units} we fitted a {family} regression with a logit link, "
         f"{plan.formula}, to the counts in {len(analysis.source.samples):,} samples, the replicates."
     ]
     if is_composition:
         others = f"the cells of {joined(analysis.reference)}" if analysis.reference else "all other cells"
         sentences.append(f"Each type was counted against {others}.")
     sentences += [
-        f"The dispersions shared a prior estimated from all the {noun}, with a trend in the mean.",
+        f"The dispersions shared a prior estimated from all the {units}, with a trend in the mean.",
         f"We tested {plan.test} by likelihood ratio, averaged over the uncertainty in each dispersion, and "
         "controlled the false discovery rate by the method of Benjamini and Hochberg.",
         f"Intervals are {100 * analysis.job.level:g}%.",

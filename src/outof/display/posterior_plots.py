@@ -121,9 +121,8 @@ def _counts(reported: Reported) -> tuple[FloatArray, FloatArray]:
     """Observed and expected, in the rows that have a response."""
     problem = reported.problem
     expected = predict(reported.solution, None, "count", "include", "credible", 0.95)["estimate"].to_numpy()
-    return problem.model.counts.successes[problem.weights > 0], expected[problem.design.used][
-        problem.weights > 0
-    ]
+    observed = problem.weights > 0
+    return problem.model.counts.successes[observed], expected[problem.design.used][observed]
 
 
 def _scatter(ax: Any, across: FloatArray, up: FloatArray) -> None:
@@ -164,10 +163,8 @@ def _density_panel(ax: Any, name: str, posterior: Marginals, prior: Marginals | 
         grid = np.linspace(low, high, 400)
         heights = np.interp(grid, prior.values[0], prior.densities[0], left=np.nan, right=np.nan)
         ax.plot(grid, heights, color=COLOURS[1], linestyle="--", label="prior")
-        low, high = (
-            max(low, min(prior.values[0, 0], values[0])),
-            min(high, max(prior.values[0, -1], values[-1])),
-        )
+        low = max(low, min(prior.values[0, 0], values[0]))
+        high = min(high, max(prior.values[0, -1], values[-1]))
     ax.set(xlim=(low, high), ylim=(0, 1.15 * densities[12:-12].max()), ylabel="density")
     ax.set_xlabel(literal(textwrap.fill(name, 36)))
 

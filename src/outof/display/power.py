@@ -11,7 +11,6 @@ if TYPE_CHECKING:
 
 _SHARES = ("power", "false_positive", "coverage")
 _USUAL_TARGET = 0.8
-_MARKERS = "osD^vP*X"
 
 
 def power_text(table: pd.DataFrame) -> str:
@@ -32,7 +31,7 @@ def plot_power(table: pd.DataFrame, ax: Any = None) -> "Figure":
     """Against the trials, a line for each number of donors; against the donors if the trials do not vary."""
     from matplotlib.ticker import PercentFormatter
 
-    from outof.display.figures import GREY, canvas, literal
+    from outof.display.figures import GREY, MARKERS, canvas, literal
 
     term = table["term"].iloc[0]
     table = table[table["term"] == term]
@@ -43,7 +42,7 @@ def plot_power(table: pd.DataFrame, ax: Any = None) -> "Figure":
         ax.axhline(_USUAL_TARGET, color=GREY, linewidth=0.8, linestyle=":")
         for number, (donors, rows) in enumerate(lines):
             rows = rows.sort_values(along)
-            marker = _MARKERS[number % len(_MARKERS)]
+            marker = MARKERS[number % len(MARKERS)]
             ax.errorbar(
                 rows[along], rows["power"], 1.96 * rows["power_se"], marker=marker, capsize=2, label=donors
             )

@@ -18,7 +18,7 @@ from outof.display.interval_plots import Scale, legend_above
 from outof.display.samples import MOST_POINTS, bin_means, dots, equal_bins, note_sample, sample_rows
 from outof.errors import OutofError
 from outof.inference.fitted import Fitted
-from outof.inference.prediction import expected_proportions
+from outof.inference.prediction import expected_proportions, fitted_proportions
 
 _MOST_RESIDUALS = 2_000_000
 _MOST_ROOTOGRAM_ROWS = 10_000
@@ -54,14 +54,15 @@ def response_name(fitted: Fitted) -> str:
 
 def observed_plot(fitted: Fitted, ax: Any) -> Figure:
     counts, name = fitted.design.counts, response_name(fitted)
-    trials = np.nan_to_num(counts.trials, nan=1)
-    observed, expected = counts.successes / trials, expected_proportions(fitted)
+    observed, expected = counts.proportions, fitted_proportions(fitted)
     with canvas(ax) as (figure, ax):
         _cloud(ax, expected, observed)
         ax.axline((expected.mean(),) * 2, slope=1, label="equal", **GUIDE)
         if len(counts) >= 100 or counts.weights is not None:
             bins = equal_bins(expected, int(np.clip(len(counts) // 25, 4, 20)))
-            means = (bin_means(bins, own, trials * counts.frequencies) for own in (expected, observed))
+            means = (
+                bin_means(bins, own, counts.denominators * counts.frequencies) for own in (expected, observed)
+            )
             ax.plot(*means, "D", color=COLOURS[1], markeredgecolor="white", label="pooled rows", zorder=3)
         ax.set(xlabel=f"expected {name}", ylabel=f"observed {name}")
         if name == "proportion":
@@ -71,10 +72,8 @@ def observed_plot(fitted: Fitted, ax: Any) -> Figure:
 
 
 def residuals_plot(residuals: Residuals, ax: Any) -> Figure:
-    trials, name = residuals.counts.trials, response_name(residuals.fitted)
-    expected = residuals.fitted.likelihood.moments(trials, residuals.predictors).mean / np.nan_to_num(
-        trials, nan=1
-    )
+    name = response_name(residuals.fitted)
+    expected = expected_proportions(residuals.fitted.likelihood, residuals.counts, residuals.predictors)
     with canvas(ax) as (figure, ax):
         _against(ax, expected, residuals)
         ax.set_xlabel(f"expected {name}")
@@ -198,10 +197,8 @@ def rootogram_plot(residuals: Residuals, ax: Any) -> Figure:
     width = np.ceil((high - low + 1) / np.clip(3 * np.sqrt(len(counts)), 8, _MOST_BARS))
     edges = np.arange(low, high + width + 1, width) - 0.5
     below = [np.nansum(fitted.likelihood.cdf(edge, counts.trials, predictors)) for edge in edges]
-    expected, observed = (
-        np.sqrt(np.maximum(np.diff(below), 0)),
-        np.sqrt(np.histogram(counts.successes, edges)[0]),
-    )
+    expected = np.sqrt(np.maximum(np.diff(below), 0))
+    observed = np.sqrt(np.histogram(counts.successes, edges)[0])
     centres = edges[:-1] + width / 2
     with canvas(ax) as (figure, ax):
         ax.use_sticky_edges = False

@@ -52,10 +52,9 @@ def method_title(fitted: Fitted) -> str:
 
 def _heading(fitted: Fitted) -> Facts:
     options, design = fitted.options, fitted.design
-    groups = {term.group: len(term.levels) for part in design.parts.values() for term in part.random}
     sizes = [
         f"{fitted.n_obs:,} observations",
-        *(f"{size:,} levels of {name}" for name, size in groups.items()),
+        *(f"{size:,} levels of {name}" for name, size in design.group_sizes.items()),
     ]
     lines = {
         "Family": f"{family_title(fitted)}, {fitted.likelihood.link.name} link",

@@ -98,7 +98,7 @@ class Field:
         return score
 
     def times_prior(self, prior: FloatArray, latent: FloatArray) -> FloatArray:
-        product = prior[self._diagonal] * latent
+        product = prior[self.prior_diagonal] * latent
         if len(self._off_diagonal):
             values, (first, second) = prior[self._off_diagonal], self.prior_entries[:, self._off_diagonal]
             product += np.bincount(first, values * latent[second], self.size)
@@ -182,8 +182,8 @@ class Field:
         self._prior_positions = self.pattern.positions(first, second)
         self._constant_prior = np.append(np.ones(len(first) - len(corner[0])), precision[corner])
         self._off_diagonal = np.flatnonzero(first != second)
-        self._diagonal = np.empty(self.size, np.intp)
-        self._diagonal[first[first == second]] = np.flatnonzero(first == second)
+        self.prior_diagonal = np.empty(self.size, np.intp)
+        self.prior_diagonal[first[first == second]] = np.flatnonzero(first == second)
 
 
 def consecutive(lengths: list[int]) -> list[slice]:

@@ -20,7 +20,7 @@ from outof.formula.syntax import Node, call, column, constant
 from outof.formula.terms import Formula, columns_of, parse_formula
 from outof.tables.frames import as_frame, column_names
 
-_ARGUMENTS = {"cond": "formula", "disp": "dispformula", "zi": "ziformula"}
+FORMULAS = {"cond": "formula", "disp": "dispformula", "zi": "ziformula"}  # each component's argument
 
 
 def build_design(
@@ -94,7 +94,7 @@ def design_matrix(formula: str, data: object) -> tuple[Part, Recipe]:
 
 def _parse_all(formulas: Mapping[str, str], data: object, counted: tuple[str, ...]) -> dict[str, Formula]:
     parsed = {}
-    for component in filter(formulas.__contains__, _ARGUMENTS):
+    for component in filter(formulas.__contains__, FORMULAS):
         formula = parse_formula(formulas[component])
         if "." in formula.mentioned or "pi" in formula.mentioned:
             others = tuple(name for name in column_names(data) if name not in counted)
@@ -102,7 +102,7 @@ def _parse_all(formulas: Mapping[str, str], data: object, counted: tuple[str, ..
         if removed := [name for name in formula.mentioned if name not in formula.columns]:
             check_present(column_names(data), removed)
         if component != "cond" and formula.response:
-            raise OutofError(f'{_ARGUMENTS[component]} takes no response. Write "~ {formula.right_side}".')
+            raise OutofError(f'{FORMULAS[component]} takes no response. Write "~ {formula.right_side}".')
         if component != "zi" or not formula.is_empty:
             parsed[component] = formula
     return parsed

@@ -79,7 +79,7 @@ def read_columns(frame: pd.DataFrame, names: Iterable[str]) -> Columns:
 def check_present(known: list[str], names: Iterable[str]) -> None:
     for name in names:
         if name not in known:
-            hint = suggestion(name, known) if known else "The data have no columns."
+            hint = suggestion(str(name), known) if known else "The data have no columns."
             raise OutofError(f"There is no column {name!r} in the data. {hint}")
 
 

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from outof.arrays import BoolArray, Counts, FloatArray, IntArray
-from outof.errors import listed
+from outof.errors import OutofError, listed
 from outof.formula.columns import Columns
 
 if TYPE_CHECKING:
     from outof.formula.recipe import Recipe
+
+_ABSENT = {"disp": "Its family has no dispersion", "zi": "It has no ziformula"}
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,18 @@ class Design:
     def frame(self) -> pd.DataFrame:
         """The raw variables, with the response, trials and weights, on the rows used."""
         return self.columns.frame()
+
+    def part(self, component: str) -> Part:
+        if component not in list(self.parts):
+            reason = f" {_ABSENT[component]}." if component in list(_ABSENT) else ""
+            known = listed(map(repr, self.parts))
+            raise OutofError(f"The model has no component {component!r}.{reason} Choose from: {known}.")
+        return self.parts[component]
+
+    @property
+    def group_sizes(self) -> dict[str, int]:
+        """The number of levels of each grouping of the random effects."""
+        return {term.group: len(term.levels) for part in self.parts.values() for term in part.random}
 
     def sum_coded(self, component: str = "cond") -> Part:
         """A part with its fixed factors under sum-to-zero contrasts, for type III tests."""

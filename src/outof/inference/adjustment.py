@@ -73,11 +73,9 @@ class RowWeights:
         """For any layers of dispersions in one call, whose overhead is most of a small fit's cost."""
         shape = self._mean.shape if dispersion is None else dispersion.shape
         arguments = np.empty((2 + (dispersion is not None), *shape))
-        arguments[0], arguments[1], arguments[2:] = (
-            self._trials,
-            self._mean,
-            0 if dispersion is None else dispersion,
-        )
+        arguments[0] = self._trials
+        arguments[1] = self._mean
+        arguments[2:] = 0 if dispersion is None else dispersion
         flat = arguments.reshape(len(arguments), -1)
         variances = self._likelihood.moments(flat[0], flat[1:]).variance
         return np.asarray(variances.reshape(shape) + self._least_variances)

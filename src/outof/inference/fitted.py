@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 import pandas as pd
 
 from outof.arrays import FloatArray
@@ -13,14 +12,13 @@ from outof.engine.estimation import estimate
 from outof.engine.model import Model, build_model
 from outof.engine.quadrature import has_one_scalar_effect
 from outof.engine.quasi import with_pearson_scale
-from outof.errors import OutofError, listed
+from outof.errors import OutofError
 from outof.families import Likelihood
 from outof.formula import Design, Part
+from outof.formula.columns import spread
 from outof.inference.options import Options
 from outof.inference.reference import FixedDf, Reference
 from outof.inference.small_sample import small_sample
-
-_ABSENT = {"disp": "Its family has no dispersion", "zi": "It has no ziformula"}
 
 
 @dataclass(frozen=True)
@@ -48,17 +46,11 @@ class Fitted:
         return small_sample(self.estimates)
 
     def part(self, component: str) -> Part:
-        if component not in list(self.design.parts):
-            reason = f" {_ABSENT[component]}." if component in list(_ABSENT) else ""
-            known = listed(map(repr, self.design.parts))
-            raise OutofError(f"The model has no component {component!r}.{reason} Choose from: {known}.")
-        return self.design.parts[component]
+        return self.design.part(component)
 
-    def aligned(self, values: FloatArray, columns: list[str]) -> pd.DataFrame:
-        """Values of the rows used, (rows, columns), on the input's index with NaN in dropped rows."""
-        whole = np.full((len(self.design.used), len(columns)), np.nan)
-        whole[self.design.used] = values.reshape(-1, len(columns))
-        return pd.DataFrame(whole, index=self.design.index, columns=columns)
+    def series(self, values: FloatArray, name: str) -> pd.Series:
+        """A value for each row used, on the input's index with NaN in dropped rows."""
+        return pd.Series(spread(values, self.design.used), self.design.index, name=name)
 
 
 def fit_design(design: Design, options: Options) -> Fitted:

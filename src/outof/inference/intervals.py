@@ -10,11 +10,12 @@ import pandas as pd
 from outof.arrays import FloatArray
 from outof.errors import OutofError, OutofWarning, check_choice
 from outof.inference.fitted import Fitted, fit_design
-from outof.inference.parallel import check_count, seeded_map
+from outof.inference.parallel import seeded_map
 from outof.inference.profile import Profile, Surface
 from outof.inference.reference import critical_value
 from outof.inference.resampling import Sampler, refit, sampler, unweighted
 from outof.inference.wald import Inferred, infer, ratio_scale
+from outof.validation import check_count
 
 
 def coefficient_intervals(
@@ -44,10 +45,8 @@ def _profile(fitted: Fitted, component: str, wald: Inferred, level: float, limit
     assert linear.exact is not None
     for row in np.flatnonzero(np.isfinite(wald.estimate)):
         scale, profile = ratio_scale(fitted, linear.gradient[[row]]), Profile(surface, linear.exact[row])
-        critical, reach = (
-            scale.root_for(critical_value(level, wald.df[row])),
-            np.linalg.norm(linear.exact[row]),
-        )
+        critical = scale.root_for(critical_value(level, wald.df[row]))
+        reach = np.linalg.norm(linear.exact[row])
         edges = wald.estimate[row] + np.array([-1, 1]) * (
             200 * reach + 20 * (limits[1, row] - limits[0, row])
         )

@@ -1,16 +1,19 @@
 """Marginal means and slopes: functions of the estimates, one for each cell of a grid."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from outof.arrays import FloatArray
 from outof.engine.estimates import Linear
+from outof.errors import check_choice
 from outof.families.links import Identity, Link
 from outof.formula import Design, Part
-from outof.inference.averaging import averaged_part, shares, whole_part
+from outof.inference.averaging import WEIGHTS, averaged_part, shares, whole_part
 from outof.inference.fitted import Fitted
-from outof.inference.grid import Grid, covariate
+from outof.inference.grid import Grid, Names, covariate, reference_grid, without_random
 from outof.inference.prediction import Linked, linked_quantity
 from outof.inference.reference import critical_value
 from outof.inference.wald import Inferred, infer
@@ -27,13 +30,23 @@ class Request:
     random: str
     trend: str | None = None
 
+    def __post_init__(self) -> None:
+        check_choice("component", self.component, ["cond", "disp", "zi", "response"])
+        check_choice("type", self.type, ["link", "response"])
+        check_choice("weights", self.weights, WEIGHTS)
+        check_choice("random", self.random, ["zero", "average"])
+
     @property
     def part(self) -> str:
         return "cond" if self.component == "response" else self.component
 
-    def components(self, fitted: Fitted) -> list[str]:
-        fitted.part(self.part)
-        return [self.part, *["zi"] * (self.component == "response" and "zi" in fitted.design.parts)]
+    def components(self, design: Design) -> list[str]:
+        design.part(self.part)
+        return [self.part, *["zi"] * (self.component == "response" and "zi" in design.parts)]
+
+    def grid(self, design: Design, specs: Names, by: Names | None, at: Mapping[str, Any] | None) -> Grid:
+        used = design if self.random == "average" else without_random(design)
+        return reference_grid(used, self.components(design), specs, by, at, self.trend)
 
 
 @dataclass(frozen=True)
@@ -108,7 +121,7 @@ def marginal_means(fitted: Fitted, grid: Grid, request: Request) -> Cells:
     part = averaged_part(grid, request.part, request.weights)
     points = {request.part: part}
     if request.component == "response":
-        points = {name: whole_part(grid, name) for name in request.components(fitted)}
+        points = {name: whole_part(grid, name) for name in request.components(fitted.design)}
     return Cells(fitted, grid, request, _linked(fitted, grid, request, points), part, points)
 
 

@@ -93,7 +93,7 @@ def _setting(cells: Cells) -> Iterator[str]:
     if held:
         values = (f"{value:.6g}" if isinstance(value, float) else label_of(value) for value in held.values())
         yield f"Held at {listed(map('{} = {}'.format, held, values), 20)}."
-    if any(fitted.design.parts[name].random for name in request.components(fitted)):
+    if any(fitted.design.parts[name].random for name in request.components(fitted.design)):
         yield "Random effects are " + ("integrated out." if request.random == "average" else "set to zero.")
     for term in fitted.design.recipe.components[request.part].formula.fixed.terms:
         names = columns_of(*term)

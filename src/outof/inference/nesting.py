@@ -8,12 +8,10 @@ import numpy as np
 from outof.arrays import FloatArray
 from outof.engine.field import Term
 from outof.errors import OutofError
-from outof.formula import RandomTerm
+from outof.formula import FORMULAS, RandomTerm
 from outof.inference.fitted import Fitted
 from outof.inference.random_effects import placed_terms
 from outof.inference.terms import Space
-
-FORMULAS = {"cond": "formula", "disp": "dispformula", "zi": "ziformula"}
 
 
 @dataclass(frozen=True)

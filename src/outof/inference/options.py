@@ -11,7 +11,7 @@ import pandas as pd
 from outof.engine.quadrature import MAX_NODES
 from outof.errors import OutofError, check_choice
 from outof.families import FAMILIES, Likelihood
-from outof.formula import Design, as_frame, build_design, parse_formula
+from outof.formula import FORMULAS, Design, as_frame, build_design, parse_formula
 
 QUASI = "quasibinomial"
 
@@ -45,6 +45,12 @@ class Options:
     def is_quasi(self) -> bool:
         return self.family == QUASI
 
+    def with_family(self, family: str) -> "Options":
+        """Without the arguments that this family has no use for."""
+        dispformula = "~ 1" if family in ("binomial", QUASI) else self.dispformula
+        displink = self.displink if family == "cmb" else "log"
+        return replace(self, family=family, dispformula=dispformula, displink=displink)
+
     def likelihood(self) -> Likelihood:
         zero_inflated = not parse_formula(self.ziformula).is_empty
         family = "binomial" if self.is_quasi else self.family
@@ -63,9 +69,8 @@ class Options:
 
     def design(self, data: object, keep_missing_response: bool = False) -> Design:
         likelihood = self.likelihood()
-        formulas = {"cond": self.formula, "disp": self.dispformula, "zi": self.ziformula}
         return build_design(
-            {component: formulas[component] for component in likelihood.components},
+            {component: getattr(self, FORMULAS[component]) for component in likelihood.components},
             data,
             trials=self.trials,
             weights=self.weights,

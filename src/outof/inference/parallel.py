@@ -1,19 +1,19 @@
 """Seeded repetitions, spread over the cores when that pays."""
 
 import multiprocessing
-import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import as_completed
 from contextlib import ExitStack
-from numbers import Integral
 from typing import TypeVar
 
 import numpy as np
 
 from outof.compiled import CORES
-from outof.errors import OutofError, OutofWarning
+from outof.errors import OutofWarning
+from outof.progress import open_bar
+from outof.validation import check_count, check_seed
 
 Result = TypeVar("Result")
 Task = Callable[[np.random.Generator], Result]
@@ -22,13 +22,6 @@ _QUIET_SECONDS = 0.5  # a shorter job shows no progress
 _SECONDS_WORTH_WORKERS = 6.0  # each takes a second or two to import the package
 _BATCH_SECONDS = 0.3
 _ONE_THREAD = dict.fromkeys(("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-
-
-def check_count(argument: str, value: object, least: int = 1, most: int = 10**7) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
-        raise OutofError(
-            f"{argument}={value!r} is not possible. Give a whole number from {least} to {most:,}."
-        )
 
 
 def seeded_map(
@@ -41,8 +34,7 @@ def seeded_map(
     """
     from threadpoolctl import threadpool_limits
 
-    if seed is not None:
-        check_count("seed", seed, 0, 2**128)
+    check_seed(seed)
     check_count("cores", cores := CORES if cores is None else cores, most=1024)
     entropy, started = np.random.SeedSequence(seed).entropy, time.perf_counter()
     results: dict[int, Result] = {}
@@ -52,7 +44,7 @@ def seeded_map(
         for batch in _batches(task, count, entropy, cores):
             results |= batch
             if show is None and time.perf_counter() - started > _QUIET_SECONDS:
-                show = _progress_bar(stack, title, count)
+                show = open_bar(stack, title, count) or (lambda _: None)
             if show:
                 show(len(results))
     return [results[number] for number in range(count)]
@@ -95,17 +87,3 @@ def _run(task: Task[Result], entropy: object, numbers: range) -> dict[int, Resul
         return {
             number: task(np.random.default_rng(seed)) for number, seed in zip(numbers, seeds, strict=True)
         }
-
-
-def _progress_bar(stack: ExitStack, title: str, count: int) -> Callable[[int], None]:
-    """Drawn on a terminal or in a notebook; a log gets no bar."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(file=sys.stderr)
-    visible = console.is_terminal or console.is_jupyter
-    bar = stack.enter_context(
-        Progress(console=console, transient=True, redirect_stdout=False, disable=not visible)
-    )
-    job = bar.add_task(title, total=count)
-    return lambda done: bar.update(job, completed=done)

@@ -5,19 +5,22 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import roots_hermitenorm
 
-from outof.arrays import FloatArray
+from outof.arrays import Counts, FloatArray
 from outof.engine.estimates import Linear
 from outof.errors import OutofError, check_choice
+from outof.families import Likelihood
 from outof.families.links import MEAN_LINKS, Link
-from outof.formula import Part, as_frame
+from outof.formula import Design, Part, as_frame
+from outof.formula.columns import spread
 from outof.inference.fitted import Fitted
 from outof.inference.new_counts import count_limits
 from outof.inference.predictors import Predictors, conditional_predictors, fixed_predictors, random_variance
 from outof.inference.resampling import new_trials
 from outof.inference.wald import infer
+from outof.normal import gauss_hermite
 
+# The predictors that each type of prediction needs, if the model has them.
 _COMPONENTS = {
     "response": ("cond", "zi"),
     "count": ("cond", "zi"),
@@ -40,15 +43,19 @@ class Linked:
     latent_variance: FloatArray | float = 0.0
 
 
+def needed_components(design: Design, kind: str) -> list[str]:
+    check_choice("type", kind, _COMPONENTS)
+    design.part(_COMPONENTS[kind][0])
+    return [name for name in _COMPONENTS[kind] if name in design.parts]
+
+
 def predict(
     fitted: Fitted, newdata: object, kind: str, random: str, level: float, interval: str = "confidence"
 ) -> pd.DataFrame:
-    check_choice("type", kind, _COMPONENTS)
+    design = fitted.design
+    components = needed_components(design, kind)
     check_choice("random", random, ("include", "zero", "average"))
     check_choice("interval", interval, ("confidence", "prediction"))
-    design = fitted.design
-    fitted.part(_COMPONENTS[kind][0])
-    components = [name for name in _COMPONENTS[kind] if name in design.parts]
     trials: FloatArray | None = design.counts.trials
     if newdata is None:
         parts = {name: design.parts[name] for name in components}
@@ -71,7 +78,7 @@ def predict(
     if interval == "prediction":
         table[2:] = _prediction_limits(fitted, newdata, kind, random, level)
     if newdata is None:
-        return fitted.aligned(table.T, _COLUMNS)
+        return pd.DataFrame(spread(table.T, design.used), design.index, _COLUMNS)
     return pd.DataFrame(table.T, as_frame(newdata).index, _COLUMNS)
 
 
@@ -125,15 +132,13 @@ def _averaged(centre: Linear, variance: Linear, link: Link) -> Linear:
     """The link of E g(η + sZ). Its slope in s² is E[Z g'] / 2s."""
     sd = np.sqrt(np.maximum(variance.value, 1e-12))
     mean, by_centre, by_sd = np.zeros((3, len(sd)))
-    nodes, weights = roots_hermitenorm(_AVERAGING_NODES * (1 if not (sd > 3).any() else 5))
-    for node, weight in zip(nodes, weights / weights.sum(), strict=True):
+    nodes, weights = gauss_hermite(_AVERAGING_NODES * (1 if not (sd > 3).any() else 5))
+    for node, weight in zip(nodes, weights, strict=True):
         shifted = centre.value + sd * node
         slope = weight * link.slope(shifted)
-        mean, by_centre, by_sd = (
-            mean + weight * link.inverse(shifted),
-            by_centre + slope,
-            by_sd + node * slope,
-        )
+        mean = mean + weight * link.inverse(shifted)
+        by_centre = by_centre + slope
+        by_sd = by_sd + node * slope
     with np.errstate(divide="ignore", invalid="ignore"):  # at a limit
         value = np.where(np.isfinite(centre.value), link.forward(mean), centre.value)
         slopes = np.nan_to_num(
@@ -168,9 +173,10 @@ def _multiplier(fitted: Fitted, kind: str, trials: FloatArray | None) -> FloatAr
     return trials
 
 
-def expected_proportions(fitted: Fitted) -> FloatArray:
-    """The mean of y / n in the rows used, or of y where there are no trials."""
-    trials = fitted.design.counts.trials
-    return np.asarray(
-        fitted.likelihood.moments(trials, fitted.estimates.predictors).mean / np.nan_to_num(trials, nan=1)
-    )
+def expected_proportions(likelihood: Likelihood, counts: Counts, predictors: FloatArray) -> FloatArray:
+    return likelihood.moments(counts.trials, predictors).mean / counts.denominators
+
+
+def fitted_proportions(fitted: Fitted) -> FloatArray:
+    """Of the rows used, given the estimated random effects."""
+    return expected_proportions(fitted.likelihood, fitted.design.counts, fitted.estimates.predictors)

@@ -11,16 +11,17 @@ import pandas as pd
 from scipy import special
 
 from outof.errors import OutofError, check_choice
-from outof.formula import update_formula
+from outof.formula import FORMULAS, update_formula
 from outof.inference.comparison import comparable
 from outof.inference.fitted import Fitted, fit_design
-from outof.inference.nesting import FORMULAS, Nesting, nesting
+from outof.inference.nesting import Nesting, nesting
 from outof.inference.options import on_same_rows
-from outof.inference.parallel import check_count, seeded_map
+from outof.inference.parallel import seeded_map
 from outof.inference.profile import Surface, likelihood_ratio
 from outof.inference.resampling import Sampler, refit, sampler, unweighted
 from outof.inference.terms import Space, containing, term_table
 from outof.inference.wald import Joint, from_ratio
+from outof.validation import check_count
 
 _SHORTFALL = 0.05  # of a χ², beyond what quadrature and the optimiser can explain
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from outof.arrays import FloatArray
-from outof.errors import OutofError
+from outof.validation import check_level
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,7 @@ class FixedDf:
 
 def critical_value(level: float, df: FloatArray | float = np.inf) -> FloatArray:
     """The t, or z, of a two-sided interval."""
-    if not (isinstance(level, int | float) and 0 < level < 1):
-        raise OutofError(f"level={level!r} is not between 0 and 1. Write 0.95 for a 95% interval.")
+    check_level(level)
     distinct, which = np.unique(df, return_inverse=True)
     return np.asarray(-special.stdtrit(np.minimum(distinct, 1e15), (1 - level) / 2)[which])
 

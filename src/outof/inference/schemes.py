@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from outof.arrays import BoolArray, FloatArray
 from outof.errors import OutofError, listed
 from outof.formula.factors import label_of, level_position
+from outof.inference.dispersion import beside
 from outof.inference.grid import Grid
 
 MAX_MEANS = 200  # in all pairs, of which there are then 19,900
@@ -71,6 +73,15 @@ def build_scheme(grid: Grid, method: Any, control: object = None, reverse: bool 
         first, second = second, first
     weights = (first[:, None] == means).astype(float) - (second[:, None] == means)
     return Scheme(weights, [(labels[one], labels[other]) for one, other in zip(first, second, strict=True)])
+
+
+def contrast_table(grid: Grid, labels: list[str], results: pd.DataFrame) -> pd.DataFrame:
+    """Each contrast's label and by-group, then its `results`, in which the contrasts change fastest."""
+    groups = grid.table(grid.by)
+    variables = groups.loc[groups.index.repeat(len(labels))].reset_index(drop=True)
+    table = beside(variables, results.assign(contrast=np.tile(labels, len(groups))))
+    table.insert(0, "contrast", table.pop("contrast"))
+    return table
 
 
 def _check_count(grid: Grid, method: str, count: int) -> None:

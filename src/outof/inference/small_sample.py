@@ -110,11 +110,9 @@ def _satterthwaite(estimates: Estimates) -> Satterthwaite:
 
 def _side_block(adjusted: Adjusted, side: Side, theta: FloatArray) -> _Block:
     """The dispersion is a regression of squared residuals, of which the mean has used some up."""
-    estimates, working, is_dispersion = (
-        adjusted.estimates,
-        side.working,
-        adjusted.disperses and side.owner == 1,
-    )
+    estimates = adjusted.estimates
+    working = side.working
+    is_dispersion = adjusted.disperses and side.owner == 1
     left = np.maximum(side.counts - is_dispersion * adjusted.fitted.leverages, 1e-3 * side.counts)
     weights = left * side.unit_weights
     directions = working.columns * adjusted.fitted_slopes if is_dispersion else working.columns[:0]

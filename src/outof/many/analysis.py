@@ -9,13 +9,13 @@ from outof.arrays import FloatArray
 from outof.errors import OutofError, check_choice, listed
 from outof.families import FAMILIES, Family
 from outof.inference.multiplicity import false_discovery_rates
-from outof.inference.reference import critical_value
 from outof.many.job import FLAGS, Found, Job, block_size, is_cmb, screen
 from outof.many.plan import Plan, make_plan
 from outof.many.running import map_outcomes, progress_of
 from outof.many.sharing import Shared, share, survey_positions
 from outof.many.source import Source, name_of
 from outof.many.variability import check_variability
+from outof.validation import check_level
 
 _RULE = "Counts must be whole numbers from 0 to n, and n at most {:,.0f}."
 
@@ -34,7 +34,7 @@ class Request:
         check_choice("family", self.family, ["betabinomial", "cmb", *FAMILIES["cmb"].aliases])
         check_choice("contrasts", self.contrasts, ["pairs", "control", "none"])
         check_choice("variability", self.variability, [False, True])
-        critical_value(self.level)  # refuses an impossible level
+        check_level(self.level)
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from outof.arrays import FloatArray
-from outof.errors import OutofError, listed, suggestion
+from outof.errors import OutofError, listed
 from outof.formula import parse_formula
-from outof.formula.columns import check_spelling, read_columns
+from outof.formula.columns import check_present, check_spelling, read_columns
 from outof.formula.factors import Factor, as_factor, label_of
 from outof.many.plan import DONOR
 from outof.many.source import aligned, impossible
@@ -217,11 +217,7 @@ def _type_columns(
 
 
 def _whole_numbers(frame: pd.DataFrame, names: list[Any]) -> FloatArray:
-    for name in names:
-        if name not in frame.columns:
-            raise OutofError(
-                f"There is no column {name!r} in the data. {suggestion(str(name), frame.columns)}"
-            )
+    check_present(list(frame.columns), names)
     table = frame[names]
     if not table.columns.is_unique:
         raise OutofError(

@@ -108,7 +108,7 @@ class Job:
             (model.tested == 1) & ~np.isnan(main.p_value) & (np.isnan(main.lower) | np.isnan(main.upper))
         )
         found = {
-            "test": np.where(failed[:, None], np.nan, _four(main)),
+            "test": np.where(failed[:, None], np.nan, _reported(main)),
             "effects": main.coefficients[:, columns - model.tested : columns] @ plan.main.units.T,
             "dispersion": self.dispersion(main.theta, block.variance),
             "mean": block.mean,
@@ -121,7 +121,7 @@ class Job:
         if model.random:
             found["block_sd"] = main.block_sd
         if plan.contrasts:
-            tests = [_four(self.test(hypothesis, block, positions)) for hypothesis in plan.contrasts]
+            tests = [_reported(self.test(hypothesis, block, positions)) for hypothesis in plan.contrasts]
             found["contrasts"] = np.stack(tests, axis=1)
             found["separation"] = np.isinf(found["contrasts"][..., 0]).any(axis=1)
         if plan.settings.values is None:
@@ -150,5 +150,5 @@ class Job:
         found["single_sample"] = ((block.trials > 0) @ members < 2).any(axis=1) & ~found["not_estimable"]
 
 
-def _four(tests: Tests) -> FloatArray:
+def _reported(tests: Tests) -> FloatArray:
     return np.column_stack([tests.estimate, tests.lower, tests.upper, tests.p_value])

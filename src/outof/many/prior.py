@@ -22,7 +22,7 @@ _LEVELS, _SLOPES = 13, 7
 
 
 @dataclass(frozen=True)
-class Prior:
+class LearntPrior:
     edges: FloatArray  # between the bands, in log(mu (1 − mu))
     bands: FloatArray  # a row of `_moments` for each
     surveyed: IntArray  # the positions, in order, of the outcomes that it was learnt from
@@ -61,14 +61,14 @@ def learn(
     grid: FloatArray,
     levels: FloatArray,
     slopes: tuple[float, float],
-) -> Prior:
+) -> LearntPrior:
     """From the log-likelihoods, on a grid of FINE spacing, of the outcomes at `positions`.
 
     `levels` has a row an outcome, whose median over a band bounds its level.
     """
     if not len(positions):
         vague = np.array([[0.0, 0.0, 0.0, 0.0, 0.0, 9.0, 81.0, 0.0]])
-        return Prior(np.empty(0), vague, positions, vague[:0])
+        return LearntPrior(np.empty(0), vague, positions, vague[:0])
     x = np.log(variances)
     curves = np.where(np.isfinite(curves).all(axis=1, keepdims=True), curves, 0.0)
     likelihoods = np.exp(curves - curves.max(axis=1, keepdims=True))
@@ -81,7 +81,7 @@ def learn(
         own = band_of == band
         ranges = np.array([np.median(levels[own], axis=0), slopes])
         bands[band], left_out[own] = _learn_band(likelihoods[own], grid, x[own], ranges)
-    return Prior(edges, bands, positions, left_out)
+    return LearntPrior(edges, bands, positions, left_out)
 
 
 @lru_cache(maxsize=8)

@@ -13,9 +13,9 @@ import numpy as np
 from outof.arrays import FloatArray
 from outof.compiled import CORES, in_chunks
 from outof.many.source import Source, by_outcome
+from outof.progress import Advance, open_bar
 
 Result = TypeVar("Result")
-Advance = Callable[[int], None]
 Work = Callable[[FloatArray, FloatArray, int], Result]  # successes, trials, and the first outcome's position
 
 _QUIET_SECONDS = 2.0
@@ -33,18 +33,12 @@ def progress_of(title: str, total: int, shown: bool) -> Iterator[Advance]:
         if done and due == math.inf:  # the first block may have had to compile
             due = time.monotonic() + _QUIET_SECONDS
         if bar is None and shown and time.monotonic() > due and done < total:
-            from rich.console import Console
-            from rich.progress import Progress
-
-            console = Console(file=sys.stderr)
-            if console.is_terminal or console.is_jupyter:
-                bar = stack.enter_context(Progress(console=console, transient=True, redirect_stdout=False))
-                bar.add_task(title, total=total)
-            else:
+            bar = open_bar(stack, title, total)
+            if bar is None:
                 print(f"{title}: {done:,} of {total:,} outcomes", file=sys.stderr, flush=True)
                 due = time.monotonic() + _SECONDS_BETWEEN_LINES
         if bar is not None:
-            bar.update(bar.task_ids[0], completed=done)
+            bar(done)
 
     with ExitStack() as stack:
         yield advance

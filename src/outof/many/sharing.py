@@ -10,7 +10,7 @@ from outof.arrays import FloatArray, IntArray
 from outof.many.lattice import ratio_rungs
 from outof.many.newton import Model
 from outof.many.outcomes import Block, survey, test
-from outof.many.prior import FINE, SPACING, Prior, learn, refine
+from outof.many.prior import FINE, SPACING, LearntPrior, learn, refine
 from outof.many.running import in_blocks, progress_of
 
 SURVEYED = 2000  # the most outcomes that are learnt from
@@ -18,9 +18,9 @@ SURVEYED = 2000  # the most outcomes that are learnt from
 
 @dataclass(frozen=True)
 class Shared:
-    theta: Prior
+    theta: LearntPrior
     rungs: FloatArray
-    ratio: Prior | None = None  # flat if None; a value below zero stands for zero
+    ratio: LearntPrior | None = None  # flat if None; a value below zero stands for zero
 
     def priors(self, positions: IntArray, variances: FloatArray) -> FloatArray:
         """For each: theta's centre, scale and degrees of freedom, then each rung's log-probability."""

@@ -12,6 +12,7 @@ from outof.errors import OutofError, listed
 from outof.formula.columns import read_columns
 from outof.formula.factors import label_of
 from outof.tables import as_frame
+from outof.tables.frames import library_of
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ def make_source(successes: Any, trials: Any, samples: Any) -> Source:
 def _matrix(name: str, values: Any) -> tuple[Any, pd.Index | None, pd.Index | None]:
     """An array whose columns are quick to slice, with the labels of its rows and columns if it has any."""
     rows = columns = None
-    library = type(values).__module__.partition(".")[0]
+    library = library_of(values)
     if isinstance(values, pd.Series):
         values = values.to_frame()
     if isinstance(values, pd.DataFrame | Mapping) or library in ("polars", "pyarrow"):

@@ -64,7 +64,7 @@ class Covariance:
         sds, correlations = values[: self.slots], values[self.slots :]
         if kind == "us" and self.slots > 1:
             root = np.linalg.solve(self.held.transform, sds[:, None] * self._correlation_root(correlations))
-            upper = np.linalg.qr(root.T, mode="r")
+            upper = np.linalg.qr(root.T).R
             return np.asarray((upper.T * np.copysign(1, upper.diagonal()))[np.tri(self.slots, dtype=bool)])
         sds = sds / self.held.transform.diagonal()
         if isinstance(structure, Walk):

@@ -9,10 +9,11 @@ from scipy.special import logsumexp
 
 from outof.arrays import Counts, FloatArray
 from outof.posterior.functions import Functions
-from outof.posterior.nodes import Nodes, Spread, cholesky_each, invert_each, times_each
+from outof.posterior.nodes import Nodes, Spread
 from outof.posterior.propagation import Approximation
 from outof.posterior.quantities import coefficient_functions
 from outof.posterior.solution import Solution
+from outof.posterior.stacks import cholesky_each, invert_each, times_each
 
 _LEAST_DRAWS = 500
 
@@ -83,7 +84,7 @@ class Criteria:
             cavity, below = _Cavity.of(approximation), np.empty(len(counts))
             for batch, predictors in placing.place(cavity.spread, 1.5 * cavity.widths):
                 weights = np.exp(batch.rule.log_weights[:, 0])
-                own = _repeated(counts.take(batch.rows), len(weights))
+                own = counts.take(batch.rows).repeated(len(weights))
                 below[batch.rows] = weights @ problem.likelihood.cdf(
                     own.successes, own.trials, predictors
                 ).reshape(len(weights), -1)
@@ -147,10 +148,8 @@ class Criteria:
         ]
         shares = solution.weights / solution.weights[list(blocks)].sum()
         for index, (latent, weights) in blocks.items():
-            hyper, counts = (
-                solution.design.stations[index].hyper,
-                _repeated(problem.model.counts.take(rows), len(latent)),
-            )
+            hyper = solution.hyper_design.stations[index].hyper
+            counts = problem.model.counts.take(rows).repeated(len(latent))
             predictors = np.array(
                 [
                     (own.constant(problem, hyper) + own.linear(problem, hyper).at(latent)).ravel()
@@ -168,10 +167,6 @@ class Criteria:
     def _total(self, values: FloatArray) -> float:
         observed = self._problem.weights > 0
         return float(self._problem.weights[observed] @ values[observed])
-
-
-def _repeated(counts: Counts, times: int) -> Counts:
-    return Counts(np.tile(counts.successes, times), np.tile(counts.trials, times))
 
 
 def _row_moments(approximation: Approximation, nodes: Nodes) -> FloatArray:

@@ -56,7 +56,7 @@ class Fine:
 
 
 @dataclass(frozen=True)
-class Design(ABC):
+class HyperDesign(ABC):
     frame: Frame
     stations: tuple[Station, ...]
 
@@ -68,7 +68,7 @@ class Design(ABC):
     def places(self) -> FloatArray:
         return np.array([station.hyper for station in self.stations])
 
-    def shifted(self, changes: FloatArray) -> "Design":
+    def shifted(self, changes: FloatArray) -> "HyperDesign":
         pairs = zip(self.stations, changes, strict=True)
         return replace(self, stations=tuple(replace(own, value=own.value + change) for own, change in pairs))
 
@@ -81,7 +81,7 @@ class Design(ABC):
 
 
 @dataclass(frozen=True)
-class Lattice(Design):
+class Lattice(HyperDesign):
     """The stations stand at whole values of z."""
 
     def weights(self) -> FloatArray:
@@ -104,7 +104,7 @@ class Lattice(Design):
 
 
 @dataclass(frozen=True)
-class Star(Design):
+class Star(HyperDesign):
     """The centre, and then each axis at the `steps`, of which the first two are −h and h."""
 
     steps: FloatArray
@@ -134,7 +134,7 @@ class Star(Design):
 
 
 @dataclass(frozen=True)
-class Cloud(Design):
+class Cloud(HyperDesign):
     """The stations are an importance sample from a mixture of normals."""
 
     proposals: tuple[Frame, ...]
@@ -218,4 +218,4 @@ def _cubed_distances(first: FloatArray, second: FloatArray) -> FloatArray:
 def _quadratic(points: FloatArray) -> FloatArray:
     terms = np.hstack([np.ones((len(points), 1)), points])
     first, second = np.triu_indices(terms.shape[1])
-    return terms[:, first] * terms[:, second]
+    return np.asarray(terms[:, first] * terms[:, second])

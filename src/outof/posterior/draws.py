@@ -48,7 +48,7 @@ class Draws:
 
 def draw(solution: Solution, count: int, rng: np.random.Generator) -> Draws:
     """The hyperparameters from their marginal, and the field as it is at the nearest station."""
-    problem, design, fine = solution.problem, solution.design, solution.fine
+    problem, design, fine = solution.problem, solution.hyper_design, solution.fine
     check_size(count, problem.field.size)
     hyper = fine.hyper[rng.choice(len(fine.hyper), count, p=fine.weights)]
     sampled = solution.sample.blocks if solution.sample else {}

@@ -8,7 +8,7 @@ import numpy as np
 from outof.arrays import FloatArray
 from outof.errors import OutofError
 from outof.posterior.centre import Peak, find_peaks
-from outof.posterior.designs import Cloud, Design, Frame, Lattice, Star
+from outof.posterior.designs import Cloud, Frame, HyperDesign, Lattice, Star
 from outof.posterior.problem import Problem
 from outof.posterior.sequences import even_normals
 from outof.posterior.surface import Station, Surface
@@ -23,7 +23,7 @@ _NEARLY_NORMAL = 0.12  # departure of the log density from a parabola, at the st
 _CLOUD_ROWS = 600_000  # stations times rows
 
 
-def explore(problem: Problem) -> Design:
+def explore(problem: Problem) -> HyperDesign:
     size, rows = problem.size, len(problem.weights)
     if not size:
         station = Surface(problem, np.eye(0)).at(np.empty(0))
@@ -171,5 +171,5 @@ def _cloud(surface: Surface, frame: Frame, others: list[Frame]) -> Cloud:
         centre = fine.weights @ fine.hyper
         covariance = ((fine.hyper - centre).T * fine.weights) @ (fine.hyper - centre)
         covariance = 0.9 * covariance + 0.1 * cloud.frame.axes.T @ cloud.frame.axes
-        cloud = draw(_frame(centre, np.linalg.inv(covariance)), total // 4, widening)
+        cloud = draw(_frame(centre, np.asarray(np.linalg.inv(covariance), float)), total // 4, widening)
     return cloud

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from outof.diagnostics.simulation import counts_table
 from outof.errors import OutofError
 from outof.posterior.draws import check_size, draw
 from outof.posterior.forecasts import Target
@@ -33,22 +34,21 @@ def simulate(solution: Solution, newdata: object, count: int, rng: np.random.Gen
     predictors = target.predictors(list(solution.problem.design.parts), "include")
     check_size(count, len(predictors[0]))
     counts = np.hstack(list(replicate(draw(solution, count, rng), predictors, target.trials(), rng)))
-    table = target.labelled(pd.DataFrame(counts.T, columns=[f"sim_{index + 1}" for index in range(count)]))
-    return table.astype(np.int64) if table.notna().all(axis=None) else table
+    return counts_table(counts.T, solution.problem.design, newdata)
 
 
 def data_tree(reported: Reported, count: int, rng: np.random.Generator) -> Any:
     try:
         import xarray
     except ImportError:
-        raise OutofError("to_arviz needs xarray. Install it with: pip install 'outof[arviz]'") from None
+        raise OutofError(
+            'to_arviz needs xarray. In the clone of outof, run: pip install ".[arviz]"'
+        ) from None
 
     problem, draws = reported.problem, draw(reported.solution, count, rng)
-    observed, counts, chain = (
-        problem.weights > 0,
-        problem.model.counts.take(problem.weights > 0),
-        ("chain", "draw"),
-    )
+    observed = problem.weights > 0
+    counts = problem.model.counts.take(problem.weights > 0)
+    chain = ("chain", "draw")
     coordinates = {"chain": [0], "draw": np.arange(count)}
     labels = {"term": list(reported.fixed_names)}
     variables: dict[str, Any] = {

@@ -37,10 +37,10 @@ def _rank_deficient(solution: Solution) -> str:
 
 
 def _not_converged(solution: Solution) -> str:
-    unsettled = solution.weights @ [not station.converged for station in solution.design.stations]
+    unsettled = solution.weights @ [not station.converged for station in solution.hyper_design.stations]
     if unsettled > 0.02:
         cause = "The approximation of the latent field did not settle"
-    elif isinstance(solution.design, Cloud) and 1 / (solution.weights**2).sum() < _LEAST_STATIONS:
+    elif isinstance(solution.hyper_design, Cloud) and 1 / (solution.weights**2).sum() < _LEAST_STATIONS:
         cause = "The posterior of the hyperparameters is too irregular for its design"
     elif solution.sample and _effective_draws(solution) < _LEAST_DRAWS:
         cause = "The posterior is far from normal in too many directions"

@@ -8,12 +8,13 @@ import pandas as pd
 from outof.arrays import FloatArray
 from outof.errors import OutofError, check_choice
 from outof.formula import as_frame
-from outof.inference.reference import critical_value
+from outof.inference.prediction import needed_components
 from outof.posterior.functions import Functions
-from outof.posterior.prediction import Quantity, enough_draws, needed_components, replicate, row_predictors
+from outof.posterior.prediction import Quantity, enough_draws, replicate, row_predictors
 from outof.posterior.problem import Problem
 from outof.posterior.solution import Solution
 from outof.posterior.tables import interval_table, on_input_rows
+from outof.validation import check_level
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,9 @@ def predict(
     solution: Solution, newdata: object, kind: str, random: str, interval: str, level: float
 ) -> pd.DataFrame:
     check_choice("interval", interval, ("credible", "confidence", "prediction"))
-    critical_value(level)
+    check_level(level)
     problem, target = solution.problem, Target(solution.problem, newdata)
-    predictors = target.predictors(needed_components(problem, kind), random)
+    predictors = target.predictors(needed_components(problem.design, kind), random)
     if kind == "link" and random == "average":
         predictors = target.predictors(["cond"], "zero")
     table = interval_table(

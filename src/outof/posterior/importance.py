@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from outof.arrays import BoolArray, FloatArray, IntArray
-from outof.posterior.designs import Design
+from outof.posterior.designs import HyperDesign
 from outof.posterior.gaussian import Linear
 from outof.posterior.nodes import Nodes
 from outof.posterior.problem import Problem
@@ -58,7 +58,7 @@ def probes(approximation: Approximation) -> Linear:
     return Linear.joined([Linear(none, np.zeros(none.shape), border), *rows])
 
 
-def draw_sample(problem: Problem, design: Design) -> Sample | None:
+def draw_sample(problem: Problem, design: HyperDesign) -> Sample | None:
     """None if no direction needs it."""
     weights = design.weights()
     top = design.stations[weights.argmax()]
@@ -94,10 +94,8 @@ def _affordable(problem: Problem, rows: BoolArray) -> int:
 def _plan(problem: Problem, station: Station) -> Plan | None:
     approximation = station.approximation(problem)
     gaussian, every, observed = approximation.gaussian, probes(approximation), problem.weights > 0
-    sds, coefficients = (
-        np.sqrt(np.abs(gaussian.covariance(every, every))),
-        len(problem.coefficients["cond"].origin),
-    )
+    sds = np.sqrt(np.abs(gaussian.covariance(every, every)))
+    coefficients = len(problem.coefficients["cond"].origin)
     distinct = coefficients + np.unique(sds[coefficients:].round(9), return_index=True)[1]
     chosen = np.append(np.argsort(-sds[:coefficients])[:_MOST_PROBES], distinct[::-1][:_MOST_PROBES])
     if not len(chosen := chosen[sds[chosen] > _NARROW]):
@@ -191,4 +189,4 @@ def _log_ratios(approximation: Approximation, rows: BoolArray, offsets: FloatArr
         values = likelihood(predictors.reshape(len(centre), -1), 0).reshape(len(piece), -1).sum(axis=1)
         quadratics = changes * (slope[:, None] - np.einsum("abr,bdr->adr", precision, changes) / 2)
         found.append(values - quadratics.sum(axis=0) @ counts.frequencies)
-    return np.nan_to_num(np.concatenate(found), nan=-np.inf, neginf=-np.inf)
+    return np.asarray(np.nan_to_num(np.concatenate(found), nan=-np.inf, neginf=-np.inf))

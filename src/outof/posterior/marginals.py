@@ -126,10 +126,8 @@ def _invert(weights: FloatArray, components: FloatArray) -> FloatArray:
     ends = [means + sds * np.expm1(spreads * side * reach - spreads**2 / 2) / shapes for side in (-1, 1)]
     narrow = weights[:, None, None] / sds
     centre, width = (narrow * means).sum(axis=0) / narrow.sum(axis=0), 1 / narrow.sum(axis=0)
-    low, high = (
-        np.arcsinh((ends[0].min(axis=0) - centre) / width),
-        np.arcsinh((ends[1].max(axis=0) - centre) / width),
-    )
+    low = np.arcsinh((ends[0].min(axis=0) - centre) / width)
+    high = np.arcsinh((ends[1].max(axis=0) - centre) / width)
     grid = width * np.sinh(low + (high - low) * _GRID)
     stretched = np.maximum(1 + (grid - (means - centre)) * (shapes / sds), 1e-300)
     scores = np.clip(np.log(stretched) / spreads + spreads / 2, -30, 30)

@@ -6,10 +6,11 @@ from functools import cache
 from itertools import product
 
 import numpy as np
-from scipy.special import eval_hermitenorm, roots_hermitenorm
+from scipy.special import eval_hermitenorm
 
 from outof.arrays import FloatArray, IntArray
 from outof.families import Rows
+from outof.normal import gauss_hermite
 from outof.posterior.problem import Problem
 
 ORDERS = 8
@@ -99,39 +100,7 @@ def _rule(counts: tuple[int, ...]) -> Rule:
 def normal_rule(count: int) -> tuple[FloatArray, FloatArray]:
     """Gauss-Hermite nodes and weights; or even ones, which resolve the likelihood's edge in a wide normal."""
     if count <= _MOST_GAUSSIAN:
-        nodes, weights = roots_hermitenorm(count)
-    else:
-        nodes = np.linspace(-_REACH, _REACH, count)
-        weights = np.exp(-(nodes**2) / 2)
+        return gauss_hermite(count)
+    nodes = np.linspace(-_REACH, _REACH, count)
+    weights = np.exp(-(nodes**2) / 2)
     return nodes, weights / weights.sum()
-
-
-def cholesky_each(matrices: FloatArray) -> FloatArray:
-    """Of small matrices that stand along the last axis. NaN where one is not positive definite."""
-    root = np.zeros_like(matrices)
-    for row in range(len(root)):
-        for column in range(row + 1):
-            left = matrices[row, column] - sum(root[row, k] * root[column, k] for k in range(column))
-            with np.errstate(invalid="ignore", divide="ignore"):
-                root[row, column] = np.sqrt(left) if row == column else left / root[column, column]
-    return root
-
-
-def invert_each(roots: FloatArray) -> FloatArray:
-    """Of lower triangular matrices that stand along the last axis."""
-    inverse = np.zeros_like(roots)
-    for row in range(len(roots)):
-        inverse[row, row] = 1 / roots[row, row]
-        for column in range(row):
-            inner = sum(roots[row, k] * inverse[k, column] for k in range(column, row))
-            inverse[row, column] = -inner * inverse[row, row]
-    return inverse
-
-
-def times_each(matrices: FloatArray, vectors: FloatArray) -> FloatArray:
-    return np.asarray(np.einsum("abr,br->ar", matrices, vectors))
-
-
-def sandwich_each(outer: FloatArray, inner: FloatArray) -> FloatArray:
-    """outer' inner outer"""
-    return np.asarray(np.einsum("car,cdr,dbr->abr", outer, inner, outer))

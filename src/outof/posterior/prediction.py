@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from outof.arrays import FloatArray
 from outof.engine.walks import Walk
-from outof.errors import OutofError, check_choice, listed
+from outof.errors import OutofError, check_choice
 from outof.families import Likelihood
 from outof.formula import Part
 from outof.posterior.draws import MAX_VALUES, Draws, draw
@@ -18,15 +18,6 @@ from outof.posterior.nodes import normal_rule
 from outof.posterior.problem import Problem
 from outof.posterior.solution import Solution
 
-# The predictors that each type of prediction needs, if the model has them.
-_COMPONENTS = {
-    "response": ("cond", "zi"),
-    "count": ("cond", "zi"),
-    "conditional": ("cond",),
-    "link": ("cond",),
-    "zprob": ("zi",),
-    "disp": ("disp",),
-}
 _DRAWS, _LEAST_DRAWS, _AFFORDABLE = 20_000, 2_000, 10**7
 _CHUNK = 2**20
 
@@ -91,18 +82,6 @@ def inverse_link(likelihood: Likelihood) -> Callable[[FloatArray], FloatArray]:
     return lambda link: np.minimum(likelihood.link.inverse(link), 1 if likelihood.family.bounded else np.inf)
 
 
-def needed_components(problem: Problem, kind: str) -> list[str]:
-    check_choice("type", kind, _COMPONENTS)
-    check_component(problem, _COMPONENTS[kind][0])
-    return [name for name in _COMPONENTS[kind] if name in problem.design.parts]
-
-
-def check_component(problem: Problem, component: str) -> None:
-    if component not in list(problem.design.parts):
-        known = listed(map(repr, problem.design.parts))
-        raise OutofError(f"The model has no component {component!r}. Choose from: {known}.")
-
-
 def row_predictors(problem: Problem, parts: dict[str, Part], random: str) -> tuple[Functions, ...]:
     """With "include", a level that was not fitted has an effect drawn afresh; with "average", all have."""
     check_choice("random", random, ("include", "zero", "average"))
@@ -117,9 +96,9 @@ def row_predictors(problem: Problem, parts: dict[str, Part], random: str) -> tup
             covariance = problem.covariances[term.term]
             if isinstance(covariance.held.structure, Walk) and (term.codes[own.known] < 0).any():
                 raise OutofError(
-                    f"The walk {covariance.name} is known only at its fitted time points. To forecast, "
-                    "fit with "
-                    'the new rows added and their response missing; or leave the walk out with random="zero".'
+                    f"The walk {covariance.name} is known only at its fitted time points. To forecast, fit "
+                    "with the new rows added and their response missing; or leave the walk out with "
+                    'random="zero".'
                 )
     return tuple(predictors)
 

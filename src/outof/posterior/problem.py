@@ -13,10 +13,11 @@ import pandas as pd
 from scipy.linalg import block_diag
 
 from outof.arrays import Counts, FloatArray, IntArray
+from outof.engine.constraints import ConstrainedField
 from outof.engine.field import Field, consecutive
 from outof.engine.model import Model, Predictor, build_model
 from outof.engine.structures import STRUCTURES
-from outof.engine.walks import ConstrainedField, Walk
+from outof.engine.walks import Walk
 from outof.errors import OutofError
 from outof.families import Likelihood
 from outof.formula import Design, RandomTerm
@@ -93,7 +94,7 @@ class Problem:
 
     def log_prior(self, hyper: FloatArray) -> float:
         """With the constants that the engine leaves out of the border's prior."""
-        value = sum(
+        value: FloatArray | float = sum(
             own.log_prior(hyper[span]) for own, span in zip(self.covariances, self.spans, strict=True)
         )
         for name, own in self.coefficients.items():

@@ -15,17 +15,9 @@ from outof.engine.field import Shape
 from outof.engine.laplace import Laplace
 from outof.families import packed_index
 from outof.posterior.gaussian import Gaussian, Linear, row_functions
-from outof.posterior.nodes import (
-    ORDERS,
-    Batch,
-    Nodes,
-    Spread,
-    cholesky_each,
-    invert_each,
-    sandwich_each,
-    times_each,
-)
+from outof.posterior.nodes import ORDERS, Batch, Nodes, Spread
 from outof.posterior.problem import Problem
+from outof.posterior.stacks import cholesky_each, invert_each, sandwich_each, times_each
 
 _MOST_SWEEPS = 60
 _LEAST_VARIANCE = 1e-13
@@ -168,13 +160,12 @@ class Propagator:
     def _sweep(self, current: Approximation) -> tuple[float, FloatArray, Sites]:
         """The log-likelihood, the tilted moments, and the change of sites that would match them."""
         problem, gaussian, (count, size) = self.problem, current.gaussian, current.sites.shift.shape
-        hermite, squares, value = np.empty((ORDERS * count, size)), np.empty((count**2, size)), 0.0
+        hermite, squares = np.empty((ORDERS * count, size)), np.empty((count**2, size))
+        value: FloatArray | float = 0.0
         for batch, log_means, weights, _ in current.tilted(self._nodes):
             value += log_means @ problem.weights[batch.rows]
-            hermite[:, batch.rows], squares[:, batch.rows] = (
-                batch.rule.hermite @ weights,
-                batch.rule.squares @ weights,
-            )
+            hermite[:, batch.rows] = batch.rule.hermite @ weights
+            squares[:, batch.rows] = batch.rule.squares @ weights
         value -= gaussian.mean @ problem.field.times_prior(gaussian.shape.prior, gaussian.mean) / 2
         value += (gaussian.shape.log_determinant - gaussian.factor.log_determinant) / 2
         mean, unit = hermite[:count], np.eye(count)[:, :, None]

@@ -61,10 +61,8 @@ def translate(model: object, family: str, data: object, control: object) -> Tran
             )
         if own.get("scale.model") and not kind.startswith("rw"):
             raise OutofError(f"scale.model is for rw1 and rw2, and {name!r} is {kind}. Remove it.")
-        centred[name], scaled[name] = (
-            bool(own.get("constr", kind.startswith("rw"))),
-            bool(own.get("scale.model")),
-        )
+        centred[name] = bool(own.get("constr", kind.startswith("rw")))
+        scaled[name] = bool(own.get("scale.model"))
         priors |= _term_priors(own.get("hyper"), name, kind)
     formula = f"{_quoted(spec['response'])} ~ {' + '.join(terms) or '1'}".replace("+ -1", "- 1")
     return Translation(formula, likelihood.get("link"), priors, Conventions(centred, scaled))
@@ -121,7 +119,7 @@ def _hypers(place: str, given: object, names: dict[str, str]) -> dict[str, objec
     """A dict by name, or a list whose items have an "id" or stand in order. `names` maps each spelling."""
     if isinstance(given, Mapping):
         return {names[key]: value for key, value in _entries(place, given, names).items()}
-    found = {}
+    found: dict[str, object] = {}
     for position, item in enumerate(_items(place, given), 1):
         key = item.get("id", f"theta{position}") if isinstance(item, Mapping) else f"theta{position}"
         found |= _hypers(place, {key: item}, names)

@@ -88,11 +88,8 @@ class Reported:
         return self.predictor.transformed(inverse_link(self.problem.likelihood))
 
     def priors(self) -> pd.Series:
-        described = [
-            own.described for own in (*self.problem.coefficients.values(), *self.problem.covariances)
-        ]
-        names, texts = (
-            [name for own in described for name in own],
-            [text for own in described for text in own.values()],
-        )
+        described = [own.described for own in self.problem.coefficients.values()]
+        described += [own.described for own in self.problem.covariances]
+        names = [name for own in described for name in own]
+        texts = [text for own in described for text in own.values()]
         return pd.Series(texts, pd.Index(names, name="parameter"), name="prior")

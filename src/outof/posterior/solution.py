@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from outof.arrays import BoolArray, FloatArray
-from outof.posterior.designs import Design, Fine
+from outof.posterior.designs import Fine, HyperDesign
 from outof.posterior.exploration import explore
 from outof.posterior.functions import Functions
 from outof.posterior.importance import Sample, draw_sample, probes
@@ -25,7 +25,7 @@ _CHUNK = 2**20
 @dataclass(frozen=True)
 class Solution:
     problem: Problem
-    design: Design
+    hyper_design: HyperDesign
     sample: Sample | None
 
     @staticmethod
@@ -38,17 +38,19 @@ class Solution:
     @cached_property
     def weights(self) -> FloatArray:
         """Of the stations; zero for those that are not worth a pass."""
-        weights = self.design.weights()
+        weights = self.hyper_design.weights()
         weights[weights < _LEAST_WEIGHT] = 0
         return np.asarray(weights / weights.sum())
 
     @cached_property
     def fine(self) -> Fine:
-        return self.design.fine()
+        return self.hyper_design.fine()
 
     def stations(self) -> Iterator[tuple[float, Station]]:
         return (
-            (weight, own) for weight, own in zip(self.weights, self.design.stations, strict=True) if weight
+            (weight, own)
+            for weight, own in zip(self.weights, self.hyper_design.stations, strict=True)
+            if weight
         )
 
     def marginals(self, functions: Functions) -> Marginals:
@@ -58,7 +60,7 @@ class Solution:
         exact = (functions.matrix @ transform == 0).all(axis=1)
         for own in functions.effects:
             exact &= (own.values == 0).all(axis=1)
-        values[exact] = functions.take(exact).constant(self.problem, self.design.frame.centre)[:, None]
+        values[exact] = functions.take(exact).constant(self.problem, self.hyper_design.frame.centre)[:, None]
         slopes[exact] = 0
         if (known := functions.known & ~exact).any():
             distinct, which = functions.take(known).distinct()
@@ -69,9 +71,9 @@ class Solution:
     def _distinct_marginals(self, functions: Functions) -> Marginals:
         problem = self.problem
         if functions.component not in problem.latent and not functions.effects:
-            parts = _pieces(functions, _CHUNK // len(self.fine.hyper))
+            pieces = _pieces(functions, _CHUNK // len(self.fine.hyper))
             return Marginals.joined(
-                [of_points(own.constant(problem, self.fine.hyper).T, self.fine.weights) for own in parts]
+                [of_points(own.constant(problem, self.fine.hyper).T, self.fine.weights) for own in pieces]
             )
         rough = self._is_rough(functions)
         parts = [self._sampled(own) for own in _pieces(functions.take(rough), 100)]
@@ -114,11 +116,9 @@ class Solution:
         """Those that lie along a sampled direction."""
         if not self.sample or self.sample.plan.serves_all:
             return np.full(len(functions), bool(self.sample))
-        station, plan = self.design.stations[self.weights.argmax()], self.sample.plan
-        approximation, linear = (
-            station.approximation(self.problem),
-            functions.linear(self.problem, station.hyper),
-        )
+        station, plan = self.hyper_design.stations[self.weights.argmax()], self.sample.plan
+        approximation = station.approximation(self.problem)
+        linear = functions.linear(self.problem, station.hyper)
         gaussian, axes = approximation.gaussian, probes(approximation).take(plan.axes)
         variances = np.outer(gaussian.covariance(axes, axes), gaussian.covariance(linear, linear))
         linked = np.abs(linear.at(gaussian.responses(axes))) / np.sqrt(np.abs(variances) + 1e-300)
@@ -128,7 +128,7 @@ class Solution:
         assert self.sample
         problem, points, weights, rng = self.problem, [], [], np.random.default_rng(0)
         for index, (latent, own) in self.sample.blocks.items():
-            hyper = self.design.stations[index].hyper
+            hyper = self.hyper_design.stations[index].hyper
             points.append(functions.constant(problem, hyper) + functions.linear(problem, hyper).at(latent))
             points[-1] += np.sqrt(functions.unseen_variance(problem, hyper)) * rng.standard_normal(
                 (len(own), 1)

@@ -42,11 +42,11 @@ class Surface:
         self._places = np.empty((0, problem.size))
 
     def at(self, hyper: FloatArray) -> Station:
-        near = None
+        near: Station | None = None
         if self._known:
             offsets = self._places - hyper
             distances = (offsets @ self._information * offsets).sum(axis=1)
-            near = self._known[distances.argmin()]
+            near = self._known[int(distances.argmin())]
             if distances.min() < 1e-12:
                 return near
         log_prior = self.problem.log_prior(hyper)

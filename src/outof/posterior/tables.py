@@ -8,8 +8,8 @@ import pandas as pd
 
 from outof.arrays import FloatArray
 from outof.formula import Design
-from outof.inference.reference import critical_value
 from outof.posterior.marginals import WEIGHTS, Marginals
+from outof.validation import check_level
 
 
 def summary_table(marginals: Marginals, index: Any = None) -> pd.DataFrame:
@@ -24,7 +24,7 @@ def summary_table(marginals: Marginals, index: Any = None) -> pd.DataFrame:
 
 def interval_table(marginals: Marginals, level: float, index: Any = None) -> pd.DataFrame:
     """The mean and sd, and a credible interval with equal tails."""
-    critical_value(level)
+    check_level(level)
     lower, upper = marginals.quantile((1 - level) / 2), marginals.quantile((1 + level) / 2)
     return pd.DataFrame(
         {"estimate": marginals.mean, "sd": marginals.sd, "lower": lower, "upper": upper}, index

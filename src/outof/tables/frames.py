@@ -23,7 +23,7 @@ def as_frame(data: object, needed: Collection[str] | None = None) -> pd.DataFram
         names = list(needed)
     if isinstance(table, Mapping):
         return _from_columns({name: table[name] for name in names})
-    if _library(table) == "pyarrow":
+    if library_of(table) == "pyarrow":
         return table.select(names).to_pandas(ignore_metadata=True, integer_object_nulls=True)
     if hasattr(table, "collect"):
         table = table.select(names).collect()
@@ -34,18 +34,19 @@ def column_names(data: object) -> list[str]:
     return [str(name).strip() for name in _own_names(data)]
 
 
-def _library(value: object) -> str:
+def library_of(value: object) -> str:
+    """The package that its type comes from, which need not be imported to tell."""
     return type(value).__module__.partition(".")[0]
 
 
 def _own_names(data: Any) -> list[Any]:
     if isinstance(data, pd.DataFrame | Mapping):
         return list(data)
-    if _library(data) == "pyarrow" and hasattr(data, "column_names"):
+    if library_of(data) == "pyarrow" and hasattr(data, "column_names"):
         if len(set(data.column_names)) < len(data.column_names):
             raise OutofError("Two columns of the data have the same name. Rename one.")
         return list(data.column_names)
-    if _library(data) == "polars" and hasattr(data, "collect_schema"):
+    if library_of(data) == "polars" and hasattr(data, "collect_schema"):
         return list(data.collect_schema())
     hint = " Read a file with outof.read_table(path)." if isinstance(data, str | PathLike) else ""
     raise OutofError(
@@ -70,9 +71,9 @@ def _from_columns(columns: dict[Any, Any]) -> pd.DataFrame:
 def _array(values: Any) -> Any:
     if isinstance(values, list) and any(type(value) is int and value > 2**53 for value in values):
         return np.array(values, dtype=object)  # beside a None, long ids would become floats and merge
-    if _library(values) == "pyarrow":
+    if library_of(values) == "pyarrow":
         return values.to_pandas(integer_object_nulls=True)
-    if _library(values) != "polars":
+    if library_of(values) != "polars":
         return values
     kind = type(values.dtype).__name__
     if kind == "Enum":

@@ -17,7 +17,7 @@ from outof.display.blocks import Table
 from outof.display.files import Target, check_writable, write_whole
 from outof.display.methods import versions
 from outof.display.pages import Code, Content, Report, page
-from outof.inference.reference import critical_value
+from outof.validation import check_level
 
 
 def write_report(
@@ -28,7 +28,7 @@ def write_report(
     command: str | None = None,
 ) -> Path:
     """`asked` are further tables to show, and `command` is the command line that made the result."""
-    check_writable(path)
+    check_writable(path, "report")
     report = _build(result, level)
     typed: list[Content] = ["From the command line:", Code(command)] if command else []
     report = replace(
@@ -37,13 +37,14 @@ def write_report(
         tables=[*report.tables, *(Table(name, table) for name, table in (asked or {}).items())],
         reproduce=[*typed, *report.reproduce, versions()],
     )
-    return write_whole(path, page(report))
+    return write_whole(path, "report", page(report).encode())
 
 
 def _build(result: Any, level: float | None) -> Report:
     if isinstance(result, Outcomes):
         return outcomes_report(result, level)
-    critical_value(level := 0.95 if level is None else level)
+    level = 0.95 if level is None else level
+    check_level(level)
     if isinstance(result, Comparison):
         return ranking_report(result, level)
     return fit_report(result, level) if isinstance(result, Fit) else posterior_report(result, level)

@@ -12,7 +12,6 @@ from outof.api.comparison import Comparison
 from outof.api.plotting import population_means, variables
 from outof.api.reports.parts import cautions, in_python, picture, without_flags
 from outof.api.result import Fit
-from outof.diagnostics.simulation import generator
 from outof.diagnostics.verdict import LEVEL
 from outof.display import findings, methods, residual_plots
 from outof.display.blocks import Table
@@ -21,6 +20,7 @@ from outof.display.interval_plots import MOST_SERIES
 from outof.display.pages import Caution, Content, Picture, Report, Verdicts
 from outof.display.summary import family_title
 from outof.errors import OutofError, listed
+from outof.validation import generator
 
 _MOST_VARIABLES = 6
 _FAILED = (

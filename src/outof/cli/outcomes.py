@@ -1,0 +1,52 @@
+"""What the commands `many` and `abundance` have in common."""
+
+import argparse
+from typing import Any
+
+import outof
+from outof.cli.arguments import NOT_CONVERGED, add_table, given
+from outof.cli.output import add_format, write
+from outof.cli.pictures import add_plot, check_plot, save_plot
+from outof.cli.reports import add_report, check_report, save_report
+
+_SHARED: dict[str, dict[str, Any]] = {
+    "test": {"metavar": "TERM", "help": "the term to test, if the formula has several"},
+    "family": {"help": "betabinomial (default) or cmb"},
+    "contrasts": {"help": "with three or more groups: pairs (default), control or none"},
+    "variability": {"action": "store_true", "help": "also test whether the groups differ in dispersion"},
+    "level": {"type": float, "help": "of the intervals (default 0.95)"},
+}
+
+
+def add_shared(parser: argparse.ArgumentParser) -> None:
+    add_table(parser)
+    parser.add_argument("formula", help='with no response, such as "~ condition + (1 | donor)"')
+    parser.add_argument("--samples", metavar="FILE", help="the covariates, if they are in another table")
+    for name, settings in _SHARED.items():
+        parser.add_argument(f"--{name}", default=argparse.SUPPRESS, **settings)
+    add_plot(parser)
+    parser.add_argument(
+        "--kind", choices=["proportions", "effects", "dispersion"], default="proportions", help="of the plot"
+    )
+    add_report(parser)
+    add_format(parser)
+
+
+def shared_arguments(options: argparse.Namespace) -> dict[str, Any]:
+    check_plot(options)
+    check_report(options)
+    return given(options, _SHARED)
+
+
+def read_samples(options: argparse.Namespace) -> Any:
+    return outof.read_table(options.samples) if options.samples else None
+
+
+def show(result: Any, options: argparse.Namespace, text: str | None = None) -> int:
+    save_plot(options, lambda: result.plot(options.kind))
+    save_report(options, result)
+    tables = {"outcomes": result.table}
+    if result.analysis.job.plan.contrasts:
+        tables["contrasts"] = result.contrasts
+    write(options.format, tables, text or result.summary())
+    return NOT_CONVERGED if "not_converged" in result.flags else 0
