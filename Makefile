@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test lint
 
 demo: .venv/installed
-	$(BIN)/outof fit src/outof/datasets/cbpp.csv "cbind(y, n - y) ~ period + (1 | herd)" --family cmb
+	$(BIN)/outof fit src/outof/datasets/cbpp.csv "cbind(y, n - y) ~ period + (1 | herd)" --family cmb --report cbpp.html
 
 test: .venv/installed-test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist loadfile

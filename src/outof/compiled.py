@@ -29,6 +29,11 @@ def inlined(function: Function) -> Function:
     return _compile(function, no_cfunc_wrapper=True, forceinline=True, fastmath={"contract"})
 
 
+def inner(function: Function) -> Function:
+    """A kernel that only other kernels call. With no entry from Python, it compiles sooner."""
+    return _compile(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, fastmath={"contract"})
+
+
 def vectorised(function: Function) -> Function:
     """A kernel for other kernels to call, which may fuse its products and reorder its sums."""
     return _compile(function, no_cfunc_wrapper=True, fastmath={"contract", "reassoc"})

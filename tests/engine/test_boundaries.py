@@ -199,3 +199,24 @@ def test_a_kink_at_the_mode_cannot_inflate_the_log_likelihood():
     result = sweep.fit(data, **model | {"fixed": "x + g"}, nagq=1)
     fixed_only = sweep.fit(data, **model | {"fixed": "x + g", "random": ""})
     assert result.loglik == pytest.approx(fixed_only.loglik, abs=0.5)
+
+
+BINARY = herds().eval("y = 1 * (2 * y > n)").assign(n=1, row=range(120))
+
+
+@pytest.mark.parametrize(
+    ("terms", "data", "arguments", "words"),
+    [
+        ("arm", {"y": [10, 60], "n": [100, 100], "arm": ["a", "b"]}, {}, "no replicates"),
+        ("arm", BINARY, {"family": "binomial", "ziformula": "~ 1"}, "cannot be told from a failure"),
+        ("x + (1 | row)", BINARY, {"family": "binomial"}, "variance of row"),
+        ("x + (1 | id/tube)", herds().assign(tube=1), {}, "groups the rows alike"),
+    ],
+)
+def test_what_the_design_cannot_tell_is_flagged(terms, data, arguments, words):
+    assert words in " ".join(fit(terms, data, **arguments).flags.values())
+
+
+def test_identical_replicates_give_the_quasi_binomial_no_scale():
+    with pytest.raises(outof.OutofError, match="fits every row exactly"):
+        fit("arm", {"y": [5, 5, 6, 6], "n": [10] * 4, "arm": list("aabb")}, "quasibinomial")

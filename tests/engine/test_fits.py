@@ -159,3 +159,10 @@ def test_threads_and_forks_get_the_same_fits():
     if "fork" in multiprocessing.get_all_start_methods():
         with multiprocessing.get_context("fork").Pool(1) as children:
             assert children.apply_async(loglik_of_many_rows, [0]).get(120) == wanted[0]
+
+
+@pytest.mark.parametrize("last", [30, 30.5])
+def test_an_exposure_that_is_not_trials_leaves_predictions_as_counts(last):
+    data = {"y": [1, 4, 2, 9, 3, 0], "days": [30, 28, 31, 30, 31, last]}
+    fit = outof.fit("y ~ offset(log(days))", data, "compois")
+    assert fit.predict({"days": [30.5]})["estimate"].item() == pytest.approx(3.2, abs=0.1)

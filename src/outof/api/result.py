@@ -176,6 +176,8 @@ class Fit(PlotMethods, DiagnosticMethods):
         """A new fit on the same rows. A dot in `formula` stands for what was there: ". ~ . - x"."""
         if formula is not None:
             arguments["formula"] = update_formula(self.model.options.formula, formula)
+        for name in {"dispformula", "ziformula"} & set(arguments):
+            arguments[name] = update_formula(getattr(self.model.options, name), arguments[name])
         return Fit.of(*on_same_rows(self.model.options, self.model.design, self._data, arguments))
 
 

@@ -101,7 +101,7 @@ def _asked_tables(fit: Any, options: argparse.Namespace, at: dict[str, list[str]
     tables = {}
     if options.anova:
         tables["anova"] = fit.anova(options.anova)
-        tables["anova"].attrs["notes"] = [f"Wald tests of type {options.anova}."]
+        tables["anova"].attrs["notes"] = [f"Wald tests of type {options.anova}, of the mean's terms."]
     values = {name: [_typed(fit, name, text) for text in texts] for name, texts in at.items()}
     for specs in options.emmeans or ():
         suffix = f": {specs}" if len(options.emmeans) > 1 else ""

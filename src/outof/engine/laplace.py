@@ -49,7 +49,7 @@ class Laplace:
         gradient, adjoint = self.gradient(mode, point.rows, mode.factor.selected_inverse())
         # The remaining step δ gains r'δ/2 in the joint density and t'Zδ in the determinant.
         residual = self.field.score(mode.shape, point.rows[self._first], mode.latent)
-        by_determinant = residual @ (adjoint - mode.remainder)
+        by_determinant = float(residual @ (adjoint - mode.remainder))
         if abs(by_determinant) > _STEEPEST * np.abs(mode.remainder).sum():
             by_determinant = 0.0
         value = point.value + residual @ mode.remainder / 2 + by_determinant

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
-from scipy.special import roots_hermitenorm
 
 from outof.arrays import FloatArray
 from outof.engine.laplace import Laplace
 from outof.engine.model import Model
 from outof.engine.objective import Point
 from outof.families import Rows, packed_index
+from outof.normal import gauss_hermite
 
 MAX_NODES = 200
 _LADDER = (3, 5, 7, 11, 15, 21, 31, 45, 67, 101, 151, MAX_NODES)
@@ -185,5 +185,5 @@ def enough_nodes(model: Model, point: Point, least: int = 0) -> int:
 @cache
 def _rule(count: int) -> FloatArray:
     """Nodes x for a standard normal, and the logarithms of their weights times exp(x²/2)."""
-    nodes, weights = roots_hermitenorm(count)
-    return np.array([nodes, np.log(weights / weights.sum()) + nodes**2 / 2])
+    nodes, weights = gauss_hermite(count)
+    return np.array([nodes, np.log(weights) + nodes**2 / 2])

@@ -15,16 +15,17 @@ def residual_df(estimates: Estimates) -> float:
 
 
 def with_pearson_scale(binomial: Estimates) -> Estimates:
-    if (df := residual_df(binomial)) <= 0:
+    df, model, rows = residual_df(binomial), binomial.model, binomial.limits[0].sides == 0
+    counts, predictors = model.counts.take(rows), binomial.predictors[:, rows]
+    moments = model.likelihood.moments(counts.trials, predictors)
+    precision = counts.frequencies / np.maximum(moments.variance, 1e-300)
+    pearson = float(precision @ (counts.successes - moments.mean) ** 2)
+    if df <= 0 or pearson < 1e-8:
         raise OutofError(
             "The model fits every row exactly, so nothing is left to estimate the quasi-binomial's scale "
             'from. Drop a term, or use family="binomial".'
         )
-    model, rows = binomial.model, binomial.limits[0].sides == 0
-    counts, predictors = model.counts.take(rows), binomial.predictors[:, rows]
-    moments = model.likelihood.moments(counts.trials, predictors)
-    precision = counts.frequencies / np.maximum(moments.variance, 1e-300)
-    scale = float(precision @ (counts.successes - moments.mean) ** 2 / df)
+    scale = pearson / df
     slopes = model.predictors[0].columns[:, rows] * (
         counts.trials * model.likelihood.link.slope(predictors[0])
     )

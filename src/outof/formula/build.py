@@ -17,7 +17,7 @@ from outof.formula.recipe import PartRecipe, Recipe
 from outof.formula.response import Response, check_most, read_counts, read_weights
 from outof.formula.scope import Scope
 from outof.formula.syntax import Node, call, column, constant
-from outof.formula.terms import Formula, columns_of, parse_formula
+from outof.formula.terms import Formula, columns_of, parse_formula, update_formula
 from outof.tables.frames import as_frame, column_names
 
 FORMULAS = {"cond": "formula", "disp": "dispformula", "zi": "ziformula"}  # each component's argument
@@ -93,9 +93,12 @@ def design_matrix(formula: str, data: object) -> tuple[Part, Recipe]:
 
 
 def _parse_all(formulas: Mapping[str, str], data: object, counted: tuple[str, ...]) -> dict[str, Formula]:
-    parsed = {}
+    parsed: dict[str, Formula] = {}
     for component in filter(formulas.__contains__, FORMULAS):
         formula = parse_formula(formulas[component])
+        if component != "cond" and "." in formula.mentioned:  # the mean's terms, as in glmmTMB
+            mean = replace(parsed["cond"], response=None, offsets=())
+            formula = parse_formula(update_formula(str(mean), formulas[component]))
         if "." in formula.mentioned or "pi" in formula.mentioned:
             others = tuple(name for name in column_names(data) if name not in counted)
             formula = parse_formula(formulas[component], others)
@@ -143,14 +146,14 @@ def _array(name: str, values: Any, index: pd.Index) -> Column:
 
 
 def _with_exposure(response: Response, formula: Formula, columns: Columns) -> tuple[Response, Formula]:
-    """Without an upper bound, trials make an offset of log n, and a lone offset of log n names them."""
+    """Without an upper bound, trials make an offset of log n, and offset(log(n)) names them."""
     if response.total is not None:
         offset = call("log", response.total)
         return response, replace(formula, offsets=(*formula.offsets, offset))
-    if len(formula.offsets) == 1 and (offset := formula.offsets[0]).calls("log") and len(offset.args) == 1:
-        values = columns.values.get(offset.args[0].name) if offset.args[0].kind == "name" else None
+    if [offset.text for offset in formula.offsets] == ["log(n)"]:  # any other exposure is no count of trials
+        values = columns.values.get("n")
         if isinstance(values, np.ndarray) and not (np.abs(values - np.rint(values)) > 0).any():
-            return replace(response, total=offset.args[0]), formula
+            return replace(response, total=formula.offsets[0].args[0]), formula
     return response, formula
 
 

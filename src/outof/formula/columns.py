@@ -90,6 +90,8 @@ def _series(frame: pd.DataFrame, name: str) -> pd.Series:
         check_present(names, [name])
         key = frame.columns[names.index(name)]
     series = frame[key]
+    if frame.columns.nlevels > 1:
+        raise OutofError("The columns have names on several levels. Flatten them to one name each.")
     if series.ndim != 1:
         raise OutofError(f"The data have {series.shape[1]} columns named {name!r}. Rename all but one.")
     return series

@@ -6,11 +6,10 @@ from outof.arrays import BoolArray
 from outof.engine.laplace import Laplace
 from outof.engine.quadrature import MAX_NODES
 from outof.errors import listed
+from outof.formula import FORMULAS
 from outof.inference.dispersion import distinct_settings
 from outof.inference.fitted import Fitted
 from outof.inference.random_effects import PlacedTerm, placed_terms
-
-_FORMULAS = {"cond": "formula", "disp": "dispformula", "zi": "ziformula"}
 
 
 def find_flags(fitted: Fitted) -> dict[str, str]:
@@ -37,7 +36,7 @@ def _rows_dropped(fitted: Fitted) -> str:
 
 def _rank_deficient(fitted: Fitted) -> str:
     aliased = [
-        name if component == "cond" else f"{name} of the {_FORMULAS[component]}"
+        name if component == "cond" else f"{name} of the {FORMULAS[component]}"
         for component, basis in zip(fitted.likelihood.components, fitted.estimates.bases, strict=True)
         for name, kept in zip(fitted.design.parts[component].names, basis.kept, strict=True)
         if not kept
@@ -83,6 +82,11 @@ def _dispersion_boundary(fitted: Fitted) -> str:
 
 
 def _least_variable(fitted: Fitted, rows: BoolArray) -> str:
+    if fitted.n_obs <= fitted.estimates.whole.spans[0].stop:
+        return (
+            "are fitted exactly, with no replicates to show how much they vary, so no test can be trusted; "
+            "give each donor or vial its own row"
+        )
     if fitted.likelihood.family.dispersion == "nu":
         return (
             "vary as little as whole numbers can, so nu is infinite and standard errors may be too small; "
@@ -147,7 +151,7 @@ def _variance_boundary(fitted: Fitted) -> str:
 
 def _singularity(fitted: Fitted, term: PlacedTerm) -> str:
     estimates, written = fitted.estimates, term.written
-    group = written.group + ("" if term.component == "cond" else f" in the {_FORMULAS[term.component]}")
+    group = written.group + ("" if term.component == "cond" else f" in the {FORMULAS[term.component]}")
     is_singular = term.held.structure.is_singular(estimates.parameters[term.parameters])
     if not is_singular and estimates.method.accurate and estimates.method.nodes == MAX_NODES:
         return (
@@ -155,7 +159,8 @@ def _singularity(fitted: Fitted, term: PlacedTerm) -> str:
             "or all n (then analyse one outcome a level) or a log link reaches 1 (then use the logit)"
         )
     if not is_singular:
-        return ""
+        twin = _twin(fitted, term)
+        return twin and f"variance of {group} cannot be told from {twin}; drop the term"
     variances = term.covariance(estimates.parameters).diagonal()
     if not variances.any():
         return (
@@ -171,9 +176,32 @@ def _singularity(fitted: Fitted, term: PlacedTerm) -> str:
     )
 
 
+def _twin(fitted: Fitted, term: PlacedTerm) -> str:
+    """What else in the model does exactly the same work as a random term."""
+    written = term.written
+    if len(written.levels) == fitted.n_obs and _has_single_trials(fitted):
+        return "chance, with one trial a level"
+    for other in fitted.design.parts[term.component].random:
+        if other is written:
+            break
+        alike = len(other.levels) == len(written.levels) and other.names == written.names
+        if alike and other.structure == written.structure:
+            partners = np.empty(len(other.levels), np.int64)
+            partners[other.codes] = written.codes
+            if (partners[other.codes] == written.codes).all():
+                return f"that of {other.group}, which groups the rows alike"
+    return ""
+
+
+def _has_single_trials(fitted: Fitted) -> bool:
+    return bool(fitted.likelihood.family.bounded and (fitted.design.counts.trials == 1).all())
+
+
 def _zero_inflation_boundary(fitted: Fitted) -> str:
     if "zi" not in fitted.design.parts:
         return ""
+    if _has_single_trials(fitted):
+        return "With one trial a row, an extra zero cannot be told from a failure; drop the ziformula."
     sides, clauses = fitted.estimates.limits[-1].sides, []
     if (rows := sides < 0).any():
         clauses.append(f"no extra zeros {_where(fitted, 'zi', rows)}")

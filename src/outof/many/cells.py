@@ -17,8 +17,8 @@ from outof.many.plan import DONOR
 from outof.many.source import aligned, impossible
 from outof.tables import as_frame
 
-_COUNT = re.compile(r"n|counts?|freq|cells|n[ _.]?cells|cell[ _.]?counts?", re.I)
-_TOTAL = re.compile(r"(?-i:n)|sum|totals?|(total|n)[ _.]?(cells|counts?|reads)", re.I)
+_COUNT = re.compile(r"y|n|counts?|freq|cells|n[ _.]?cells|cell[ _.]?counts?", re.I)
+_TOTAL = re.compile(r"(?-i:n)|sum|all|totals?|(total|n)[ _.]?(cells|counts?|reads)", re.I)
 _COVARIATE = re.compile(
     rf"{DONOR.pattern}|(sample|batch|plate|lane|replicate)[ _.]?(id|no|number)?|id|unnamed.*"
     r"|age|sex|bmi|weight|dose|time|timepoint|day|week|year|visit|condition|group|treatment|stage",
@@ -54,15 +54,50 @@ def count_cells(
             f"{_MOST_ENTRIES:,} pairs. Check that neither is a cell's own name."
         )
     pairs = of_sample.codes * shape[1] + of_type.codes
-    if count is None and len(np.unique(pairs)) == len(pairs):
-        count = _count_column(frame, sample, cell_type)
+    needed = parse_formula(formula).columns
+    totals = _total_columns(frame, of_sample, (count, *needed))
+    if count is None and not hasattr(data, "obs"):
+        count = _count_column(
+            frame.drop(columns=totals), sample, cell_type, len(pairs) / len(pd.unique(pairs)), needed
+        )
     weights = None if count is None else _whole_numbers(frame, [count])[:, 0]
     counts = np.bincount(pairs, weights, shape[0] * shape[1]).reshape(shape).astype(np.int64)
     names = pd.Index(of_sample.levels, name=sample)
     table = pd.DataFrame(counts, names, pd.Index(of_type.levels, name=cell_type))
     others = None if samples is None else aligned(as_frame(samples), names, shape)
-    covariates = _covariates(frame, of_sample, names, parse_formula(formula).columns, others)
-    return Census(table, counts.sum(axis=1).astype(float), covariates)
+    covariates = _covariates(frame, of_sample, names, needed, others)
+    if count and totals:
+        given = frame[totals[0]].iloc[np.unique(of_sample.codes, return_index=True)[1]]
+        return Census(table, _totals(table, given), covariates)
+    return Census(table, _totals(table, _total_among(covariates, needed)), covariates)
+
+
+def _total_columns(frame: pd.DataFrame, of_sample: Factor, taken: Sequence[Any]) -> list[str]:
+    """A long table's n: named so, with one value a sample."""
+    named = [name for name in ("total", "Total", "n") if name in frame.columns and name not in taken]
+    return [name for name in named if frame[name].groupby(of_sample.codes).nunique().max() == 1]
+
+
+def _total_among(samples: pd.DataFrame, needed: Sequence[str]) -> pd.Series | None:
+    """Only the plain name counts here, where total_reads is likely a covariate."""
+    return next(
+        (samples[name] for name in ("total", "Total") if name in samples and name not in needed), None
+    )
+
+
+def _totals(counts: pd.DataFrame, given: pd.Series | None) -> FloatArray:
+    """Each sample's n: as given, or else the sum of its counts."""
+    sums: FloatArray = counts.to_numpy(float).sum(axis=1)
+    if given is None:
+        return sums
+    totals = _whole_numbers(given.to_frame(), [given.name])[:, 0]
+    if (short := totals < sums).any():
+        raise OutofError(
+            f"Sample {counts.index[short.argmax()]} has {given.name} = {label_of(totals[short.argmax()])}, "
+            f"but its counts of {listed(counts.columns, 4)} add up to more. Rename {given.name} if it is no "
+            "total, or name a wide table's columns of counts with types=."
+        )
+    return totals
 
 
 def _labels(frame: pd.DataFrame, name: str) -> Factor:
@@ -82,14 +117,27 @@ def _labels(frame: pd.DataFrame, name: str) -> Factor:
     return factor
 
 
-def _count_column(frame: pd.DataFrame, sample: str, cell_type: str) -> str:
+def _count_column(
+    frame: pd.DataFrame, sample: str, cell_type: str, rows_a_pair: float, needed: Sequence[str]
+) -> str | None:
+    """None if the rows are cells."""
     named = [str(name) for name in frame.columns if _COUNT.fullmatch(str(name))]
-    if len(named) != 1:
+    if rows_a_pair == 1:
+        if len(named) != 1:
+            raise OutofError(
+                f"No two rows have the same {sample} and {cell_type}. If the rows hold counts, "
+                f"name that column with count=. If they are cells, {sample} is not the sample."
+            )
+        return named[0]
+    # A long table repeats a pair a few times, for merged types or several lanes; cells repeat it many times.
+    used = (sample, cell_type, *needed)
+    whole = [str(name) for name, dtype in frame.dtypes.items() if dtype.kind in "iu" and name not in used]
+    if doubtful := (named if rows_a_pair < 20 else []) or (whole if rows_a_pair < 3 else []):
         raise OutofError(
-            f"No two rows have the same {sample} and {cell_type}. If the rows hold counts, "
-            f"name that column with count=. If they are cells, {sample} is not the sample."
+            f"Some rows share a {sample} and a {cell_type}, and {doubtful[0]!r} may hold counts. If so, give "
+            f"count={doubtful[0]!r} to add them up. If each row is one cell, drop that column."
         )
-    return named[0]
+    return None
 
 
 def _covariates(
@@ -151,12 +199,6 @@ def read_wide(
     totals = [name for name in numeric if _TOTAL.fullmatch(str(name)) and name not in wanted]
     chosen = wanted or _type_columns(frame, numeric, totals, needed)
     counts = _whole_numbers(frame, chosen)
-    total = _whole_numbers(frame, totals[:1])[:, 0] if totals else counts.sum(axis=1)
-    if (short := total < counts.sum(axis=1)).any():
-        raise OutofError(
-            f"Sample {frame.index[short.argmax()]} has {totals[0]} = {label_of(total[short.argmax()])}, "
-            f"but its columns {listed(chosen, 4)} add up to more. Name the columns of counts with types=."
-        )
     covariates = frame.drop(columns=chosen)
     if others is not None:
         others = aligned(others, frame.index, counts.shape)
@@ -166,7 +208,8 @@ def read_wide(
     table = pd.DataFrame(
         counts.astype(np.int64), covariates.index, pd.Index(chosen, name=frame.columns.name or "cell_type")
     )
-    return Census(table, total, covariates)
+    given = frame[totals[0]] if totals else _total_among(covariates, needed)
+    return Census(table, _totals(table, given), covariates)
 
 
 def named_rows(frame: pd.DataFrame) -> pd.DataFrame:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from outof.arrays import FloatArray
+from outof.compiled import inner
 from outof.many.newton import (
     SCORE,
     SHIFT,
@@ -18,7 +19,6 @@ from outof.many.newton import (
     Model,
     Scratch,
     inflation,
-    inner,
     log_volume,
     maximise,
     working_weight,

@@ -9,13 +9,12 @@ first, so that their number costs no more than the samples do.
 """
 
 import math
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from outof.arrays import FloatArray, IntArray
-from outof.compiled import Function
+from outof.compiled import inner
 from outof.families.betabinomial import betabinomial_row
 from outof.families.blocks import BLOCK
 from outof.families.conway.derivatives import conway_row
@@ -28,12 +27,6 @@ FLAT = 1e-8  # information, or a gain in log-likelihood, that counts as none
 _CLOSE = 2e-3  # from this Newton decrement the quadratic model gives the maximum to about 1e-5
 _LONGEST_STEP = 4.0
 _MOST_STEPS = 100
-
-
-def inner(function: Function) -> Function:
-    """A kernel that only other kernels call. With no entry from Python, it compiles sooner."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "fastmath": {"contract"}}
-    return cast(Function, numba.njit(error_model="numpy", **options)(function))
 
 
 class Model(NamedTuple):

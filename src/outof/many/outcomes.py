@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from outof.arrays import FloatArray
-from outof.compiled import kernel
+from outof.compiled import inner, kernel
 from outof.families.conway.solve import workspace
 from outof.many.lattice import (
     ESTIMATE_VARIANCE,
@@ -29,7 +29,6 @@ from outof.many.newton import (
     TRIALS,
     Model,
     Scratch,
-    inner,
     log_volume,
     maximise,
     scratch_for,

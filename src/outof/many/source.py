@@ -167,10 +167,11 @@ def _named_as(samples: pd.DataFrame, rows: pd.Index) -> pd.DataFrame:
     best = int(np.argmax(shared))
     if shared[best] == len(wanted) or (_are_names(rows) and shared[best]):
         return samples.set_axis(candidates[best])
-    if _are_names(rows) and _are_names(samples.index):
+    names = [labels for labels in candidates if labels.dtype.kind == "O" and labels.is_unique]
+    if _are_names(rows) and (names or _are_names(samples.index)):
         raise OutofError(
             f"The counts call their samples {listed(rows, 3)}, and samples calls them "
-            f"{listed(samples.index, 3)}. Use the same names in both."
+            f"{listed(names[0] if names else samples.index, 3)}. Use the same names in both."
         )
     return samples
 

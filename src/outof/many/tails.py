@@ -3,8 +3,9 @@
 import math
 
 from outof.arrays import FloatArray
+from outof.compiled import inner
 from outof.many.lattice import INFLATION, LOGLIK, MASS, PENALTY, STATISTIC, THETA, Lattice
-from outof.many.newton import Model, Scratch, inner, maximise
+from outof.many.newton import Model, Scratch, maximise
 
 _SLIGHT = 0.02  # nodes that together could not hold this share of the tail area are not refitted
 _FARTHEST = 60.0

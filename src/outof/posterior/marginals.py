@@ -14,6 +14,7 @@ _STEP = float(SCORES[1] - SCORES[0])
 WEIGHTS = softmax(-(SCORES**2) / 2)
 _GRID = np.linspace(0, 1, 49)
 _CHUNK = 2**13
+_TAIL = 6  # scores beyond ±3.6
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,8 @@ class Marginals:
     def mode(self) -> FloatArray:
         """Where a parabola through the three highest log densities peaks."""
         heights, every = -np.log(np.maximum(self.slopes, 1e-300)) - SCORES**2 / 2, np.arange(len(self))
-        top = np.clip(np.nan_to_num(heights).argmax(axis=1), 1, len(SCORES) - 2)
+        # In the far tails the values can stand still at the end of their table, which is no peak.
+        top = np.nan_to_num(heights)[:, _TAIL:-_TAIL].argmax(axis=1) + _TAIL
         below, at, above = (heights[every, top + side] for side in (-1, 0, 1))
         offset = np.clip((above - below) / np.maximum(2 * (2 * at - below - above), 1e-12), -1, 1)
         return self._at(top + np.nan_to_num(offset))
