@@ -146,7 +146,9 @@ def test_a_result_pickles_and_cannot_be_changed_through_its_table():
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(result)).table, fit().table)
 
 
-def test_ctrl_c_stops_every_thread():
+def test_ctrl_c_stops_every_thread(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores the signal
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     done = []
 
     def work(part):
