@@ -74,7 +74,7 @@ CALLS = {
     "bayes": lambda data: outof.bayes(MIXED, data).summary_fixed,
     "abundance, a cell a row": lambda data: (
         outof.abundance(
-            data.assign(half=data["g"] % 20 < 10, sample=data["g"] % 20),
+            data[["time"]].assign(half=data["g"] % 20 < 10, sample=data["g"] % 20),
             "~ half",
             test="half",
             sample="sample",
