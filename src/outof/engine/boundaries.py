@@ -35,8 +35,9 @@ def _settle_rows(whole: Model, method: Method, optimum: Optimum) -> Settled:
         limits = find_limits(whole, optimum.point.predictors, tolerance)
         if not any(limit.null.shape[1] for limit in limits):
             break
-        if tried == (tried := [limit.sides.tobytes() for limit in limits]):
+        if (sides := [limit.sides.tobytes() for limit in limits]) == tried:
             continue
+        tried = sides
         model = pin(whole, limits)
         objective = method.objective(model)
         start = objective.at(pinned_parameters(whole, limits, optimum.point.parameters))
@@ -63,13 +64,8 @@ def _settle_variances(model: Model, method: Method, optimum: Optimum) -> Optimum
     if not (model.field and model.field.terms and optimum.converged):
         return optimum
     point, objective = optimum.point, None
-    theta, spans = point.parameters[model.theta], model.field.term_parameters
-    edges = np.concatenate(
-        [
-            term.structure.nearest_boundary(theta[span])
-            for term, span in zip(model.field.terms, spans, strict=True)
-        ]
-    )
+    theta = point.parameters[model.theta]
+    edges = model.field.nearest_boundary(theta)
     losses = optimum.information.diagonal()[model.theta] * (theta - edges) ** 2 / 2
     for which in np.flatnonzero(losses < 1e-4):
         objective, parameters = objective or method.objective(model), point.parameters.copy()

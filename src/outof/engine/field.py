@@ -49,7 +49,8 @@ class Shape:
 class Field:
     """Index arrays that tie rows to latent variables and to the factor. Never changed once built."""
 
-    def __init__(self, terms: tuple[Term, ...], border: Border) -> None:
+    def __init__(self, terms: tuple[Term, ...], border: Border | None = None) -> None:
+        border = border or Border(np.empty(0, np.int64), np.empty((0, len(terms[0].codes))), np.empty((0, 0)))
         self.terms, self.border = terms, border
         self.term_slots = consecutive([term.structure.slots for term in terms])
         self.term_parameters = consecutive([term.structure.size for term in terms])
@@ -85,6 +86,11 @@ class Field:
             slopes.append(slope)
             precisions.append(precision)
         return Shape(loadings, slopes, precisions, prior, log_determinant)
+
+    def nearest_boundary(self, theta: FloatArray) -> FloatArray:
+        """For each θ, the nearest value at which its term's covariance can be singular."""
+        pairs = zip(self.terms, self.term_parameters, strict=True)
+        return np.concatenate([term.structure.nearest_boundary(theta[span]) for term, span in pairs])
 
     def spread(self, loadings: FloatArray, latent: FloatArray, onto: FloatArray) -> FloatArray:
         """Add the latent vector's share to the predictors `onto`, in place."""

@@ -120,8 +120,7 @@ def build_model(
     terms = tuple(
         _scaled(term, owner, structures) for owner, part in enumerate(parts) for term in part.random
     )
-    no_border = Border(np.empty(0, np.int64), np.empty((0, len(design.counts))), np.empty((0, 0)))
-    return Model(likelihood, design.counts, predictors, Field(terms, no_border) if terms else None), bases
+    return Model(likelihood, design.counts, predictors, Field(terms) if terms else None), bases
 
 
 def _scaled(term: RandomTerm, owner: int, structures: Structures) -> Term:

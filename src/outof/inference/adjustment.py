@@ -231,11 +231,9 @@ class Adjusted(Tilted):
         """The boundary nearest to each θ, and its term's margin."""
         if not (field := self.model.field):
             return np.empty(0), np.empty(0)
-        theta, pairs = parameters[self.model.theta], zip(field.terms, field.term_parameters, strict=True)
-        edges = [term.structure.nearest_boundary(theta[span]) for term, span in pairs]
-        return np.concatenate(edges), np.repeat(
-            [self.margin(term) for term in field.terms], [len(own) for own in edges]
-        )
+        margins = [self.margin(term) for term in field.terms]
+        sizes = [term.structure.size for term in field.terms]
+        return field.nearest_boundary(parameters[self.model.theta]), np.repeat(margins, sizes)
 
     def margin(self, term: Term) -> float:
         """A standard deviation that the data can hardly tell from zero."""

@@ -9,7 +9,7 @@ from scipy.linalg import lapack
 from outof.arrays import FloatArray, IntArray
 from outof.engine import slots
 from outof.engine.cholesky import Factor
-from outof.engine.field import Border, Field, Shape, Term
+from outof.engine.field import Field, Shape, Term
 from outof.engine.model import Model
 
 _CURVATURE_ROW = np.zeros((1, 1), np.int64)
@@ -111,8 +111,7 @@ class Working:
 def field_of(terms: list[Term]) -> Field | None:
     if not terms:
         return None
-    no_border = Border(np.empty(0, np.int64), np.empty((0, len(terms[0].codes))), np.empty((0, 0)))
-    return Field(tuple(replace(term, owner=0) for term in terms), no_border)
+    return Field(tuple(replace(term, owner=0) for term in terms))
 
 
 _identity = lru_cache(4)(np.eye)
