@@ -22,7 +22,7 @@ LAYERS = [
     "families",
     "formula",
     "datasets",
-    "tables",
+    "data",
     "compiled",
     "normal",
     "progress",

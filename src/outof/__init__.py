@@ -25,7 +25,7 @@ if TYPE_CHECKING:  # for editors and type checkers
     from outof.api.result import Fit as Fit
     from outof.api.screening import dispersion_index as dispersion_index
     from outof.api.screening import sensitivity as sensitivity
-    from outof.tables import read_table as read_table
+    from outof.data import read_table as read_table
 
 __version__ = "0.1.0"
 
@@ -44,7 +44,7 @@ _HOMES = {
     "inla": "outof.api.bayes",
     "lrt": "outof.api.comparing",
     "power": "outof.api.planning",
-    "read_table": "outof.tables",
+    "read_table": "outof.data",
     "sensitivity": "outof.api.screening",
     "simulate": "outof.api.planning",
 }

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from outof.data import read_table
 from outof.errors import OutofError, suggestion
-from outof.tables import read_table
 
 _DESCRIPTIONS = {
     "cbpp": "New cases of pleuropneumonia (y of n cattle) by herd and period. Lesnoff et al. 2004.",

@@ -1,10 +1,10 @@
 """A formula and a table become a design, with the state to rebuild it on new data."""
 
+from outof.data.frames import as_frame
 from outof.formula.build import FORMULAS, build_design, design_matrix
 from outof.formula.design import Design, Dropped, Part, RandomTerm, Term
 from outof.formula.recipe import Recipe, Variables
 from outof.formula.terms import Formula, parse_formula, update_formula
-from outof.tables.frames import as_frame
 
 __all__ = [
     "FORMULAS",

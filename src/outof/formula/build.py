@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from outof.arrays import BoolArray, Counts
+from outof.data.frames import as_frame, column_names
 from outof.errors import OutofError
 from outof.formula.columns import Column, Columns, as_column, check_present, read_columns, spread
 from outof.formula.design import Design, Dropped, Part
@@ -18,7 +19,6 @@ from outof.formula.response import Response, check_most, read_counts, read_weigh
 from outof.formula.scope import Scope
 from outof.formula.syntax import Node, call, column, constant
 from outof.formula.terms import Formula, columns_of, parse_formula, update_formula
-from outof.tables.frames import as_frame, column_names
 
 FORMULAS = {"cond": "formula", "disp": "dispformula", "zi": "ziformula"}  # each component's argument
 

@@ -13,9 +13,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from outof.arrays import BoolArray, FloatArray, IntArray
+from outof.data.frames import column_names
 from outof.errors import OutofError, suggestion
 from outof.formula.factors import Factor, from_objects
-from outof.tables.frames import column_names
 
 Column = NDArray[Any] | Factor
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from outof.arrays import FloatArray
+from outof.data.frames import as_frame
 from outof.errors import check_choice
 from outof.formula.columns import Columns, read_columns, spread
 from outof.formula.design import Part
@@ -19,7 +20,6 @@ from outof.formula.scope import Scope
 from outof.formula.syntax import COMPARISONS, Node
 from outof.formula.terms import Formula, columns_of
 from outof.formula.transforms import FACTOR_MAKERS
-from outof.tables.frames import as_frame
 
 Levels = tuple[Any, ...] | None
 

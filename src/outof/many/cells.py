@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from outof.arrays import FloatArray
+from outof.data import as_frame
 from outof.errors import OutofError, listed
 from outof.formula import parse_formula
 from outof.formula.columns import check_present, check_spelling, read_columns
 from outof.formula.factors import Factor, as_factor, label_of
 from outof.many.plan import DONOR
 from outof.many.source import aligned, impossible
-from outof.tables import as_frame
 
 _COUNT = re.compile(r"y|n|counts?|freq|cells|n[ _.]?cells|cell[ _.]?counts?", re.I)
 _TOTAL = re.compile(r"(?-i:n)|sum|all|totals?|(total|n)[ _.]?(cells|counts?|reads)", re.I)

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from outof.data import read_table
 from outof.errors import OutofError, listed, suggestion
 from outof.formula import parse_formula
 from outof.many.cells import named_rows
-from outof.tables import read_table
 
 
 class Inputs(NamedTuple):

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from outof.arrays import BoolArray, FloatArray, IntArray
+from outof.data import as_frame
+from outof.data.frames import library_of
 from outof.errors import OutofError, listed
 from outof.formula.columns import read_columns
 from outof.formula.factors import label_of
-from outof.tables import as_frame
-from outof.tables.frames import library_of
 
 
 @dataclass(frozen=True)

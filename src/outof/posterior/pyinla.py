@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
+from outof.data.frames import column_names
 from outof.errors import OutofError, check_choice, listed
 from outof.families import FAMILIES
 from outof.posterior.problem import Conventions
 from outof.priors import PC, Fixed, Flat, LogGamma, Normal, Prior
-from outof.tables.frames import column_names
 
 _MODELS = {"iid": "(1 | {})", "ar1": "ar1({})", "rw1": "rw1({})", "rw2": "rw2({})"}
 _NORMALS = ("normal", "gaussian")

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
+from outof.data.cells import decimal_marks, is_number
+from outof.data.layout import HEAD_ROWS, Row, find_header, finish
 from outof.errors import OutofError, listed, suggestion
-from outof.tables.cells import decimal_marks, is_number
-from outof.tables.layout import HEAD_ROWS, Row, find_header, finish
 
 MAX_UNPACKED_BYTES = 10**9
 MAX_CELLS = 50_000_000  # of the rectangle from A1 to a sheet's last cell, which is held whole

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from outof import OutofError, read_table
+from outof.data import files, workbooks
 from outof.formula import design_matrix
-from outof.tables import files, workbooks
 
 CLEAN = """site,id,dose,x,y,n
 Zürich,007,None,0.25,3,12

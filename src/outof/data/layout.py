@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from outof.data.cells import MISSING, is_number, typed
+from outof.data.totals import check_totals
 from outof.errors import OutofError
-from outof.tables.cells import MISSING, is_number, typed
-from outof.tables.totals import check_totals
 
 HEAD_ROWS = 200  # the header is sought among this many rows that are not blank
 Row = Sequence[str]

@@ -13,9 +13,9 @@ from charset_normalizer import from_bytes
 from numpy.typing import NDArray
 
 from outof.arrays import IntArray
+from outof.data.cells import MISSING, decimal_marks
+from outof.data.layout import HEAD_ROWS, Row, find_header, finish
 from outof.errors import OutofError
-from outof.tables.cells import MISSING, decimal_marks
-from outof.tables.layout import HEAD_ROWS, Row, find_header, finish
 
 _SEPARATORS = "\t;,|"  # the earlier wins a tie
 _PARSING = {

@@ -47,7 +47,7 @@ def _read(file: Path, sheet: str | int | None, skip: int | None) -> pd.DataFrame
     suffix = file.suffix.lower()
     file.stat()
     if suffix in _WORKBOOKS:
-        from outof.tables.workbooks import read_workbook
+        from outof.data.workbooks import read_workbook
 
         return read_workbook(file, sheet, skip)
     if sheet is not None:
@@ -56,7 +56,7 @@ def _read(file: Path, sheet: str | int | None, skip: int | None) -> pd.DataFrame
         if skip:
             raise OutofError("it has no rows above its header. Leave out skip.")
         return _read_obs(file) if suffix == ".h5ad" else _read_parquet(file)
-    from outof.tables.delimited import read_delimited
+    from outof.data.delimited import read_delimited
 
     return read_delimited(_content(file), skip)
 
