@@ -16,7 +16,7 @@ import pandas as pd
 from scipy.special import expit
 
 import outof
-from outof.inference.parallel import seeded_map
+from outof.parallel import seeded_map
 
 RESPONSE = "cbind(y, n - y) ~ "
 

@@ -18,8 +18,8 @@ import pandas as pd
 from scipy.special import expit
 
 import outof
-from outof.engine.optimiser import maximise
-from outof.engine.trust import overstatement
+from outof.engine.integrate.laplace_error import overstatement
+from outof.engine.optimise.trust_region import maximise
 
 SLACK = 1e-4
 FIXED = {"1": [], "x": ["1"], "g": ["1"], "x + g": ["x", "g"], "x * g": ["x + g"]}

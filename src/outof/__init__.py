@@ -18,11 +18,11 @@ if TYPE_CHECKING:  # for editors and type checkers
     from outof.api.fitting import fit as fit
     from outof.api.many import abundance as abundance
     from outof.api.many import fit_many as fit_many
-    from outof.api.means import Means as Means
     from outof.api.planning import power as power
     from outof.api.planning import simulate as simulate
-    from outof.api.posterior import Posterior as Posterior
-    from outof.api.result import Fit as Fit
+    from outof.api.results.fit import Fit as Fit
+    from outof.api.results.means import Means as Means
+    from outof.api.results.posterior import Posterior as Posterior
     from outof.api.screening import dispersion_index as dispersion_index
     from outof.api.screening import sensitivity as sensitivity
     from outof.data import read_table as read_table
@@ -31,9 +31,9 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `outof --help` imports no numerical library.
 _HOMES = {
-    "Fit": "outof.api.result",
-    "Means": "outof.api.means",
-    "Posterior": "outof.api.posterior",
+    "Fit": "outof.api.results.fit",
+    "Means": "outof.api.results.means",
+    "Posterior": "outof.api.results.posterior",
     "abundance": "outof.api.many",
     "bayes": "outof.api.bayes",
     "compare": "outof.api.comparing",

@@ -99,7 +99,7 @@ class Distribution:
         """Each count's probability, with a curve a setting, as in `cmb(30, 0.5, [0.4, 1, 3]).plot()`."""
         if not 0 < (size := self._trials.size) <= _MOST_CURVES:
             raise OutofError(f"A plot can hold 1 to {_MOST_CURVES} distributions, not {size:,}. Choose some.")
-        from outof.display.mass_plots import mass_plot
+        from outof.report.plots.mass import mass_plot
 
         low, high = self.ppf(1e-4), self.ppf(1 - 1e-4)
         whole = self._trials <= 40

@@ -6,11 +6,11 @@ import pytest
 from scipy import special, stats
 
 import outof
+from outof import parallel
 from outof.cli import main
-from outof.diagnostics.studies import Template
-from outof.diagnostics.truth import Stated, as_truth, blank_design
-from outof.inference import parallel
-from outof.inference.options import Options
+from outof.options import Options
+from outof.simulation.stated import Stated, as_truth, blank_design
+from outof.simulation.studies import Template
 
 TWO = {"group": ["a", "b"]}
 STATED = {"coef": [-1, 0.5], "seed": 1}

@@ -181,9 +181,9 @@ def test_the_log_link_stops_at_a_proportion_of_one():
 
 def test_a_search_that_stops_short_says_so(monkeypatch):
     monkeypatch.setattr(
-        "outof.engine.search.climb_kinks", lambda objective, point, information: (point, False)
+        "outof.engine.optimise.search.climb_kinks", lambda objective, point, information: (point, False)
     )
-    monkeypatch.setattr("outof.engine.optimiser._MAX_STEPS", 1)
+    monkeypatch.setattr("outof.engine.optimise.trust_region._MAX_STEPS", 1)
     result = outof.fit(RESPONSE + "x", herds())
     assert not result.converged
     assert result.summary().startswith("NOT CONVERGED")

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from outof.engine.cholesky import factorise
-from outof.engine.pattern import analyse
+from outof.engine.sparse.cholesky import factorise
+from outof.engine.sparse.pattern import analyse
 from outof.errors import OutofError
 
 
@@ -70,6 +70,6 @@ def test_an_indefinite_matrix_has_no_factor(size):
 
 
 def test_too_large_a_dense_block_is_refused(monkeypatch):
-    monkeypatch.setattr("outof.engine.pattern.MAX_TAIL", 50)
+    monkeypatch.setattr("outof.engine.sparse.pattern.MAX_TAIL", 50)
     with pytest.raises(OutofError, match="crossed random effects"):
         factored(crossing, 200, 60, 2000, 0)

@@ -8,10 +8,10 @@ from simulated import RESPONSE, herds
 
 import outof
 from outof.engine.estimates import Method
-from outof.engine.laplace import Laplace
+from outof.engine.integrate.laplace import Laplace
 from outof.engine.model import build_model
-from outof.engine.starts import first_start
-from outof.inference.options import Options
+from outof.engine.optimise.starts import first_start
+from outof.options import Options
 
 MODELS = [
     ("x + arm", {"dispformula": "~ arm", "ziformula": "~ x"}),

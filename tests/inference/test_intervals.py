@@ -9,7 +9,7 @@ from simulated import AS_GLMMTMB, RESPONSE, herds
 
 import outof
 from outof import OutofError, OutofWarning
-from outof.inference import intervals
+from outof.inference.intervals import coefficients as intervals
 from outof.inference.random_effects import placed_terms
 
 SEEDS, CBPP, DONORS = map(outof.datasets.load, ("orob2", "cbpp", "donors"))

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import outof
-from outof.inference.multiplicity import false_discovery_rates, holm
-from outof.inference.simultaneous import all_pairs, correlated
+from outof.inference.tests.multiplicity import false_discovery_rates, holm
+from outof.inference.tests.simultaneous import all_pairs, correlated
 
 COUNTS = "cbind(y, n - y) ~ "
 SUCCESSES = np.array([10, 16, 30, 21])

@@ -11,13 +11,13 @@ from numpy.testing import assert_allclose
 from simulated import RESPONSE, herds
 
 import outof
-from outof.inference import parallel
+from outof import parallel
 from outof.inference.random_effects import placed_terms
 from outof.inference.resampling import refit, sampler, unweighted
 
 UNGUARDED = """
 import os
-from outof.inference import parallel
+from outof import parallel
 print("started", flush=True)
 parallel._SECONDS_WORTH_WORKERS = parallel._BATCH_SECONDS = 1e-12
 task = lambda rng: (rng.random(), os.getpid())

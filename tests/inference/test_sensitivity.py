@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import outof
-from outof.inference.least_squares import robust_variance
+from outof.inference.reference.sandwich import robust_variance
 
 FORMULA = "cbind(y, n - y) ~ g"
 DATA = pd.DataFrame(

@@ -13,9 +13,9 @@ from scipy.special import expit, logit
 from simulated import RESPONSE, herds
 
 import outof
+from outof.engine.latent.working import Working
 from outof.inference.random_effects import placed_terms
-from outof.inference.satterthwaite import covariance_slopes
-from outof.inference.working import Working
+from outof.inference.reference.satterthwaite import covariance_slopes
 
 
 def nearly_normal(sizes, sds=0.01, seed=0):

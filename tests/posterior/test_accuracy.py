@@ -8,8 +8,10 @@ from scipy import stats
 from scipy.special import expit, logsumexp
 
 import outof
-from outof.posterior import corrections, exploration, solution
-from outof.posterior.designs import Lattice, Star
+from outof.engine.integrate import corrections
+from outof.posterior import solution
+from outof.posterior.hyperparameters import exploration
+from outof.posterior.hyperparameters.designs import Lattice, Star
 from outof.priors import Fixed, Normal
 
 

@@ -12,10 +12,10 @@ from scipy.special import expit
 import outof
 from outof import OutofError
 from outof.cli import main
-from outof.display.posterior_plots import PLOTS
-from outof.inference.options import Options
+from outof.options import Options
 from outof.posterior.problem import Conventions, pose
 from outof.priors import LKJ, PC, Fixed, Flat, LogGamma, Normal
+from outof.report.plots.posterior import PLOTS
 
 CBPP = outof.datasets.load("cbpp")
 HERDS = "cbind(y, n - y) ~ period + (1 | herd)"

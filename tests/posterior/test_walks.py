@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.linalg import null_space
 
-from outof.engine.walks import Walk
-from outof.inference.options import Options
+from outof.options import Options
 from outof.posterior.problem import Conventions, pose
+from outof.terms.walks import Walk
 
 
 def dense(walk):

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from outof.api.posterior import Posterior
+from outof.api.results.posterior import Posterior
 from outof.errors import OutofError
-from outof.inference.options import Options
+from outof.options import Options
 from outof.posterior.problem import Conventions
 from outof.posterior.pyinla import translate
 from outof.priors import Prior

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from outof.api.comparison import Comparison
-from outof.api.result import Fit, compared
+from outof.api.results.comparison import Comparison
+from outof.api.results.fit import Fit, compared
 from outof.errors import OutofError, OutofWarning, check_choice
 from outof.formula import parse_formula
 from outof.inference.comparison import comparable, criteria_table
 from outof.inference.fitted import fit_design
-from outof.inference.options import Options, on_same_rows
-from outof.inference.ratio_tests import ratio_table
+from outof.inference.tests.likelihood_ratio import ratio_table
+from outof.options import Options, on_same_rows
 
 _SHARED = ("trials", "link", "displink", "ziformula", "weights", "reml", "nagq", "inference")
 

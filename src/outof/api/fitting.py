@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from outof.api.result import Fit
-from outof.inference.options import Options
+from outof.api.results.fit import Fit
+from outof.options import Options
 
 
 def fit(

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
-from outof.api.reporting import Reportable
-from outof.display.abundance import outcomes_summary
-from outof.display.blocks import Summary
+from outof.api.results.reportable import Reportable
 from outof.errors import OutofError, OutofWarning
 from outof.many.analysis import Analysis, Request, analyse
 from outof.many.cells import Census, count_cells, read_wide
 from outof.many.composition import analyse_composition
 from outof.many.source import make_source
+from outof.report.text.blocks import Summary
+from outof.report.text.outcomes import outcomes_summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -59,7 +59,7 @@ class Outcomes(Reportable):
             outcomes: Those to show. By default all, or among many those with the smallest p-values.
             ax: Axes to draw in; for "proportions", of one outcome.
         """
-        from outof.display.abundance_plots import plot_outcomes
+        from outof.report.plots.outcomes import plot_outcomes
 
         return plot_outcomes(self.analysis, kind, outcomes, ax)
 

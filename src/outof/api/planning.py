@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from outof.api.noted import noted
-from outof.api.result import Fit
-from outof.diagnostics.power import Question, Study, analysis_options, power_table, tested
-from outof.diagnostics.simulation import counts_table, draw_counts
-from outof.diagnostics.studies import Template
-from outof.diagnostics.truth import Stated, as_truth, blank_design, with_stated
-from outof.display.power import plot_power, power_text
+from outof.api.results.fit import Fit
+from outof.api.results.noted import noted
 from outof.errors import OutofError, OutofWarning, check_choice
 from outof.formula import as_frame
 from outof.inference.fitted import Fitted
-from outof.inference.options import Options
 from outof.inference.resampling import sampler
+from outof.options import Options
+from outof.report.text.power import plot_power, power_text
+from outof.simulation.counts import counts_table, draw_counts
+from outof.simulation.power import Question, Study, analysis_options, power_table, tested
+from outof.simulation.stated import Stated, as_truth, blank_design, with_stated
+from outof.simulation.studies import Template
 from outof.validation import check_count
 
 if TYPE_CHECKING:

@@ -4,17 +4,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from outof.api.means import MarginalMethods, Means
-from outof.api.reporting import Reportable
+from outof.api.results.means import MarginalMethods, Means
+from outof.api.results.reportable import Reportable
 from outof.errors import OutofError, check_choice, suggestion
+from outof.estimands.grid import Grid, covariate, reference_grid, without_random
 from outof.formula.factors import Factor
-from outof.inference.grid import Grid, covariate, reference_grid, without_random
 from outof.validation import check_level, generator
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from outof.display.effect_plots import Overlay, Variable
+    from outof.report.plots.effects import Overlay, Variable
 
 KINDS = ("groups", "effect", "observed", "residuals", "trials", "qq", "rootogram", "dispersion", "ranef")
 _CURVE_POINTS = 80
@@ -51,7 +51,9 @@ class PlotMethods(MarginalMethods, Reportable):
             check_choice("kind", kind, KINDS)
         check_level(level)
         fitted, rng = self.model, generator(seed)
-        from outof.display import effect_plots, estimate_plots, residual_plots
+        from outof.report.plots import effects as effect_plots
+        from outof.report.plots import estimates as estimate_plots
+        from outof.report.plots import residuals as residual_plots
 
         if kind in (None, "groups", "effect"):
             kind, overlay = _overlay(self, kind, x, by, level)
@@ -92,7 +94,7 @@ def population_means(fit: MarginalMethods, names: list[str], at: dict[str, Any],
 def _overlay(
     fit: MarginalMethods, kind: str | None, x: str | None, by: str | None, level: float
 ) -> tuple[str, "Overlay"]:
-    from outof.display.effect_plots import Overlay
+    from outof.report.plots.effects import Overlay
 
     grid, names = variables(fit)
     for name in (x, by):
@@ -128,7 +130,7 @@ def _overlay(
 
 
 def _levels(grid: Grid, name: str | None, most: int) -> "Variable":
-    from outof.display.effect_plots import Variable
+    from outof.report.plots.effects import Variable
 
     if name is None:
         return Variable("", ("overall",), np.zeros(len(grid.design.counts), int))
@@ -143,7 +145,7 @@ def _levels(grid: Grid, name: str | None, most: int) -> "Variable":
 
 
 def _curve(grid: Grid, name: str | None) -> "Variable":
-    from outof.display.effect_plots import Variable
+    from outof.report.plots.effects import Variable
 
     if name is None or any(own.levels.get(name) for own in grid.design.recipe.components.values()):
         problem = "The model has no covariate" if name is None else f"{name} is a factor"

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from outof.api.noted import noted
+from outof.api.results.noted import noted
 from outof.arrays import FloatArray
 from outof.errors import OutofError, check_choice, listed
-from outof.inference.averaging import averaged_part
-from outof.inference.dispersion import beside
-from outof.inference.grid import Grid, Names
-from outof.inference.means import Request
-from outof.inference.schemes import build_scheme, contrast_table
+from outof.estimands.averaging import averaged_part
+from outof.estimands.contrast_weights import build_scheme, contrast_table
+from outof.estimands.dispersion import beside
+from outof.estimands.grid import Grid, Names
+from outof.estimands.means import Request
 from outof.posterior.functions import Functions
-from outof.posterior.marginals import Marginals
+from outof.posterior.marginals.quantiles import Marginals
+from outof.posterior.marginals.tables import interval_table
 from outof.posterior.prediction import Quantity, enough_draws, of_draws, row_predictors
 from outof.posterior.solution import Solution
-from outof.posterior.tables import interval_table
 from outof.validation import check_level
 
 # The scale on which each effect is a difference.
@@ -80,7 +80,7 @@ class PosteriorMeans:
         )
 
     def plot(self, ax: Any = None) -> Any:
-        from outof.display.posterior_plots import means_plot
+        from outof.report.plots.posterior import means_plot
 
         return means_plot(self.table(), len(self.grid.shown), self.quantity.linked, ax)
 

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from outof.api.noted import NotedTable, noted
+from outof.api.results.noted import NotedTable, noted
 from outof.diagnostics.dispersion_index import cell_design, index_table
 from outof.errors import OutofError, OutofWarning, check_choice, listed, suggestion
 from outof.formula import Design, Part
 from outof.inference.coefficients import coefficient_table
 from outof.inference.fitted import fit_design
 from outof.inference.flags import find_flags
-from outof.inference.options import QUASI, Options
 from outof.inference.proportions import arcsine, donor_level
 from outof.inference.wald import Inferred
+from outof.options import QUASI, Options
 from outof.validation import check_level
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class DispersionIndex(NotedTable):
 
     def plot(self, ax: Any = None) -> "Figure":
         """On a log scale: the first variable along the axis, the second by colour, and others in panels."""
-        from outof.display.estimate_plots import index_plot
+        from outof.report.plots.estimates import index_plot
 
         return index_plot(self, self.attrs["level"], ax)
 

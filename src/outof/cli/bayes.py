@@ -9,8 +9,8 @@ from outof import priors
 from outof.cli.arguments import NOT_CONVERGED, add_level, add_model, add_table, model_arguments, read
 from outof.cli.output import add_format, write
 from outof.cli.reports import add_report, check_report, save_report
-from outof.display.text import printable, section
 from outof.errors import OutofError, suggestion
+from outof.report.text.tables import printable, section
 
 _TABLES = ("fixed", "hyperpar", "priors", "criteria", "random", "fitted", "cpo", "emmeans")
 _USUAL = _TABLES[:4]

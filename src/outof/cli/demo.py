@@ -8,7 +8,7 @@ import outof
 from outof.cli.outcomes import show
 from outof.cli.output import add_format, write
 from outof.cli.reports import add_report, check_report, save_report
-from outof.display.text import paragraph, table_text
+from outof.report.text.tables import paragraph, table_text
 
 _FORMULA = "cbind(y, n - y) ~ species + exposure + humidity + temp"
 

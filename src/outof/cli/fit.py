@@ -9,8 +9,8 @@ import outof
 from outof.cli.arguments import NOT_CONVERGED, add_level, add_model, add_table, given, model_arguments, read
 from outof.cli.output import add_format, write
 from outof.cli.reports import add_report, check_report, save_report
-from outof.display.text import printable, section
 from outof.errors import OutofError
+from outof.report.text.tables import printable, section
 
 _TABLES = ("model", "fixef", "varcorr", "dispersion", "anova", "emmeans", "pairs")
 _MEANS: dict[str, dict[str, Any]] = {

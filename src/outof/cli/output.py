@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
 
-from outof.display.text import printable, section, table_text
+from outof.report.text.tables import printable, section, table_text
 
 Tables = Mapping[str, Any]  # DataFrames. A named index is the first column, and attrs["notes"] are sentences.
 Cell = str | bool | int | float | None

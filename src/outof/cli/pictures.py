@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from outof.display.files import check_writable, write_whole
 from outof.errors import check_choice
+from outof.report.files import check_writable, write_whole
 
 _SUFFIXES = (".png", ".pdf", ".svg")
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from outof.display.files import check_writable
+from outof.report.files import check_writable
 
 
 def add_report(parser: argparse.ArgumentParser) -> None:

@@ -6,12 +6,12 @@ from scipy import special
 
 from outof.arrays import BoolArray, Counts, FloatArray, IntArray
 from outof.errors import OutofError
+from outof.estimands.dispersion import beside
 from outof.families.binomial import saturated_rows
 from outof.formula import Design, build_design, parse_formula
 from outof.formula.expressions import evaluate
 from outof.formula.scope import Scope
 from outof.formula.terms import label
-from outof.inference.dispersion import beside
 from outof.validation import check_level
 
 _SPARSE = 1.0  # an expected count of successes or failures below which χ² no longer has the variance 2 df

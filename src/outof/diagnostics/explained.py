@@ -8,7 +8,7 @@ from scipy import special
 from outof.arrays import FloatArray
 from outof.diagnostics.moments import Evidence
 from outof.diagnostics.verdict import Verdict
-from outof.inference.predictors import random_variance
+from outof.inference.delta import random_variance
 from outof.normal import gauss_hermite
 
 _NODES = 31

@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 
 from outof.arrays import FloatArray, IntArray
-from outof.engine.cholesky import Factor
-from outof.engine.field import Field, Shape
-from outof.engine.laplace import Laplace
+from outof.engine.integrate.laplace import Laplace
+from outof.engine.latent.field import Field, Shape
 from outof.engine.model import Model
+from outof.engine.sparse.cholesky import Factor
 from outof.families import packed_index
 from outof.inference.fitted import Fitted
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from outof.arrays import BoolArray, FloatArray
-from outof.engine.basis import Basis
-from outof.engine.laplace import Laplace
-from outof.engine.limits import Limit
+from outof.basis import Basis
+from outof.engine.boundaries.limits import Limit
+from outof.engine.integrate.laplace import Laplace
+from outof.engine.integrate.quadrature import Quadrature
 from outof.engine.model import Model
 from outof.engine.objective import FixedEffects, Objective, Point
-from outof.engine.quadrature import Quadrature
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from functools import cached_property
 import numpy as np
 
 from outof.arrays import Counts, FloatArray
+from outof.basis import Basis, orthogonalise
 from outof.compiled import in_chunks
-from outof.engine.basis import Basis, orthogonalise
-from outof.engine.field import Border, Field, Term, consecutive
-from outof.engine.structures import STRUCTURES, Structure, Structures
+from outof.engine.latent.field import Border, Field, Term, consecutive
 from outof.errors import OutofError
 from outof.families import Likelihood, packed_index
 from outof.formula import Design, RandomTerm
+from outof.terms.grouped import STRUCTURES, Structure, Structures
 
 _CACHED_ROWS = 8192
 

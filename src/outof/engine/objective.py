@@ -6,9 +6,9 @@ from typing import Protocol
 import numpy as np
 
 from outof.arrays import FloatArray
-from outof.engine.cholesky import Factor
-from outof.engine.field import Shape
+from outof.engine.latent.field import Shape
 from outof.engine.model import Model
+from outof.engine.sparse.cholesky import Factor
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from outof.engine.quadrature import has_one_scalar_effect
+from outof.engine.integrate.quadrature import has_one_scalar_effect
 from outof.errors import OutofError, listed
 from outof.inference.fitted import Fitted, fit_design
 from outof.inference.flags import find_flags

@@ -6,19 +6,19 @@ from functools import cached_property
 import pandas as pd
 
 from outof.arrays import FloatArray
-from outof.engine.basis import Basis
+from outof.basis import Basis
 from outof.engine.estimates import Estimates
-from outof.engine.estimation import estimate
+from outof.engine.fit import estimate
+from outof.engine.integrate.quadrature import has_one_scalar_effect
 from outof.engine.model import Model, build_model
-from outof.engine.quadrature import has_one_scalar_effect
 from outof.engine.quasi import with_pearson_scale
 from outof.errors import OutofError
 from outof.families import Likelihood
 from outof.formula import Design, Part
 from outof.formula.columns import spread
-from outof.inference.options import Options
-from outof.inference.reference import FixedDf, Reference
-from outof.inference.small_sample import small_sample
+from outof.inference.reference.distribution import FixedDf, Reference
+from outof.inference.reference.small_sample import small_sample
+from outof.options import Options
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 import numpy as np
 
 from outof.arrays import BoolArray
-from outof.engine.laplace import Laplace
-from outof.engine.quadrature import MAX_NODES
+from outof.engine.integrate.laplace import Laplace
+from outof.engine.integrate.quadrature import MAX_NODES
 from outof.errors import listed
+from outof.estimands.dispersion import distinct_settings
 from outof.formula import FORMULAS
-from outof.inference.dispersion import distinct_settings
 from outof.inference.fitted import Fitted
 from outof.inference.random_effects import PlacedTerm, placed_terms
 

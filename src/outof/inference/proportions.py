@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from outof.arrays import Counts, FloatArray, IntArray
-from outof.engine.basis import orthogonalise
+from outof.basis import orthogonalise
 from outof.errors import OutofError
+from outof.estimands.grid import without_random
 from outof.formula import Design
 from outof.inference.fitted import Fitted, fit_design
-from outof.inference.grid import without_random
-from outof.inference.least_squares import pooled_variance, robust_variance
-from outof.inference.options import Options
-from outof.inference.reference import critical_value, two_sided_p
+from outof.inference.reference.distribution import critical_value, two_sided_p
+from outof.inference.reference.sandwich import pooled_variance, robust_variance
 from outof.inference.wald import Inferred
+from outof.options import Options
 
 _NO_SCATTER = 1e-20  # a variance that is only rounding error
 

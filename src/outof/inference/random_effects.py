@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from outof.arrays import FloatArray, IntArray
-from outof.engine.field import Term
-from outof.engine.laplace import Laplace
+from outof.engine.integrate.laplace import Laplace
+from outof.engine.latent.field import Term
 from outof.formula import RandomTerm
 from outof.inference.fitted import Fitted
 

@@ -12,10 +12,10 @@ from outof.families import Likelihood
 from outof.formula import Part, RandomTerm, as_frame
 from outof.formula.columns import read_columns
 from outof.formula.terms import columns_of
+from outof.inference.delta import conditional_predictors, fixed_predictors, matched_terms
 from outof.inference.fitted import Fitted, fit_model
-from outof.inference.options import Options
-from outof.inference.predictors import conditional_predictors, fixed_predictors, matched_terms
 from outof.inference.random_effects import PlacedTerm
+from outof.options import Options
 
 _MOST_REPEATED_ROWS = 5_000_000
 

@@ -9,8 +9,8 @@ import pandas as pd
 from outof.arrays import BoolArray, FloatArray
 from outof.engine.estimates import Linear
 from outof.inference.fitted import Fitted
-from outof.inference.profile import Profile, Surface, likelihood_ratio
-from outof.inference.reference import RatioScale, critical_value, joint_p, two_sided_p
+from outof.inference.intervals.profile import Profile, Surface, likelihood_ratio
+from outof.inference.reference.distribution import RatioScale, critical_value, joint_p, two_sided_p
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import pandas as pd
 from outof.arrays import FloatArray
 from outof.errors import OutofError, check_choice, listed
 from outof.families import FAMILIES, Family
-from outof.inference.multiplicity import false_discovery_rates
+from outof.inference.tests.multiplicity import false_discovery_rates
 from outof.many.job import FLAGS, Found, Job, block_size, is_cmb, screen
 from outof.many.plan import Plan, make_plan
 from outof.many.running import map_outcomes, progress_of

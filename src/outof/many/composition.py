@@ -12,7 +12,7 @@ from outof.arrays import BoolArray, FloatArray, IntArray
 from outof.errors import OutofError, listed, suggestion
 from outof.formula.columns import spread
 from outof.formula.factors import label_of
-from outof.inference.multiplicity import false_discovery_rates
+from outof.inference.tests.multiplicity import false_discovery_rates
 from outof.many.analysis import Analysis, Request, analyse
 from outof.many.cells import Census
 from outof.many.job import Job, screen

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from outof.arrays import FloatArray, IntArray
-from outof.engine.basis import orthogonalise
+from outof.basis import orthogonalise
 from outof.errors import OutofError, listed
 from outof.formula import Part, Recipe, design_matrix
 from outof.many.newton import Model

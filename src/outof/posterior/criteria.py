@@ -8,12 +8,12 @@ import numpy as np
 from scipy.special import logsumexp
 
 from outof.arrays import Counts, FloatArray
+from outof.engine.integrate.propagation import Approximation
+from outof.engine.integrate.row_quadrature import Nodes, Spread
+from outof.engine.integrate.small_matrices import cholesky_each, invert_each, times_each
 from outof.posterior.functions import Functions
-from outof.posterior.nodes import Nodes, Spread
-from outof.posterior.propagation import Approximation
-from outof.posterior.quantities import coefficient_functions
+from outof.posterior.hyperparameters.named import coefficient_functions
 from outof.posterior.solution import Solution
-from outof.posterior.stacks import cholesky_each, invert_each, times_each
 
 _LEAST_DRAWS = 500
 

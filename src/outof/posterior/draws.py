@@ -6,8 +6,8 @@ import numpy as np
 
 from outof.arrays import FloatArray, IntArray
 from outof.errors import OutofError
-from outof.posterior.designs import squared_distances
 from outof.posterior.functions import Functions
+from outof.posterior.hyperparameters.designs import squared_distances
 from outof.posterior.solution import Solution
 
 MAX_VALUES = 2 * 10**8

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from outof.diagnostics.simulation import counts_table
 from outof.errors import OutofError
 from outof.posterior.draws import check_size, draw
 from outof.posterior.forecasts import Target
+from outof.posterior.hyperparameters.named import coefficient_functions, effect_functions
 from outof.posterior.prediction import replicate
-from outof.posterior.quantities import coefficient_functions, effect_functions
 from outof.posterior.reported import Reported
 from outof.posterior.solution import Solution
+from outof.simulation.counts import counts_table
 
 
 def draw_table(reported: Reported, count: int, rng: np.random.Generator, random: bool) -> pd.DataFrame:

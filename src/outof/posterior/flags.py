@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from outof.engine.basis import orthogonalise
+from outof.basis import orthogonalise
 from outof.errors import listed
-from outof.posterior.designs import Cloud
+from outof.posterior.hyperparameters.designs import Cloud
 from outof.posterior.solution import Solution
 
 _LEAST_DRAWS = 1_500

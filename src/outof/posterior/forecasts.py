@@ -7,13 +7,13 @@ import pandas as pd
 
 from outof.arrays import FloatArray
 from outof.errors import OutofError, check_choice
+from outof.estimands.predictions import needed_components
 from outof.formula import as_frame
-from outof.inference.prediction import needed_components
 from outof.posterior.functions import Functions
+from outof.posterior.marginals.tables import interval_table, on_input_rows
 from outof.posterior.prediction import Quantity, enough_draws, replicate, row_predictors
 from outof.posterior.problem import Problem
 from outof.posterior.solution import Solution
-from outof.posterior.tables import interval_table, on_input_rows
 from outof.validation import check_level
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from outof.arrays import BoolArray, FloatArray, IntArray
+from outof.engine.latent.gaussian import Linear
 from outof.formula import Part
-from outof.posterior.gaussian import Linear
 from outof.posterior.problem import Problem
 
 

@@ -7,16 +7,16 @@ import numpy as np
 from scipy.special import expit
 
 from outof.arrays import FloatArray
-from outof.engine.walks import Walk
+from outof.engine.integrate.row_quadrature import normal_rule
 from outof.errors import OutofError, check_choice
 from outof.families import Likelihood
 from outof.formula import Part
 from outof.posterior.draws import MAX_VALUES, Draws, draw
 from outof.posterior.functions import Functions
-from outof.posterior.marginals import SCORES, Marginals, of_points
-from outof.posterior.nodes import normal_rule
+from outof.posterior.marginals.quantiles import SCORES, Marginals, of_points
 from outof.posterior.problem import Problem
 from outof.posterior.solution import Solution
+from outof.terms.walks import Walk
 
 _DRAWS, _LEAST_DRAWS, _AFFORDABLE = 20_000, 2_000, 10**7
 _CHUNK = 2**20

@@ -13,19 +13,19 @@ import pandas as pd
 from scipy.linalg import block_diag
 
 from outof.arrays import Counts, FloatArray, IntArray
-from outof.engine.constraints import ConstrainedField
-from outof.engine.field import Field, consecutive
+from outof.engine.latent.constraints import ConstrainedField
+from outof.engine.latent.field import Field, consecutive
 from outof.engine.model import Model, Predictor, build_model
-from outof.engine.structures import STRUCTURES
-from outof.engine.walks import Walk
 from outof.errors import OutofError
 from outof.families import Likelihood
 from outof.formula import Design, RandomTerm
-from outof.posterior.choices import Choices
-from outof.posterior.coefficients import Coefficients, coefficients_of
-from outof.posterior.covariances import Covariance, covariance_of
-from outof.posterior.scales import LOG_ROOT_TWO_PI
+from outof.posterior.priors.choices import Choices
+from outof.posterior.priors.coefficients import Coefficients, coefficients_of
+from outof.posterior.priors.scales import LOG_ROOT_TWO_PI
+from outof.posterior.priors.variances import Covariance, covariance_of
 from outof.priors import Prior
+from outof.terms.grouped import STRUCTURES
+from outof.terms.walks import Walk
 
 MAX_HYPERPARAMETERS = 20
 MAX_TIME_POINTS = 3_000

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from outof.arrays import FloatArray
-from outof.engine.basis import orthogonalise, split_space
-from outof.engine.walks import Walk
+from outof.basis import orthogonalise, split_space
 from outof.errors import OutofError, listed
 from outof.posterior.problem import Problem
+from outof.terms.walks import Walk
 
 
 def check_proper(problem: Problem) -> None:

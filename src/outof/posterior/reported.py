@@ -6,15 +6,15 @@ from functools import cached_property
 import pandas as pd
 
 from outof.posterior.functions import Functions
-from outof.posterior.marginals import Marginals, of_points
-from outof.posterior.prediction import inverse_link
-from outof.posterior.problem import Problem
-from outof.posterior.quantities import (
+from outof.posterior.hyperparameters.named import (
     Hyperparameter,
     coefficient_functions,
     effect_functions,
     hyperparameters,
 )
+from outof.posterior.marginals.quantiles import Marginals, of_points
+from outof.posterior.prediction import inverse_link
+from outof.posterior.problem import Problem
 from outof.posterior.solution import Solution
 
 

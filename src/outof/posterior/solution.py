@@ -7,14 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from outof.arrays import BoolArray, FloatArray
-from outof.posterior.designs import Fine, HyperDesign
-from outof.posterior.exploration import explore
 from outof.posterior.functions import Functions
-from outof.posterior.importance import Sample, draw_sample, probes
-from outof.posterior.marginals import SCORES, Marginals, of_mixtures, of_points
+from outof.posterior.hyperparameters.density import Station
+from outof.posterior.hyperparameters.designs import Fine, HyperDesign
+from outof.posterior.hyperparameters.exploration import explore
+from outof.posterior.marginals.importance import Sample, draw_sample, probes
+from outof.posterior.marginals.quantiles import SCORES, Marginals, of_mixtures, of_points
 from outof.posterior.problem import Problem
 from outof.posterior.propriety import check_proper
-from outof.posterior.surface import Station
 
 _LEAST_WEIGHT = 1e-6
 _FEW_FUNCTIONS = 200

@@ -7,16 +7,16 @@ from typing import Any
 
 import pandas as pd
 
-from outof.api.comparison import Comparison
 from outof.api.many import Outcomes
-from outof.api.reports.fits import fit_report, ranking_report
-from outof.api.reports.outcomes import outcomes_report
-from outof.api.reports.posteriors import posterior_report
-from outof.api.result import Fit
-from outof.display.blocks import Table
-from outof.display.files import Target, check_writable, write_whole
-from outof.display.methods import versions
-from outof.display.pages import Code, Content, Report, page
+from outof.api.results.comparison import Comparison
+from outof.api.results.fit import Fit
+from outof.report.files import Target, check_writable, write_whole
+from outof.report.html.fits import fit_report, ranking_report
+from outof.report.html.methods import versions
+from outof.report.html.outcomes import outcomes_report
+from outof.report.html.pages import Code, Content, Report, page
+from outof.report.html.posteriors import posterior_report
+from outof.report.text.blocks import Table
 from outof.validation import check_level
 
 

@@ -1,0 +1,1 @@
+"""The classes that the public verbs return."""

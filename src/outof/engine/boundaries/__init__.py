@@ -1,0 +1,1 @@
+"""Estimates at a limit: separation, no overdispersion, a variance of zero."""

@@ -1,0 +1,1 @@
+"""Ways to integrate the latent vector out of the likelihood."""

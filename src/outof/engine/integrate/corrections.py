@@ -1,0 +1,197 @@
+"""What expectation propagation leaves out, from the rows' tilted moments (Opper, Paquet and Winther, 2013).
+
+The exact posterior is the normal times Π (1 + Σₗ cₗ Heₗ(z)/l!) over rows. Expanding the product to pairs of
+rows, with E[Heₗ(z) Heₗ(z')] = l! ρˡ, corrects the integral and any linear function's first four cumulants.
+"""
+
+from functools import cached_property
+from math import factorial
+
+import numpy as np
+from scipy import sparse
+from scipy.special import eval_hermitenorm
+
+from outof.arrays import BoolArray, FloatArray, IntArray
+from outof.engine.integrate.propagation import Approximation
+from outof.engine.integrate.row_quadrature import normal_rule
+from outof.engine.latent.gaussian import Linear
+
+_ALL_PAIRS = 500  # rows; past this, only pairs that share a random effect count
+_SMALL_BORDER = 24
+_PAIRED = (3, 4, 5)
+_NEGLIGIBLE = 0.002
+
+
+class Corrections:
+    def __init__(self, approximation: Approximation, hermite: FloatArray) -> None:
+        self._approximation, self._gaussian = approximation, approximation.gaussian
+        self._weights = np.tile(approximation.problem.weights, hermite.shape[1])
+        self._moments = dict(enumerate(hermite.reshape(len(hermite), -1).astype(float), 1))
+        self._powers: dict[int, FloatArray] = {}
+
+    def log_likelihood(self, rows: BoolArray | None = None) -> float:
+        """The terms among some rows, by default all."""
+        if not self._pairs_matter:
+            return 0.0
+        chosen = 1.0 if rows is None else np.resize(rows, len(self._weights))
+        moments, value = {order: own * chosen for order, own in self._moments.items() if order > 2}, 0.0
+        for order in _PAIRED:
+            others = self._others(order, moments[order][None])[0]
+            value += (self._weights * moments[order]) @ others / (2 * factorial(order))
+        if len(self._approximation.rows[0].columns) and not self._levels_are_normal:
+            pairs = zip(self.rows.columns, self._carriers, strict=True)
+            value += sum(self._beyond_pairs(moments, levels, linked) for levels, linked in pairs)
+        return float(value)
+
+    def _beyond_pairs(self, moments: dict[int, FloatArray], levels: IntArray, linked: FloatArray) -> float:
+        """The whole product over each level's rows, integrated over its effect, less its pairs.
+
+        It is small for each level, but adds up over hundreds of small binary clusters.
+        """
+        weights, (nodes, masses) = self._weights, normal_rule(15)
+        terms = {order: own * _power(linked, order) for order, own in moments.items()}
+        polynomials = np.array([eval_hermitenorm(order, nodes) / factorial(order) for order in terms])
+        logs = np.log(np.maximum(1 + polynomials.T @ list(terms.values()), 1e-3)) * weights
+        products = np.exp(np.minimum([np.bincount(levels, own) for own in logs], 50))
+        # Each factor's own mean is 1 but for the floor.
+        remainder = np.log(masses @ products) - np.bincount(
+            levels, weights * np.log(masses @ np.exp(logs / np.maximum(weights, 1)))
+        )
+        for order in _PAIRED:
+            sums, squares = (np.bincount(levels, weights * terms[order] ** power) for power in (1, 2))
+            remainder -= (sums**2 - squares) / (2 * factorial(order))
+        return float(np.clip(remainder, -0.05, 0.05).sum())
+
+    def correlations(self, functions: Linear, sds: FloatArray) -> FloatArray:
+        """Of each function with each row's z, (functions, owners × rows)."""
+        return self.rows.at(self._gaussian.responses(functions) / sds[:, None])
+
+    def first_order(self, correlations: FloatArray, order: int) -> FloatArray:
+        """The rows' single contributions to a standardised cumulant."""
+        return _power(correlations, order) @ (self._weights * self._moments[order])
+
+    def cumulants(self, functions: Linear, sds: FloatArray) -> FloatArray:
+        """The first four cumulants of each standardised function, less the normal's."""
+        linked, weights, moments = self.correlations(functions, sds), self._weights, self._moments
+        cumulants = np.array([self.first_order(linked, order) for order in (1, 2, 3, 4)])
+        # Pairs of skewed rows widen a function and lengthen its tails: at least those tied through it alone.
+        wider = longer = cumulants[2] ** 2 - _power(linked**2, 3) @ (weights * moments[3] ** 2)
+        if self._pairs_matter and not self._levels_are_normal:
+            skews, tails, (by_mean, by_variance) = moments[3] * linked, moments[4] * linked, self._pair_terms
+            other_skews = self._others(2, skews)
+            cumulants[0] += linked @ by_mean
+            cumulants[1] += linked**2 @ by_variance + (tails * self._others(3, tails)) @ weights / 6
+            cumulants[2] += 1.5 * (tails * linked * other_skews) @ weights
+            found = (
+                np.array([skews * other_skews, skews * linked * self._others(1, skews * linked)]) @ weights
+            )
+            wider, longer = (
+                found if len(weights) <= _ALL_PAIRS else np.where(np.abs(found) > wider, found, wider)
+            )
+        cumulants[1] += wider / 2
+        cumulants[3] += 3 * longer
+        return cumulants
+
+    def local_cumulants(self, functions: Linear, sds: FloatArray) -> FloatArray:
+        """The same for many functions, each tied to the rows only by the border and its own effects."""
+        cumulants, weights, moments = np.zeros((4, len(functions))), self._weights, self._moments
+        if 0 < len(functions.border) <= _SMALL_BORDER:
+            ours, theirs = self._gaussian.in_border(functions) / sds, self._gaussian.in_border(self.rows)
+            for own, their in zip(ours, theirs, strict=True):  # Σ c ρ³, as a cubic form in the border
+                cumulants[2] += own * (
+                    ((theirs * (their * weights * moments[3])) @ theirs.T @ ours) * ours
+                ).sum(axis=0)
+            cumulants[1], cumulants[3] = cumulants[2] ** 2 / 2, 2 * cumulants[2] ** 2
+        if not len(functions.columns):
+            return cumulants
+        skews, tails = ((weights * moments[order]) @ self._carried(order) for order in (3, 4))
+        pairs = skews**2 - (weights * moments[3] ** 2) @ self._carried(6)
+        for slot, columns in enumerate(functions.columns):
+            linked = self._gaussian.covariance(functions, functions.slot(slot)) / (
+                sds * self._effect_sds[columns]
+            )
+            for order, own in enumerate([pairs / 2, skews, tails + 3 * pairs], 2):
+                cumulants[order - 1] += _power(linked, order) * own[columns]
+        return cumulants
+
+    @cached_property
+    def rows(self) -> Linear:
+        """Each row's z."""
+        rows, whitening = self._approximation.rows, self._approximation.whitening
+
+        def mixed(parts: list[FloatArray]) -> FloatArray:
+            return np.hstack(
+                [sum(weight * part for weight, part in zip(own, parts, strict=True)) for own in whitening]
+            )
+
+        columns = np.tile(rows[0].columns, len(rows))
+        return Linear(columns, mixed([own.values for own in rows]), mixed([own.border for own in rows]))
+
+    @cached_property
+    def _pairs_matter(self) -> bool:
+        totals = {order: self._weights @ np.abs(self._moments[order]) for order in (3, 4)}
+        some = len(self._weights) <= _ALL_PAIRS or len(self._approximation.rows[0].columns)
+        return bool(some and totals[3] ** 2 / 12 + totals[4] ** 2 / 48 > _NEGLIGIBLE)
+
+    @cached_property
+    def _levels_are_normal(self) -> bool:
+        """Whether in large data every random effect is so nearly normal that its pairs move no marginal."""
+        columns = self._approximation.rows[0].columns
+        if len(self._weights) <= _ALL_PAIRS:
+            return False
+        levels = np.tile(columns, len(self._approximation.rows)).ravel()
+        skews, tails = (
+            np.bincount(levels, np.tile(self._weights * np.abs(self._moments[order]), len(columns)))
+            for order in (3, 4)
+        )
+        return bool(((skews**2 + tails) ** 3).sum() < _NEGLIGIBLE)
+
+    @cached_property
+    def _pair_terms(self) -> tuple[FloatArray, FloatArray]:
+        moments = self._moments
+        third, fourth = (self._others(order, moments[order][None])[0] / factorial(order) for order in (3, 4))
+        return self._weights * (moments[4] * third + moments[5] * fourth), self._weights * moments[5] * third
+
+    def _others(self, order: int, values: FloatArray) -> FloatArray:
+        """Σⱼ ρᵢⱼˡ valuesⱼ over the other rows, and over the other copies of a row."""
+        if len(self._weights) <= _ALL_PAIRS:
+            return np.asarray((values * self._weights) @ self._row_power(order) - values)
+        carriers = self._carried(order)
+        own = _power(self._carriers**2, order).sum(axis=0)
+        return np.asarray((carriers @ (carriers.T @ (values * self._weights).T)).T - values * own)
+
+    def _row_power(self, order: int) -> FloatArray:
+        if order not in self._powers:
+            self._powers[order] = (
+                self._row_power(order - 1) * self._row_power(1)
+                if order > 1
+                else self.correlations(self.rows, np.ones(len(self._weights)))
+            )
+        return self._powers[order]
+
+    @cached_property
+    def _effect_sds(self) -> FloatArray:
+        every = np.arange(len(self._gaussian.mean))
+        return np.sqrt(self._gaussian.factor.inverse_entries(every, every))
+
+    @cached_property
+    def _carriers(self) -> FloatArray:
+        """The correlation of each row with its own random effects, (slots, rows)."""
+        rows = self.rows
+        linked = [self._gaussian.covariance(rows, rows.slot(slot)) for slot in range(len(rows.columns))]
+        return np.asarray(linked / self._effect_sds[rows.columns])
+
+    def _carried(self, order: int) -> sparse.csr_array:
+        """Their powers, as (rows, latent variables)."""
+        slots, rows = self._carriers.shape
+        entries = (
+            _power(self._carriers, order).T.ravel(),
+            self.rows.columns.T.ravel(),
+            np.arange(0, slots * rows + 1, slots),
+        )
+        return sparse.csr_array(entries, shape=(rows, len(self._effect_sds)))
+
+
+def _power(values: FloatArray, order: int) -> FloatArray:
+    """NumPy's own is many times slower past the square."""
+    return values if order == 1 else values * _power(values, order - 1)

@@ -1,0 +1,217 @@
+"""The Laplace approximation L = Σℓ − ½u'Qu + ½ log det Q − ½ log det H, with exact derivatives."""
+
+from dataclasses import replace
+from functools import cache
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from outof.arrays import FloatArray, IntArray
+from outof.compiled import in_chunks
+from outof.engine.latent import row_loops
+from outof.engine.latent.field import Shape
+from outof.engine.model import Model
+from outof.engine.objective import Mode, Point
+from outof.engine.sparse.cholesky import Factor
+from outof.families import packed_index
+
+_MODE_TOLERANCE = 1e-7  # in any row's predictor
+_MODE_STEPS = 60
+_LONGEST_MOVE = 5.0
+# Concave rows keep every pivot above the prior's 1. Where convex ones (extra zeros, say) take one towards 0,
+# the approximation rises without bound and means nothing.
+_LEAST_PIVOT = 0.05
+_STEEPEST = 100.0  # a steeper slope of log det H is that of a kink, and cannot be extrapolated
+_STEP = 1e-6
+_FOURTH_ORDER_STEP = 1e-5
+_ROWS_FOR_A_THREAD = 4_000
+_THREADS_MEMORY = 2**29  # bytes; each thread has its own copy of the rows
+
+
+class Laplace:
+    information_is_cheap = False
+
+    def __init__(self, model: Model) -> None:
+        assert model.field
+        self.model, self.field = model, model.field
+        self.rows = model.likelihood.on(model.counts)
+        self._count = len(model.predictors)
+        self._random = slice(self.field.size - len(self.field.border_index))
+        self._first = slice(1, 1 + self._count)
+        self._second, self._third = packed_index(self._count, 2), packed_index(self._count, 3)
+
+    def at(self, parameters: FloatArray, near: Point | None = None) -> Point:
+        point = self.at_mode(parameters, near)
+        if not (mode := point.mode):
+            return point
+        if not any(mode.shape.precisions) and mode.factor.pivots[self._random].min(initial=1) < _LEAST_PIVOT:
+            return Point.impossible(parameters)
+        gradient, adjoint = self.gradient(mode, point.rows, mode.factor.selected_inverse())
+        # The remaining step δ gains r'δ/2 in the joint density and t'Zδ in the determinant.
+        residual = self.field.score(mode.shape, point.rows[self._first], mode.latent)
+        by_determinant = float(residual @ (adjoint - mode.remainder))
+        if abs(by_determinant) > _STEEPEST * np.abs(mode.remainder).sum():
+            by_determinant = 0.0
+        value = point.value + residual @ mode.remainder / 2 + by_determinant
+        if not np.isfinite(value + gradient.sum()):
+            return Point.impossible(parameters)
+        return Point(parameters, float(value), gradient, point.predictors, point.rows, mode)
+
+    def at_mode(self, parameters: FloatArray, near: Point | None = None) -> Point:
+        """Maximise the joint density by damped Newton steps. The point has no gradient yet."""
+        field, shape = self.field, self.field.shape(parameters[self.model.theta])
+        fixed = self.model.fixed(parameters)
+        latent = self._predict_mode(shape, fixed, near) if near else np.zeros(field.size)
+        predictors = field.spread(shape.loadings, latent, fixed)
+        tolerance = _MODE_TOLERANCE
+        if near:  # a long outer step needs no more accuracy than a small share of itself
+            tolerance = min(max(0.003 * np.abs(predictors - near.predictors).max(), tolerance), 1e-3)
+        rows, joint = self._joint(shape, latent, predictors)
+        reach = _LONGEST_MOVE
+        for _ in range(_MODE_STEPS):
+            observed = field.factorise(shape, rows, self._second)
+            if not (factor := observed or self._concave_factor(shape, rows)):
+                break
+            score = field.score(shape, rows[self._first], latent)
+            step = factor.solve(score)
+            change = field.spread(shape.loadings, step, np.zeros_like(predictors))
+            move, gain = np.abs(change).max(), score @ step
+            if (move < tolerance and gain < tolerance) or gain < 1e-18:
+                if not observed:
+                    break
+                value = joint + (shape.log_determinant - factor.log_determinant) / 2
+                return Point(
+                    parameters, value, parameters[:0], predictors, rows, Mode(shape, latent, factor, step)
+                )
+            length = min(1.0, reach / max(move, 1e-300))
+            while length > 1e-12:
+                trial = latent + length * step, predictors + length * change
+                del rows  # the largest array of a fit
+                rows, improved = self._joint(shape, *trial)
+                if improved >= joint + 0.1 * length * gain - 1e-9 - 1e-13 * abs(joint):
+                    break
+                length /= 3
+            else:
+                break
+            (latent, predictors), joint, reach = trial, improved, max(_LONGEST_MOVE, 2 * length * move)
+        return Point.impossible(parameters)
+
+    def gradient(
+        self,
+        mode: Mode,
+        rows: FloatArray,
+        inverse: FloatArray,
+        expected: tuple[FloatArray, FloatArray] | None = None,
+    ) -> tuple[FloatArray, FloatArray]:
+        """The total derivative through the mode, and the adjoint v = H⁻¹(Λ'Z'(ℓ' + t) − Qu).
+
+        Quadrature passes the posterior means of ℓ' and u as `expected`.
+        """
+        field, shape, own_scores = self.field, mode.shape, rows[self._first]
+        scores, latent = expected or (own_scores, mode.latent)
+        scores, by_loading = scores.copy(), np.zeros_like(shape.loadings)
+        layout = field.owner, field.pairs, field.positions, shape.loadings
+        row_loops.differentiate_determinant(
+            *layout, rows, self._second, self._third, inverse, scores, by_loading
+        )
+        adjoint = mode.factor.solve(field.score(shape, scores, latent))
+        row_loops.extrapolate(
+            rows, self._second, field.spread(shape.loadings, adjoint, np.zeros_like(scores)), scores
+        )
+        owner = field.owner[: field.random_slots]
+        row_loops.differentiate_loadings(
+            owner, field.columns, scores, mode.latent, own_scores, adjoint, by_loading
+        )
+        by_theta = field.theta_gradient(shape, by_loading, inverse, mode.latent, adjoint)
+        return np.concatenate([self.model.coefficient_gradient(scores), by_theta]), adjoint
+
+    def information(self, point: Point) -> FloatArray:
+        """Differences of the exact gradient, with rows extrapolated from `point` and not evaluated again."""
+        assert point.mode
+        mode, size = point.mode, self.model.size
+        fourth, (above_lower, above_third) = self._fourth_order(point), _derivatives_above(self._count)
+        information = np.empty((size, size))
+
+        def differentiate(start: int, stop: int) -> None:
+            moved = np.empty_like(point.rows)
+            for which in range(start, stop):
+                shape, latent_change, change = self._respond(point, which)
+                moved[:] = point.rows
+                row_loops.extrapolate(point.rows, above_lower, change, moved[1:])
+                row_loops.extrapolate(fourth, above_third, change, moved[1 + len(above_lower) :])
+                factor = self.field.factorise(shape, moved, self._second) or mode.factor
+                nudged = Mode(shape, mode.latent + latent_change, factor, mode.remainder)
+                gradient = self.gradient(nudged, moved, factor.selected_inverse())[0]
+                information[which] = (point.gradient - gradient) / _STEP
+
+        threads = min(_THREADS_MEMORY // point.rows.nbytes, point.rows.shape[1] // _ROWS_FOR_A_THREAD)
+        in_chunks(differentiate, size, max(1, size // max(threads, 1)))
+        return (information + information.T) / 2
+
+    def mode_slopes(self, point: Point) -> FloatArray:
+        """∂u/∂parameters, (latent variables, parameters)."""
+        slopes = [self._respond(point, which)[1] / _STEP for which in range(self.model.size)]
+        return np.reshape(slopes, (-1, self.field.size)).T
+
+    def _joint(self, shape: Shape, latent: FloatArray, predictors: FloatArray) -> tuple[FloatArray, float]:
+        rows = self.rows(predictors, 3)
+        return rows, float(rows[0].sum() - latent @ self.field.times_prior(shape.prior, latent) / 2)
+
+    def _concave_factor(self, shape: Shape, rows: FloatArray) -> Factor | None:
+        """A stand-in for H where that is indefinite, from the size of W's diagonal."""
+        curvatures = np.vstack([np.zeros(rows.shape[1]), -np.abs(rows[self._second.diagonal()]) - 1e-10])
+        return self.field.factorise(shape, curvatures, np.diag(np.arange(1, self._count + 1)))
+
+    def _predict_mode(self, shape: Shape, fixed: FloatArray, near: Point) -> FloatArray:
+        """The mode if the rows stayed the quadratics that they are at `near`."""
+        assert near.mode
+        latent, scores = near.mode.latent, near.rows[self._first].copy()
+        change = self.field.spread(shape.loadings, latent, fixed - near.predictors)
+        row_loops.extrapolate(near.rows, self._second, change, scores)
+        factor = self.field.factorise(shape, near.rows, self._second)
+        return latent + factor.solve(self.field.score(shape, scores, latent)) if factor else latent
+
+    def _respond(self, point: Point, which: int) -> tuple[Shape, FloatArray, FloatArray]:
+        """The shape after a small step in one parameter, and the linear changes of mode and predictors."""
+        assert point.mode
+        field, mode, theta = self.field, point.mode, self.model.theta
+        step = np.zeros(self.model.size)
+        step[which] = _STEP
+        shape, change, score = mode.shape, self.model.change(step), np.zeros(field.size)
+        if which >= theta.start:
+            shape = field.shape((point.parameters + step)[theta])
+            by = replace(
+                shape, loadings=shape.loadings - mode.shape.loadings, prior=shape.prior - mode.shape.prior
+            )
+            field.spread(by.loadings, mode.latent, change)
+            score = field.score(by, point.rows[self._first], mode.latent)
+        scores = np.zeros_like(change)
+        row_loops.extrapolate(point.rows, self._second, change, scores)
+        row_loops.gather(field.owner, field.columns, mode.shape.loadings, scores, score)
+        latent_change = mode.factor.solve(score)
+        return shape, latent_change, field.spread(mode.shape.loadings, latent_change, change)
+
+    def _fourth_order(self, point: Point) -> FloatArray:
+        """The packed derivatives that would follow `point.rows`."""
+        count, index = self._count, packed_index(self._count, 4) - len(point.rows)
+        fourth = np.empty((index.max() + 1, point.rows.shape[1]))
+        for predictor in range(count):
+            predictors = point.predictors.copy()
+            predictors[predictor] += _FOURTH_ORDER_STEP
+            moved = self.rows(predictors, 3)
+            for others in combinations_with_replacement(range(predictor, count), 3):
+                third = self._third[others]
+                fourth[index[predictor][others]] = (moved[third] - point.rows[third]) / _FOURTH_ORDER_STEP
+            del moved
+        return fourth
+
+
+@cache
+def _derivatives_above(count: int) -> tuple[IntArray, IntArray]:
+    """The rows of each derivative's own derivatives: for orders 1 and 2, and (among the fourth) for 3."""
+
+    def above(order: int) -> IntArray:
+        distinct = combinations_with_replacement(range(count), order)
+        return np.array([packed_index(count, order + 1)[indices] for indices in distinct])
+
+    return np.vstack([above(1), above(2)]), above(3) - above(3).min()

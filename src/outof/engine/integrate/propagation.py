@@ -1,0 +1,197 @@
+"""The latent field at given hyperparameters, by expectation propagation from the Laplace approximation.
+
+Each row's log-likelihood is replaced by a quadratic, its site. Laplace takes it at the mode. Here it is
+chosen so that putting the true row back, which tilts the normal, leaves its mean and variance as they are.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from outof.arrays import FloatArray
+from outof.engine.integrate.laplace import Laplace
+from outof.engine.integrate.row_quadrature import ORDERS, Batch, Nodes, Spread
+from outof.engine.integrate.small_matrices import cholesky_each, invert_each, sandwich_each, times_each
+from outof.engine.latent.field import Shape
+from outof.engine.latent.gaussian import Gaussian, Linear, row_functions
+from outof.families import packed_index
+from outof.posterior.problem import Problem
+
+_MOST_SWEEPS = 60
+_LEAST_VARIANCE = 1e-13
+_LEAST_SHRINKAGE = 0.2  # of a row's variance in one sweep; its nodes resolve no less
+_LEAST_DAMPING = 0.1
+_FAR = 0.7  # sds; borrowed sites that miss a row by more are a worse start than the mode
+
+
+@dataclass(frozen=True)
+class Sites:
+    """shift'η − ½ η' precision η, for one copy of each row, in the predictors that the field adds to."""
+
+    shift: FloatArray  # (owners, rows)
+    precision: FloatArray  # (owners, owners, rows)
+
+    def plus(self, change: "Sites", share: float) -> "Sites":
+        return Sites(self.shift + share * change.shift, self.precision + share * change.precision)
+
+
+@dataclass(frozen=True)
+class Approximation:
+    """The normal that some sites give, and what it says of each row."""
+
+    problem: Problem
+    sites: Sites
+    gaussian: Gaussian
+    fixed: FloatArray  # the predictors without the field
+
+    @staticmethod
+    def of(problem: Problem, shape: Shape, fixed: FloatArray, sites: Sites) -> "Approximation | None":
+        """None where the sites leave no positive definite precision."""
+        field, owners, count = problem.field, problem.owners, len(problem.owners)
+        second = np.zeros((len(fixed), len(fixed)), np.int64)
+        second[np.ix_(owners, owners)] = np.arange(count**2).reshape(count, count)
+        factor = field.factorise(shape, sites.precision.reshape(count**2, -1) * -problem.weights, second)
+        if not factor:
+            return None
+        scores = np.zeros_like(fixed)
+        scores[owners] = (sites.shift - times_each(sites.precision, fixed[owners])) * problem.weights
+        mean = factor.solve(field.score(shape, scores, np.zeros(field.size)))
+        return Approximation(problem, sites, Gaussian(shape, factor, mean), fixed)
+
+    @cached_property
+    def rows(self) -> list[Linear]:
+        return [
+            row_functions(self.problem.field, self.gaussian.shape, owner) for owner in self.problem.owners
+        ]
+
+    @cached_property
+    def spread(self) -> Spread:
+        gaussian, rows = self.gaussian, self.rows
+        covariance = np.zeros(self.sites.precision.shape)
+        for index, own in enumerate(rows):
+            covariance[index, : index + 1] = [gaussian.covariance(own, other) for other in rows[: index + 1]]
+            covariance[index, index] = np.abs(covariance[index, index]) * (1 + 1e-9) + _LEAST_VARIANCE
+        centre = self.problem.field.spread(gaussian.shape.loadings, gaussian.mean, self.fixed.copy())
+        return Spread(centre, cholesky_each(covariance))
+
+    @cached_property
+    def whitening(self) -> FloatArray:
+        return invert_each(self.spread.root)
+
+    @cached_property
+    def standard_sites(self) -> Sites:
+        """The sites in each row's standard normal z, less their value at z = 0."""
+        sites, spread = self.sites, self.spread
+        slope = sites.shift - times_each(sites.precision, spread.centre[self.problem.owners])
+        return Sites(
+            times_each(spread.root.swapaxes(0, 1), slope), sandwich_each(spread.root, sites.precision)
+        )
+
+    def tilted(self, nodes: Nodes) -> Iterator[tuple[Batch, FloatArray, FloatArray, FloatArray]]:
+        """Each batch, log E[likelihood / site], and its nodes' tilted weights and log-likelihoods."""
+        sites = self.standard_sites
+        for batch, predictors in nodes.place(self.spread):
+            values = batch.likelihood(predictors, 0).reshape(batch.rule.nodes.shape[1], -1)
+            rule, precision = batch.rule, sites.precision[:, :, batch.rows]
+            terms = np.vstack([-sites.shift[:, batch.rows], precision.reshape(len(rule.squares), -1) / 2])
+            weights = np.vstack([rule.nodes, rule.squares]).T @ terms
+            weights += rule.log_weights
+            weights += values * (self.problem.weights[batch.rows] > 0)
+            peak = weights.max(axis=0)
+            weights = np.exp(np.subtract(weights, peak, out=weights), out=weights)
+            total = weights.sum(axis=0)
+            weights /= total
+            yield batch, peak + np.log(total), weights, values
+
+
+@dataclass(frozen=True)
+class Propagated:
+    approximation: Approximation
+    hermite: FloatArray  # (ORDERS, owners, rows): the tilted means of He₁(z), He₂(z), ...
+    log_likelihood: float  # with the field integrated out
+    converged: bool
+
+
+class Propagator:
+    """Holds work arrays."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self._nodes, self._laplace = problem, Nodes(problem), Laplace(problem.model)
+        self._tolerance = min(1e-4 * problem.field.size**0.5, 5e-3)
+
+    def at(self, hyper: FloatArray, near: Sites | None = None) -> Propagated | None:
+        """None where the model cannot be evaluated."""
+        problem, parameters = self.problem, self.problem.parameters(hyper)
+        shape, fixed = problem.field.shape(parameters[problem.model.theta]), problem.model.fixed(parameters)
+        found = self._iterate(Approximation.of(problem, shape, fixed, near), _FAR) if near else None
+        if not (found and found.converged) and (sites := self._sites_at_mode(parameters)):
+            found = self._iterate(Approximation.of(problem, shape, fixed, sites), np.inf) or found
+        return found
+
+    def _sites_at_mode(self, parameters: FloatArray) -> Sites | None:
+        point, owners = self._laplace.at_mode(parameters), self.problem.owners
+        if not point.mode:
+            return None
+        rows = point.rows / np.maximum(self.problem.weights, 1e-300)
+        precision = -rows[packed_index(len(point.predictors), 2)[np.ix_(owners, owners)]]
+        return Sites(rows[1:][owners] + times_each(precision, point.predictors[owners]), precision)
+
+    def _iterate(self, current: Approximation | None, furthest: float) -> Propagated | None:
+        """Update all sites at once, with a damping that grows while the steps do not shrink."""
+        best, least, last, damping = None, np.inf, np.inf, 1.0
+        for _ in range(_MOST_SWEEPS):
+            if not current:
+                break
+            value, hermite, change = self._sweep(current)
+            if not (np.isfinite(value) and np.abs(hermite[0]).max() < furthest):
+                break
+            following, share = self._step(current, change, damping)
+            gap = self._distance(current, following) / share**2 if following else 1e300
+            if gap < least:
+                best, least = Propagated(current, hermite, value, gap < 100 * self._tolerance), gap
+            if gap < self._tolerance:
+                break
+            damping = max(0.6 * share, _LEAST_DAMPING) if gap > 0.7 * last else min(1.1 * share, 1.0)
+            current, last = following, gap
+        return best
+
+    def _sweep(self, current: Approximation) -> tuple[float, FloatArray, Sites]:
+        """The log-likelihood, the tilted moments, and the change of sites that would match them."""
+        problem, gaussian, (count, size) = self.problem, current.gaussian, current.sites.shift.shape
+        hermite, squares = np.empty((ORDERS * count, size)), np.empty((count**2, size))
+        value: FloatArray | float = 0.0
+        for batch, log_means, weights, _ in current.tilted(self._nodes):
+            value += log_means @ problem.weights[batch.rows]
+            hermite[:, batch.rows] = batch.rule.hermite @ weights
+            squares[:, batch.rows] = batch.rule.squares @ weights
+        value -= gaussian.mean @ problem.field.times_prior(gaussian.shape.prior, gaussian.mean) / 2
+        value += (gaussian.shape.log_determinant - gaussian.factor.log_determinant) / 2
+        mean, unit = hermite[:count], np.eye(count)[:, :, None]
+        covariance = squares.reshape(count, count, size) - mean[:, None] * mean
+        least = np.nan_to_num(cholesky_each(covariance).diagonal().min(axis=1)) ** 2
+        root = invert_each(cholesky_each(covariance + unit * np.maximum(_LEAST_SHRINKAGE - least, 0)))
+        inverse, whitening = np.einsum("car,cbr->abr", root, root), current.whitening
+        precision = sandwich_each(whitening, inverse - unit)
+        shift = times_each(whitening.swapaxes(0, 1), times_each(inverse, mean))
+        shift += times_each(precision, current.spread.centre[problem.owners])
+        return float(value), hermite.reshape(ORDERS, count, size), Sites(shift, precision)
+
+    def _step(
+        self, current: Approximation, change: Sites, share: float
+    ) -> tuple[Approximation | None, float]:
+        for _ in range(8):
+            sites = current.sites.plus(change, share)
+            if following := Approximation.of(self.problem, current.gaussian.shape, current.fixed, sites):
+                return following, share
+            share /= 2
+        return None, share
+
+    def _distance(self, current: Approximation, following: Approximation) -> float:
+        """Roughly their Kullback-Leibler divergence: each row's own, times its leverage."""
+        before, after = current.spread, following.spread
+        moves = times_each(current.whitening, (after.centre - before.centre)[self.problem.owners]) ** 2
+        moves += 2 * (after.root.diagonal() / before.root.diagonal() - 1).T ** 2
+        leverage = np.abs(current.standard_sites.precision.diagonal().T) * self.problem.weights
+        return float(max((moves * leverage).sum(), moves.max()))

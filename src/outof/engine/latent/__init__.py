@@ -1,0 +1,1 @@
+"""The random effects as one latent vector, and its normal approximation."""

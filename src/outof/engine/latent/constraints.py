@@ -1,0 +1,74 @@
+"""Latent fields in which some sets of effects sum to zero."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from outof.arrays import FloatArray, IntArray
+from outof.engine.latent.field import Field, Shape
+from outof.engine.sparse.cholesky import Factor
+
+
+@dataclass(frozen=True)
+class ConstrainedFactor(Factor):
+    """The inverse is H⁻¹ − V M⁻¹ V', where V = H⁻¹U, G = U'V and M is G less the pins' weights."""
+
+    directions: FloatArray  # U', (2 × constraints, size)
+    responses: FloatArray  # V'
+    mixing: FloatArray  # M⁻¹
+    entries: IntArray  # (2, entries of the pattern): their rows and columns
+
+    def solve(self, right: FloatArray) -> FloatArray:
+        return np.asarray(super().solve(right) - (self.mixing @ (self.responses @ right)) @ self.responses)
+
+    def selected_inverse(self) -> FloatArray:
+        inverse, (first, second) = super().selected_inverse(), self.entries
+        for response, mixed in zip(self.responses, self.mixing @ self.responses, strict=True):
+            inverse -= response[first] * mixed[second]
+        return inverse
+
+    def colour(self, noise: FloatArray) -> FloatArray:
+        """Whiten the coordinates U'x of an unconstrained draw, and give them the covariance G − G M⁻¹ G."""
+        draws, root = super().colour(noise), np.linalg.cholesky(self.directions @ self.responses.T)
+        lengths, axes = np.linalg.eigh(np.eye(len(root)) - root.T @ self.mixing @ root)
+        lengths[: len(root) // 2] = 0
+        axes = np.linalg.solve(root.T, axes)
+        return np.asarray(
+            draws + (draws @ self.directions.T @ axes * (np.sqrt(lengths) - 1)) @ axes.T @ self.responses
+        )
+
+
+class ConstrainedField(Field):
+    """A field in which each of some sets of latent variables sums to zero.
+
+    Beside a flat intercept a walk leaves H singular, so one variable of each set is pinned for the
+    factorisation. One low-rank correction then takes the pins out and puts the constraints in.
+    """
+
+    def __init__(self, field: Field, sets: Sequence[IntArray]) -> None:
+        vars(self).update(vars(field))
+        pins = np.array([members[len(members) // 2] for members in sets])
+        self._directions = np.zeros((2 * len(sets), self.size))
+        for index, members in enumerate(sets):
+            self._directions[index, members] = len(members) ** -0.5
+        self._directions[len(sets) + np.arange(len(sets)), pins] = 1
+        self._pins = self.prior_diagonal[pins]
+        pattern = self.pattern
+        tail = pattern.head + np.indices((pattern.tail, pattern.tail)).reshape(2, -1)
+        head = [pattern.rows, np.repeat(np.arange(pattern.head), np.diff(pattern.starts))]
+        self._entries = np.hstack([head, tail])
+
+    def factorise(self, shape: Shape, rows: FloatArray, second: IntArray) -> Factor | None:
+        prior, count = shape.prior.copy(), len(self._pins)
+        prior[self._pins] += 1
+        if not (pinned := super().factorise(replace(shape, prior=prior), rows, second)):
+            return None
+        responses = np.array([pinned.solve(direction) for direction in self._directions])
+        middle = self._directions @ responses.T - np.diag(np.repeat([0.0, 1.0], count))
+        bends = np.linalg.eigvalsh(middle)
+        if not bends[count - 1] < 0 < bends[count]:
+            return None
+        log_determinant = pinned.log_determinant + np.log(np.abs(bends)).sum()
+        correction = self._directions, responses, np.linalg.inv(middle), self._entries
+        return ConstrainedFactor(pinned.pattern, pinned.values, log_determinant, *correction)

@@ -1,0 +1,1 @@
+"""Finding the highest peak of an objective."""

@@ -1,0 +1,147 @@
+"""Factor, solve and selected inverse of a matrix stored in a `Pattern`: LDL' in the head, LL' in the tail."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from outof.arrays import FloatArray, IntArray
+from outof.compiled import kernel
+from outof.engine.sparse.pattern import Pattern
+
+
+@dataclass(frozen=True)
+class Factor:
+    pattern: Pattern
+    values: FloatArray
+    log_determinant: float
+
+    @property
+    def pivots(self) -> FloatArray:
+        """Each variable's curvature once those before it are integrated out."""
+        head = self.values[self.pattern.starts[:-1]]
+        return (
+            np.append(head, _tail(self.pattern, self.values).diagonal() ** 2) if self.pattern.tail else head
+        )
+
+    def solve(self, right: FloatArray) -> FloatArray:
+        pattern, solution = self.pattern, right.copy()
+        _forward(pattern.starts, pattern.rows, self.values, solution)
+        if pattern.tail:
+            tail = _tail(pattern, self.values)
+            solution[pattern.head :] = lapack.dpotrs(tail, solution[pattern.head :], lower=1)[0]
+        _backward(pattern.starts, pattern.rows, self.values, solution)
+        return solution
+
+    def colour(self, noise: FloatArray) -> FloatArray:
+        """Rows whose covariance is the inverse, from standard normal rows."""
+        pattern, head = self.pattern, self.pattern.head
+        draws = np.array(noise, order="C")
+        draws[:, :head] /= np.sqrt(self.pivots[:head])
+        if pattern.tail:
+            draws[:, head:] = lapack.dtrtrs(_tail(pattern, self.values), noise[:, head:].T, lower=1, trans=1)[
+                0
+            ].T
+        for draw in draws:
+            _backward(pattern.starts, pattern.rows, self.values, draw)
+        return draws
+
+    def selected_inverse(self) -> FloatArray:
+        """The inverse's entries at the pattern's positions."""
+        pattern, inverse = self.pattern, self.values.copy()
+        if pattern.tail:
+            lapack.dpotri(_tail(pattern, inverse), lower=1, overwrite_c=1)
+        _invert_head(pattern.starts, pattern.rows, pattern.size, self.values, inverse)
+        return inverse
+
+    def inverse_entries(self, first: IntArray, second: IntArray) -> FloatArray:
+        """Any entries of the inverse. Those outside the pattern cost a solve for each distinct column."""
+        positions = self.pattern.positions(first, second)
+        entries, outside = self.selected_inverse()[positions], np.flatnonzero(positions < 0)
+        rows, columns = np.sort([first.ravel()[outside], second.ravel()[outside]], axis=0)
+        for column in np.unique(columns):
+            solution = self.solve(np.eye(1, self.pattern.size, column)[0])
+            entries[outside[columns == column]] = solution[rows[columns == column]]
+        return entries.reshape(first.shape)
+
+
+def factorise(pattern: Pattern, values: FloatArray) -> Factor | None:
+    """Overwrite `values` with their factor. None if the matrix is not positive definite."""
+    log_determinant = _eliminate_head(pattern.starts, pattern.rows, pattern.size, values)
+    if pattern.tail and np.isfinite(log_determinant):
+        tail, failed = lapack.dpotrf(_tail(pattern, values), lower=1, clean=0, overwrite_a=1)
+        log_determinant += np.nan if failed else 2 * np.log(tail.diagonal()).sum()
+    return Factor(pattern, values, log_determinant) if np.isfinite(log_determinant) else None
+
+
+def _tail(pattern: Pattern, values: FloatArray) -> FloatArray:
+    return values[len(pattern.rows) :].reshape(pattern.tail, pattern.tail).T
+
+
+@kernel
+def _eliminate_head(starts: IntArray, rows: IntArray, size: int, values: FloatArray) -> float:
+    head = len(starts) - 1
+    log_determinant = 0.0
+    for column in range(head):
+        pivot, stop = values[starts[column]], starts[column + 1]
+        if not pivot > 0:
+            return np.nan
+        log_determinant += np.log(pivot)
+        for entry in range(starts[column] + 1, stop):
+            target, multiplier = rows[entry], values[entry] / pivot
+            if target >= head:
+                origin = len(rows) + (target - head) * (size - head) - head
+                for below in range(entry, stop):
+                    values[origin + rows[below]] -= multiplier * values[below]
+            else:
+                place = starts[target]
+                for below in range(entry, stop):
+                    while rows[place] < rows[below]:
+                        place += 1
+                    values[place] -= multiplier * values[below]
+            values[entry] = multiplier
+    return log_determinant
+
+
+@kernel
+def _invert_head(
+    starts: IntArray, rows: IntArray, size: int, factor: FloatArray, inverse: FloatArray
+) -> None:
+    """Takahashi's recursion: S[i, j] = [i = j] / d[j] − Σ S[i, k] L[k, j] over k > j."""
+    head = len(starts) - 1
+    for column in range(head - 1, -1, -1):
+        start, stop = starts[column], starts[column + 1]
+        for entry in range(start + 1, stop):
+            inverse[entry] = 0.0
+        diagonal = 1 / factor[start]
+        for entry in range(start + 1, stop):
+            target, multiplier = rows[entry], factor[entry]
+            origin = len(rows) + (target - head) * (size - head) - head
+            place = origin + target if target >= head else starts[target]
+            total = inverse[entry] - inverse[place] * multiplier
+            for below in range(entry + 1, stop):
+                if target >= head:
+                    place = origin + rows[below]
+                else:
+                    while rows[place] < rows[below]:
+                        place += 1
+                total -= inverse[place] * factor[below]
+                inverse[below] -= inverse[place] * multiplier
+            inverse[entry] = total
+            diagonal -= total * multiplier
+        inverse[start] = diagonal
+
+
+@kernel
+def _forward(starts: IntArray, rows: IntArray, factor: FloatArray, right: FloatArray) -> None:
+    for column in range(len(starts) - 1):
+        for entry in range(starts[column] + 1, starts[column + 1]):
+            right[rows[entry]] -= factor[entry] * right[column]
+        right[column] /= factor[starts[column]]
+
+
+@kernel
+def _backward(starts: IntArray, rows: IntArray, factor: FloatArray, right: FloatArray) -> None:
+    for column in range(len(starts) - 2, -1, -1):
+        for entry in range(starts[column] + 1, starts[column + 1]):
+            right[column] -= factor[entry] * right[rows[entry]]

@@ -1,0 +1,129 @@
+"""Model matrices averaged over the variables of a grid that a table does not show."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from outof.arrays import FloatArray, IntArray
+from outof.errors import OutofError
+from outof.estimands.grid import Codes, Grid
+from outof.formula import Part
+from outof.formula.terms import columns_of
+
+WEIGHTS = {
+    "equal": "with equal weights",
+    "proportional": "in proportion to their frequencies in the data",
+    "cells": "in proportion to their frequencies in each cell",
+    "flat": "with equal weights on the combinations that the data hold",
+}
+Block = tuple[str, ...]
+
+
+def shares(grid: Grid, names: Sequence[str], weights: str) -> FloatArray:
+    """The weight of each combination of some averaged variables: (1 or cells, combinations).
+
+    A cell without data has NaN, if its weights come from its data.
+    """
+    size = grid.size(names)
+    if weights == "equal" or not set(grid.averaged) & grid.discrete:
+        return np.full((1, size), 1 / size)
+    within = () if weights == "proportional" else grid.shown
+    grid.check_size(grid.size(within) * size // 20, 'Name fewer variables, or use weights="equal".')
+    codes = pd.DataFrame({name: grid.observed(name) for name in grid.values if name in grid.discrete})
+    frequencies = ~codes.duplicated().to_numpy() if weights == "flat" else grid.design.counts.frequencies
+    inside = (codes >= 0).all(axis=1).to_numpy()
+    counted = [name for name in (*names, *within) if name in grid.discrete]
+    observed = {name: codes[name].to_numpy()[inside] for name in counted}
+    totals = np.bincount(
+        grid.position(counted, observed, inside.sum()), frequencies[inside], grid.size(counted)
+    )
+    wanted = grid.position(counted, grid.combinations([*names, *within]), size * grid.size(within))
+    table = totals[wanted].reshape(-1, size)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(table / table.sum(axis=1, keepdims=True))
+
+
+def averaged_part(grid: Grid, component: str, weights: str) -> Part:
+    """A row for each cell. A term is averaged over its own variables only, which keeps the work small."""
+    formula = grid.design.recipe.components[component].formula
+    fixed = [_varying(grid, columns_of(*term)) for term in formula.fixed.terms]
+    random = [_varying(grid, spec.effects.columns) for spec in formula.random]
+    offsets = _varying(grid, columns_of(*formula.offsets))
+    homes = _homes([*fixed, *random, offsets])
+    blocks = list(dict.fromkeys(homes.values()))
+    part = _rebuilt(grid, component, blocks)
+    starts = dict(zip(blocks, np.cumsum([0, *map(grid.size, blocks)]), strict=False))
+    others = {block: [name for name in block if name not in grid.shown] for block in blocks}
+    weighting = {block: shares(grid, others[block], weights) for block in blocks}
+    cells, count = grid.combinations(grid.shown), grid.size(grid.shown)
+
+    def average(values: FloatArray, variables: Block) -> FloatArray:
+        block = homes[variables]
+        own = values[starts[block] : starts[block] + grid.size(block)]
+        own = own.reshape(-1, grid.size(others[block]), values.shape[1])
+        return _weighted(own, weighting[block], grid.position(block[len(others[block]) :], cells, count))
+
+    matrix = np.ones((count, len(part.names)))  # an intercept stays as it is
+    for term, variables in zip(part.terms, fixed, strict=True):
+        matrix[:, term.columns] = average(part.matrix[:, term.columns], variables)
+    terms = tuple(
+        replace(
+            term,
+            codes=np.full(count, -1),
+            values=average(term.values, variables),
+            times=None if term.times is None else np.zeros(count, int),
+        )
+        for term, variables in zip(part.random, random, strict=True)
+    )
+    return replace(part, matrix=matrix, offset=average(part.offset[:, None], offsets)[:, 0], random=terms)
+
+
+def whole_part(grid: Grid, component: str) -> Part:
+    """A row for each cell and, changing fastest, each combination of the averaged variables."""
+    return _rebuilt(grid, component, [(*grid.averaged, *grid.shown)])
+
+
+def _varying(grid: Grid, names: Iterable[str]) -> Block:
+    used = set(names)
+    return tuple(name for name in (*grid.averaged, *grid.shown) if name in used)
+
+
+def _homes(sets: list[Block]) -> dict[Block, Block]:
+    """For each set of variables, a largest one that contains it."""
+    homes: dict[Block, Block] = {}
+    largest: list[Block] = []
+    for names in sorted(dict.fromkeys(sets), key=len, reverse=True):
+        homes[names] = next(filter(lambda block: set(names) <= set(block), largest), names)
+        if homes[names] is names:
+            largest.append(names)
+    return homes
+
+
+def _rebuilt(grid: Grid, component: str, blocks: list[Block]) -> Part:
+    """On the combinations of each block in turn, with the other variables at their first values."""
+    rows = sum(map(grid.size, blocks))
+    grid.check_size(rows, "Hold some of the variables at fewer values, with at=.")
+    codes: Codes = {name: np.zeros(rows, int) for name in grid.values}
+    start = 0
+    for block in blocks:
+        for name, own in grid.combinations(block).items():
+            codes[name][start : start + len(own)] = own
+        start += grid.size(block)
+    try:
+        return grid.design.recipe.parts(grid.frame(codes, rows), False, [component])[component]
+    except OutofError as error:
+        raise OutofError(
+            f"The model cannot be evaluated on the grid; choose other values with at=. {error}"
+        ) from None
+
+
+def _weighted(values: FloatArray, weights: FloatArray, settings: IntArray) -> FloatArray:
+    """`values` is (settings of the shown variables, combinations, columns), and each cell has a setting."""
+    if len(weights) == 1:
+        return np.asarray((weights[0] @ values)[settings])
+    averages = np.empty((len(settings), values.shape[2]))
+    for cells in np.argsort(settings, kind="stable").reshape(len(values), -1):
+        averages[cells] = weights[cells] @ values[settings[cells[0]]]
+    return averages

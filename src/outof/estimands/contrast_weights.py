@@ -1,0 +1,129 @@
+"""Named sets of weights on the means of one family."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from outof.arrays import BoolArray, FloatArray
+from outof.errors import OutofError, listed
+from outof.estimands.dispersion import beside
+from outof.estimands.grid import Grid
+from outof.formula.factors import label_of, level_position
+
+MAX_MEANS = 200  # in all pairs, of which there are then 19,900
+_MAX_WEIGHTS = 2 * 10**7
+
+
+@dataclass(frozen=True)
+class Scheme:
+    weights: FloatArray  # (contrasts, means)
+    names: list[tuple[str, ...]]  # the two means of a difference, or the user's name for a contrast
+
+    @property
+    def are_pairs(self) -> BoolArray:
+        weights = self.weights
+        return np.asarray((np.count_nonzero(weights, axis=1) == 2) & (weights.sum(axis=1) == 0))
+
+    @property
+    def are_balanced(self) -> BoolArray:
+        return np.asarray(np.abs(self.weights.sum(axis=1)) < 1e-9 * np.abs(self.weights).sum(axis=1))
+
+    def labels(self, operator: str) -> list[str]:
+        def operand(name: str) -> str:
+            return f"({name})" if f" {operator} " in name else name
+
+        return [f" {operator} ".join(map(operand, own)) if len(own) > 1 else own[0] for own in self.names]
+
+
+def mean_labels(grid: Grid) -> list[str]:
+    """Text levels stand alone, and numbers follow their variable's name."""
+
+    def label(name: str, value: object) -> str:
+        return value if isinstance(value, str) else f"{name}={label_of(value)}"
+
+    table = grid.table(grid.compared)
+    return [" ".join(map(label, grid.compared, row)) for row in table.astype(object).to_numpy()]
+
+
+def build_scheme(grid: Grid, method: Any, control: object = None, reverse: bool = False) -> Scheme:
+    labels = mean_labels(grid)
+    is_control = isinstance(method, str) and method == "control"
+    if control is not None and not is_control:
+        raise OutofError('control= names the control of contrast("control"), and suits no other. Drop it.')
+    if not isinstance(method, str):
+        scheme = _custom(grid, labels, method)
+        return Scheme(-scheme.weights, scheme.names) if reverse else scheme
+    if method not in ("pairs", "control", "consecutive"):
+        raise OutofError(
+            f'{method!r} is not a kind of contrast. Give "pairs", "control", "consecutive", or weights.'
+        )
+    _check_count(grid, method, len(labels))
+    means = np.arange(len(labels))
+    if method == "pairs":
+        first, second = np.triu_indices(len(labels), 1)
+    elif is_control:
+        base = 0 if control is None else _position(grid, labels, control)
+        first, second = np.delete(means, base), np.full(len(labels) - 1, base)
+    else:
+        first, second = means[1:], means[:-1]
+    if reverse:
+        first, second = second, first
+    weights = (first[:, None] == means).astype(float) - (second[:, None] == means)
+    return Scheme(weights, [(labels[one], labels[other]) for one, other in zip(first, second, strict=True)])
+
+
+def contrast_table(grid: Grid, labels: list[str], results: pd.DataFrame) -> pd.DataFrame:
+    """Each contrast's label and by-group, then its `results`, in which the contrasts change fastest."""
+    groups = grid.table(grid.by)
+    variables = groups.loc[groups.index.repeat(len(labels))].reset_index(drop=True)
+    table = beside(variables, results.assign(contrast=np.tile(labels, len(groups))))
+    table.insert(0, "contrast", table.pop("contrast"))
+    return table
+
+
+def _check_count(grid: Grid, method: str, count: int) -> None:
+    if count < 2:
+        example = f'at={{"{grid.compared[0]}": [...]}}' if grid.compared else "a factor before any bar"
+        raise OutofError(f"There is only one mean, so there is nothing to compare. Give {example}.")
+    if count > (most := MAX_MEANS if method == "pairs" else int(_MAX_WEIGHTS**0.5)):
+        raise OutofError(
+            f"There are {count:,} means to compare, and the limit for {method!r} is {most:,}. "
+            'Compare them within groups, as in "a | b", or choose some with at=.'
+        )
+
+
+def _position(grid: Grid, labels: list[str], level: object) -> int:
+    text = label_of(level)
+    if len(grid.compared) == 1 and f"{grid.compared[0]}={text}" in labels:
+        text = f"{grid.compared[0]}={text}"
+    return level_position(" * ".join(grid.compared), labels, text)
+
+
+def _custom(grid: Grid, labels: list[str], given: Any) -> Scheme:
+    """One list of weights, a list of such lists, or a dict of them by name. A list may be a dict by level."""
+    if not isinstance(given, Mapping):
+        rows = list(given) if np.iterable(given) else [given]
+        rows = rows if rows and all(map(np.iterable, rows)) else [rows]
+        given = {f"contrast {number}": row for number, row in enumerate(rows, 1)}
+    elif not any(map(np.iterable, given.values())):
+        given = {"contrast 1": given}
+    weights = np.array([_weights(grid, labels, str(name), own) for name, own in given.items()])
+    return Scheme(weights, [(str(name),) for name in given])
+
+
+def _weights(grid: Grid, labels: list[str], name: str, given: Any) -> FloatArray:
+    if isinstance(given, Mapping):
+        by_position = {_position(grid, labels, level): weight for level, weight in given.items()}
+        given = [by_position.get(position, 0) for position in range(len(labels))]
+    try:
+        weights = np.array(given, float)
+    except (TypeError, ValueError):
+        weights = np.zeros(0)
+    if weights.shape != (len(labels),) or not np.isfinite(weights).all() or not weights.any():
+        raise OutofError(
+            f"{name!r} needs {len(labels)} finite weights, not all zero, one for each of: {listed(labels)}."
+        )
+    return weights

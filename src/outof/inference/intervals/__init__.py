@@ -1,0 +1,1 @@
+"""Intervals that need more than a standard error."""

@@ -1,0 +1,100 @@
+"""Intervals for the coefficients: Wald's, the profile's and the parametric bootstrap's."""
+
+import warnings
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from outof.arrays import FloatArray
+from outof.errors import OutofError, OutofWarning, check_choice
+from outof.inference.fitted import Fitted, fit_design
+from outof.inference.intervals.profile import Profile, Surface
+from outof.inference.reference.distribution import critical_value
+from outof.inference.resampling import Sampler, refit, sampler, unweighted
+from outof.inference.wald import Inferred, infer, ratio_scale
+from outof.parallel import seeded_map
+from outof.validation import check_count
+
+
+def coefficient_intervals(
+    fitted: Fitted, component: str, method: str, level: float, n_sim: int, seed: int | None, cores: int | None
+) -> pd.DataFrame:
+    check_choice("method", method, ("wald", "profile", "bootstrap"))
+    terms, notes = pd.Index(fitted.part(component).names, name="term"), []
+    if method == "profile" and fitted.options.reml:
+        fitted = fit_design(fitted.design, replace(fitted.options, reml=False, nagq=1))
+        notes.append("These are profiles of the maximum-likelihood fit, since REML integrates the mean out.")
+    wald = infer(fitted, fitted.estimates.coefficients(component), level, test=False)
+    limits = np.array([wald.lower, wald.upper])
+    if method == "profile":
+        _profile(fitted, component, wald, level, limits)
+    elif method == "bootstrap":
+        check_count("n_sim", n_sim, int(np.ceil(2 / (1 - level) - 1e-9)) - 1)
+        notes += _bootstrap(
+            fitted, component, wald, level, limits, _refits(fitted, component, n_sim, seed, cores)
+        )
+    table = pd.DataFrame(limits.T, terms, ["lower", "upper"])
+    table.attrs["notes"] = notes
+    return table
+
+
+def _profile(fitted: Fitted, component: str, wald: Inferred, level: float, limits: FloatArray) -> None:
+    linear, surface = fitted.estimates.coefficients(component), Surface.of(fitted.estimates)
+    assert linear.exact is not None
+    for row in np.flatnonzero(np.isfinite(wald.estimate)):
+        scale, profile = ratio_scale(fitted, linear.gradient[[row]]), Profile(surface, linear.exact[row])
+        critical = scale.root_for(critical_value(level, wald.df[row]))
+        reach = np.linalg.norm(linear.exact[row])
+        edges = wald.estimate[row] + np.array([-1, 1]) * (
+            200 * reach + 20 * (limits[1, row] - limits[0, row])
+        )
+        limits[:, row] = profile.limit(-1, critical, edges[0]), profile.limit(1, critical, edges[1])
+
+
+def _refits(fitted: Fitted, component: str, n_sim: int, seed: int | None, cores: int | None) -> FloatArray:
+    if fitted.options.is_quasi:
+        raise OutofError(
+            'The quasi-binomial has no distribution to simulate from. Use method="profile", or '
+            'family="betabinomial".'
+        )
+    fitted = unweighted(fitted)
+    return np.array(
+        seeded_map(partial(_refitted, sampler(fitted), fitted, component), n_sim, seed, "Bootstrap", cores)
+    )
+
+
+def _refitted(source: Sampler, fitted: Fitted, component: str, rng: np.random.Generator) -> FloatArray:
+    try:
+        estimates = refit(fitted, source.draw(rng)).estimates
+    except OutofError:
+        return np.full(len(fitted.part(component).names), np.nan)
+    return np.where(estimates.converged, estimates.coefficients(component).value, np.nan)
+
+
+def _bootstrap(
+    fitted: Fitted, component: str, wald: Inferred, level: float, limits: FloatArray, draws: FloatArray
+) -> list[str]:
+    """Percentiles, stretched about the estimate as the fit's reference stretches Wald's interval.
+
+    A diverging coefficient keeps its profile limit, since every simulation repeats the separation.
+    """
+    gradient, tail = fitted.estimates.coefficients(component).gradient, (1 - level) / 2
+    plain = critical_value(level) * np.sqrt(
+        np.einsum("ij,ij->i", gradient @ fitted.estimates.covariance, gradient)
+    )
+    rows = np.flatnonzero(np.isfinite(wald.estimate))
+    for row in rows:
+        known, estimate = np.sort(draws[:, row][~np.isnan(draws[:, row])]), wald.estimate[row]
+        rank = int(tail * (len(known) + 1) + 1e-9)
+        ends = known[[rank - 1, -rank]] if rank else np.full(2, np.nan)
+        limits[:, row] = estimate + (ends - estimate) * (wald.upper[row] - estimate) / plain[row]
+    if not (failed := int(np.isnan(draws[:, rows]).any(axis=1).sum())):
+        return []
+    note = (
+        f"{failed:,} of the {len(draws):,} refits did not converge or left a coefficient undetermined; "
+        "its interval rests on the others."
+    )
+    warnings.warn(note, OutofWarning, stacklevel=4)
+    return [note]

@@ -1,0 +1,76 @@
+"""Prediction intervals: quantiles of a new count, mixed over the uncertainty of its predictor."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from outof.arrays import FloatArray, IntArray
+from outof.families import Likelihood
+from outof.families.family import Moments, Tails
+from outof.families.quantiles import search_quantiles
+from outof.formula import Part
+from outof.inference.delta import conditional_predictors, fixed_predictors, random_variance
+from outof.inference.fitted import Fitted
+from outof.inference.intervals.spread import adjusted_dispersion, adjusted_parameters
+from outof.inference.reference.distribution import critical_value
+from outof.inference.wald import infer
+
+_MOST_PROFILES = 20
+_LEAST_TAIL = 1e-12
+
+
+def count_limits(
+    fitted: Fitted,
+    parts: dict[str, Part],
+    trials: FloatArray,
+    random: str,
+    level: float,
+    zero_logit: FloatArray | None,
+) -> FloatArray:
+    """(lower, upper). As in a linear model, the variances' own uncertainty enters by a t quantile."""
+    predict = conditional_predictors if random == "include" else fixed_predictors
+    wider = replace(fitted, estimates=replace(fitted.estimates, parameters=adjusted_parameters(fitted)))
+    predictors = predict(fitted, parts)
+    added = (predictors if random != "include" else predict(wider, parts)).latent_variance({"cond": 1.0})
+    if random == "average":
+        added = random_variance(wider, "cond", parts["cond"]).value
+    mean = infer(fitted, predictors.linear["cond"], level, added, False, _MOST_PROFILES)
+    others = [adjusted_dispersion(fitted, predictors.linear["disp"])] if "disp" in parts else []
+    others += [] if zero_logit is None else [zero_logit]
+    tail = np.maximum(special.ndtr(-critical_value(level, np.nan_to_num(mean.df, nan=np.inf))), _LEAST_TAIL)
+    limits = np.empty((2, len(trials)))
+    bounds = np.fmax(mean.lower, -np.inf), np.fmin(mean.upper, np.inf)
+    for end, (probability, bound) in enumerate(zip((tail, 1 - tail), bounds, strict=True)):
+        # A mean that diverges stands at the end of its one-sided interval.
+        centre = np.array([np.where(np.isinf(mean.estimate), bound, mean.estimate), *others])
+        limits[end] = _quantiles(fitted.likelihood, probability, trials, centre, np.nan_to_num(mean.se))
+    return limits
+
+
+def _quantiles(
+    likelihood: Likelihood, probability: FloatArray, trials: FloatArray, centre: FloatArray, sd: FloatArray
+) -> FloatArray:
+    """The trapezoid rule over a normal predictor, with nodes closer than the count's own spread."""
+
+    def shifted(node: float, rows: IntArray | slice) -> FloatArray:
+        predictors = centre[:, rows].copy()
+        predictors[0] += node * sd[rows]
+        return predictors
+
+    mean, variance = likelihood.moments(trials, centre)
+    spread = np.abs(likelihood.moments(trials, shifted(1, slice(None))).mean - mean)
+    ratio = np.nan_to_num(np.maximum(spread / np.sqrt(variance + 1e-300), sd)).max(initial=0)
+    step = max(0.8 / max(ratio, 0.8), 0.04)
+    reach = np.ceil((2 - special.ndtri(np.minimum(probability, 1 - probability).min(initial=0.025))) / step)
+    nodes = step * np.arange(-reach, reach + 1)
+    weights = special.softmax(-(nodes**2) / 2)
+
+    def tails(values: FloatArray, rows: IntArray) -> Tails:
+        mixed = np.zeros((2, len(rows)))
+        for node, weight in zip(nodes, weights, strict=True):
+            mixed += weight * np.array(likelihood.tails(values, trials[rows], shifted(node, rows)))
+        return Tails(*mixed)
+
+    largest = trials if likelihood.family.bounded else np.full(len(trials), np.inf)
+    return search_quantiles(probability, largest, Moments(mean, variance + spread**2), tails)

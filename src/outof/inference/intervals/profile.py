@@ -1,0 +1,193 @@
+"""The likelihood maximised with one function of the parameters held fixed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from outof.arrays import FloatArray
+from outof.engine.estimates import Estimates
+from outof.engine.objective import Objective, Point
+from outof.engine.optimise.starts import first_start
+from outof.engine.optimise.trust_region import Optimum, maximise
+
+_STEPS = 40
+
+
+@dataclass(frozen=True)
+class Surface:
+    """A log-likelihood with its highest point."""
+
+    objective: Objective
+    top: Point
+    scale: float = 1.0  # of a quasi-likelihood
+    supremum: float = -np.inf  # where the highest point only comes close to a limit
+    information: FloatArray | None = None  # roughly, if it is known already
+
+    @classmethod
+    def of(cls, estimates: Estimates) -> "Surface":
+        """The whole model, with no row pinned. A REML fit gives that of its maximum-likelihood fit."""
+        objective = estimates.method.objective(estimates.whole)
+        supremum = -np.inf if estimates.scale or estimates.method.reml else estimates.loglik
+        return cls(objective, objective.at(estimates.approach), estimates.scale or 1.0, supremum)
+
+    @cached_property
+    def optimum(self) -> Optimum:
+        known = self.information
+        return Optimum(self.top, self.objective.information(self.top) if known is None else known, True)
+
+    @cached_property
+    def neutral(self) -> FloatArray:
+        """A start that is on no plateau."""
+        return first_start(self.objective.model)
+
+    def root(self, value: float) -> float:
+        """The square root of the likelihood-ratio statistic of a log-likelihood."""
+        return float(np.sqrt(max(2 * (max(self.top.value, self.supremum) - value) / self.scale, 1e-300)))
+
+
+class Profile:
+    """Of a linear function. One that `diverges` is far out on a plateau, from which no slope leads back."""
+
+    def __init__(self, surface: Surface, function: FloatArray, diverges: bool = False) -> None:
+        self._surface, self._function, self._diverges = surface, function, diverges
+        self._free = np.linalg.qr(function[:, None], mode="complete")[0][:, 1:]
+        self._normal = function / (function @ function)
+        self._visited = [surface.optimum]
+
+    def root(self, value: float) -> float:
+        """The square root of the likelihood-ratio statistic for `value`."""
+        return self._root_and_slope(value)[0]
+
+    def limit(self, side: int, critical: float, edge: float | None = None) -> float:
+        """Where the root reaches `critical`, above (+1) or below (−1) the estimate; ±∞ if it never does."""
+        surface, stride = self._surface, float(np.linalg.norm(self._function))
+
+        def root_and_slope(value: float) -> tuple[float, float]:
+            root, slope = self._root_and_slope(value)
+            # A search that stalled, as at a kink, is too rough to be refined any further.
+            rough = not self._visited[-1].converged and abs(root - critical) < 0.1
+            return (critical, side) if rough else (root, slope)
+
+        if self._diverges:
+            value = float(self._function @ surface.neutral)
+            return find_limit(root_and_slope, None, value, side * stride, critical, edge)
+        estimate = float(self._function @ surface.top.parameters)
+        variance = float(self._function @ self._towards(surface.optimum)) * surface.scale
+        stride = side * min(critical * max(variance, 1e-300) ** 0.5, 3 * stride)
+        return find_limit(root_and_slope, estimate, estimate + stride, stride, critical, edge)
+
+    def _root_and_slope(self, value: float) -> tuple[float, float]:
+        surface, objective = self._surface, self._surface.objective
+        nearest = min(self._visited, key=lambda seen: abs(self._function @ seen.point.parameters - value))
+        origin, towards = nearest.point.parameters, self._towards(nearest)
+        step = (value - self._function @ origin) * towards / (self._function @ towards)
+        start = objective.at(origin + step, nearest.point)
+        information = None if self._diverges and nearest is surface.optimum else nearest.information
+        if not start.value > surface.top.value - 20 * surface.scale:
+            neutral = surface.neutral if self._diverges else surface.top.parameters
+            other = objective.at(neutral + (value - self._function @ neutral) * self._normal)
+            start, information = max(start, other, key=lambda point: point.value), None
+        optimum = climb(objective, start, self._free, information)
+        if not np.isfinite(optimum.point.value):
+            return np.inf, 0.0
+        self._visited.append(optimum)
+        root = surface.root(optimum.point.value)
+        return root, float(-optimum.point.gradient @ self._normal / (root * surface.scale))
+
+    def _towards(self, optimum: Optimum) -> FloatArray:
+        """How the other parameters follow the function: the inverse information times it."""
+        bends, axes = np.linalg.eigh(np.nan_to_num(optimum.information))
+        return np.asarray(axes @ (self._function @ axes / (np.abs(bends) + 1e-3)))
+
+
+def climb(
+    objective: Objective,
+    start: Point,
+    free: FloatArray | None,
+    information: FloatArray | None,
+    tolerance: float = 1e-6,
+) -> Optimum:
+    """A variance of zero has no slope, yet may have to grow as a function is held away from its estimate."""
+    theta, nudge = objective.model.theta, min(0.05, len(objective.model.counts) ** -0.5)
+    if (
+        objective.model.field
+        and (small := np.abs(start.parameters[theta]) < nudge / 50).any()
+        and np.isfinite(start.value)
+    ):
+        parameters = start.parameters.copy()
+        parameters[theta][small] = nudge
+        start = objective.at(parameters, start)
+    rationed = _Rationed(objective, start, 50 + 5 * objective.model.size)
+    try:
+        return maximise(rationed, start, free, information, tolerance, exact_information=False)
+    except StopIteration:
+        return Optimum(rationed.best, objective.information(rationed.best), False)
+
+
+class _Rationed:
+    """Stops a search that creeps along a ridge of a degenerate fit, where little is left to gain."""
+
+    def __init__(self, objective: Objective, start: Point, calls: int) -> None:
+        self._objective, self._calls, self.best = objective, iter(range(calls)), start
+        self.model, self.information_is_cheap = objective.model, objective.information_is_cheap
+
+    def at(self, parameters: FloatArray, near: Point | None = None) -> Point:
+        next(self._calls)
+        point = self._objective.at(parameters, near)
+        self.best = max(self.best, point, key=lambda own: own.value)
+        return point
+
+    def information(self, point: Point) -> FloatArray:
+        for _ in range(0 if self.information_is_cheap else 3):
+            next(self._calls)
+        return self._objective.information(point)
+
+
+def find_limit(
+    root_and_slope: Callable[[float], tuple[float, float]],
+    inside: float | None,
+    value: float,
+    stride: float,
+    critical: float,
+    edge: float | None,
+    tolerance: float = 3e-3,
+) -> float:
+    """Where a root that grows in the direction of `stride` reaches `critical`; ±∞ if not before `edge`."""
+    side, stride, outside = np.sign(stride), abs(stride), None
+    edge = side * np.inf if edge is None else edge
+    for _ in range(_STEPS):
+        value = side * min(side * value, side * edge)
+        root, slope = root_and_slope(value)
+        if np.isnan(root):
+            return np.nan
+        if root < critical and value == edge:
+            break
+        inside, outside = (value, outside) if root < critical else (inside, value)
+        newton = (critical - root) / slope if side * slope > 0 else np.inf
+        if abs(root - critical) < tolerance and abs(newton) < 0.2 * stride:  # this step squares the error
+            return float(side * min(side * (value + newton), side * edge))
+        if inside is None or outside is None:
+            value += (side if outside is None else -side) * min(abs(newton), stride)
+            stride *= 2
+        elif abs(inside - outside) < 1e-4 * stride:  # a jump, as from one peak to another
+            break
+        elif min(inside, outside) < value + newton < max(inside, outside):
+            value += newton
+        else:
+            value = (inside + outside) / 2
+    return float(side * np.inf if outside is None else np.nan if inside is None else value)
+
+
+def likelihood_ratio(surface: Surface, functions: FloatArray, values: FloatArray) -> tuple[float, int]:
+    """χ² and its degrees of freedom, for linear functions of the parameters taking these values."""
+    if not len(functions):
+        return 0.0, 0
+    objective, lengths = surface.objective, np.maximum(np.linalg.norm(functions, axis=1), 1e-300)
+    functions, values = functions / lengths[:, None], values / lengths
+    _, sizes, axes = np.linalg.svd(functions)
+    rank = int((sizes > 1e-9).sum())
+    start = surface.neutral + np.linalg.lstsq(functions, values - functions @ surface.neutral, rcond=1e-9)[0]
+    held = maximise(objective, objective.at(start), axes[rank:].T, tolerance=1e-8).point.value
+    return (surface.root(held) ** 2 if np.isfinite(held) else np.nan), rank

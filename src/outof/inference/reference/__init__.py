@@ -1,0 +1,1 @@
+"""The distribution that an estimate is referred to."""

@@ -1,0 +1,1 @@
+"""Tests of terms, of contrasts and of nested models."""

@@ -1,0 +1,80 @@
+"""Wald tests of a model's terms. A hypothesis is a subspace of the design, so no coding of it matters."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from outof.arrays import FloatArray
+from outof.engine.estimates import Linear
+from outof.errors import check_choice
+from outof.formula import Part, Term
+from outof.inference.fitted import Fitted
+from outof.inference.intervals.profile import Surface, likelihood_ratio
+from outof.inference.wald import Joint, from_ratio, joint_test, moves_limit
+
+
+def anova_table(fitted: Fitted, kind: object, component: str) -> pd.DataFrame:
+    check_choice("type", kind, (2, 3))
+    part = fitted.part(component)
+    part = part if kind == 2 else fitted.design.sum_coded(component)
+    space, tests = Space(fitted, component), []
+    columns = space.coordinates(part.matrix.T)
+    for term in part.terms:
+        higher = [column for other in containing(part, term) if kind == 2 for column in other.columns]
+        above = space.beyond(np.delete(columns, higher, axis=1))
+        tested = space.beyond(np.delete(columns, [*higher, *term.columns], axis=1))
+        tests.append(_test_between(space, tested, above))
+    return term_table(tests, [term.label for term in part.terms])
+
+
+def term_table(tests: list[Joint], labels: list[str]) -> pd.DataFrame:
+    return pd.DataFrame(tests, pd.Index(labels, name="term"), list(Joint._fields))
+
+
+def containing(part: Part, term: Term) -> list[Term]:
+    return [other for other in part.terms if term.factors < other.factors]
+
+
+class Space:
+    """What one predictor's coefficients span, in the engine's orthogonal basis."""
+
+    def __init__(self, fitted: Fitted, component: str) -> None:
+        self.fitted, self._component = fitted, component
+        self.basis = fitted.estimates.whole.predictors[fitted.estimates.owner(component)].columns
+        self._written = self.coordinates(fitted.part(component).matrix.T)
+
+    def coordinates(self, columns: FloatArray) -> FloatArray:
+        """Of (columns, rows), as (rank, columns)."""
+        return np.asarray(self.basis @ columns.T / self.basis.shape[1])
+
+    def beyond(self, coordinates: FloatArray) -> FloatArray:
+        """Orthonormal functions that are all zero just where these columns are enough."""
+        lengths = np.linalg.norm(coordinates, axis=0)
+        axes, sizes, _ = np.linalg.svd(coordinates / np.where(lengths > 0, lengths, 1))
+        return np.asarray(axes[:, (sizes > 1e-11).sum() :].T)
+
+    def linear(self, functions: FloatArray) -> Linear:
+        return self.fitted.estimates.linear(self._component, functions @ self._written)
+
+
+def _test_between(space: Space, tested: FloatArray, above: FloatArray) -> Joint:
+    """Of what `tested` adds to `above`, as if the latter were known to be zero."""
+    fitted, count = space.fitted, len(tested) - len(above)
+    if not (len(above) and count):
+        return joint_test(fitted, space.linear(tested[:count]))
+    added = np.linalg.svd(tested - tested @ above.T @ above, full_matrices=False)[2][:count]
+    own, others = space.linear(added), space.linear(above)
+    crossed = others.gradient @ fitted.reference.covariance
+    regression = np.linalg.lstsq(
+        np.nan_to_num(crossed @ others.gradient.T), np.nan_to_num(crossed @ own.gradient.T)
+    )[0].T
+    linear = space.linear(added - regression @ above)
+    wider = space.linear(tested)
+    if wider.exact is None or others.exact is None or not moves_limit(fitted, wider.exact).any():
+        return joint_test(fitted, replace(linear, exact=None))
+    surface = Surface.of(fitted.estimates)
+    without, within = (
+        likelihood_ratio(surface, own, np.zeros(len(own)))[0] for own in (wider.exact, others.exact)
+    )
+    return from_ratio(fitted, max(without - within, 0.0), count, linear.gradient)

@@ -1,0 +1,150 @@
+"""Likelihood-ratio tests of nested fits."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from math import comb
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from outof.errors import OutofError, check_choice
+from outof.formula import FORMULAS, update_formula
+from outof.inference.comparison import comparable
+from outof.inference.fitted import Fitted, fit_design
+from outof.inference.intervals.profile import Surface, likelihood_ratio
+from outof.inference.resampling import Sampler, refit, sampler, unweighted
+from outof.inference.tests.anova import Space, containing, term_table
+from outof.inference.tests.nesting import Nesting, nesting
+from outof.inference.wald import Joint, from_ratio
+from outof.options import on_same_rows
+from outof.parallel import seeded_map
+from outof.validation import check_count
+
+_SHORTFALL = 0.05  # of a χ², beyond what quadrature and the optimiser can explain
+
+
+@dataclass(frozen=True)
+class Tested:
+    table: pd.DataFrame
+    fits: dict[str, Fitted]
+    notes: tuple[str, ...]
+    doubts: tuple[str, ...]  # notes that deserve a warning
+
+
+def ratio_table(
+    fits: Mapping[str, Fitted], method: str, n_sim: int, seed: int | None, cores: int | None
+) -> Tested:
+    """Each fit against the next smaller one."""
+    check_choice("method", method, ("analytic", "bootstrap"))
+    check_count("n_sim", n_sim)
+    fits, shared = comparable(dict(sorted(fits.items(), key=lambda item: item[1].n_params)))
+    steps = {names: nesting(fits[names[0]], fits[names[1]], names) for names in pairwise(fits)}
+    notes, tests = list(shared), [(np.nan, np.nan, np.nan)]
+    doubts: list[str] = []
+    for names, nested in steps.items():
+        smaller, larger = (fits[name] for name in names)
+        statistic, num_df = _chi_squared(smaller, larger), larger.n_params - smaller.n_params
+        doubts += _doubts({name: fits[name] for name in names})
+        if method == "analytic":
+            p_value, reference = _analytic(larger, nested, statistic, num_df)
+        else:
+            p_value, failed = _bootstrap(smaller, larger, n_sim, seed, cores)
+            reference = f"{n_sim:,} simulations from {names[0]!r}"
+            if failed:
+                doubts.append(
+                    f"{failed:,} of the {reference} could not be refitted, and count as larger statistics."
+                )
+        notes.append(f"The p-value of {names[1]!r} is from {reference}.")
+        tests.append((statistic, num_df, p_value))
+    table = pd.DataFrame(tests, pd.Index(fits, name="model"), ["statistic", "num_df", "p_value"])
+    table.insert(0, "loglik", [fitted.estimates.loglik for fitted in fits.values()])
+    table.insert(0, "n_params", [fitted.n_params for fitted in fits.values()])
+    return Tested(table, fits, tuple(notes), tuple(dict.fromkeys(doubts)))
+
+
+def deletion_table(fitted: Fitted, component: str) -> Tested:
+    """The fit against itself without each term that no higher term contains."""
+    part, argument = fitted.part(component), FORMULAS[component]
+    if fitted.options.reml and component == "cond":
+        raise OutofError(
+            "REML likelihoods with different mean terms cannot be compared. Use anova(), or "
+            "update(reml=False).drop1()."
+        )
+    fits, tests = {}, []
+    doubts: list[str] = []
+    for term in [term for term in part.terms if not containing(part, term)]:
+        formula = update_formula(getattr(fitted.options, argument), f"~ . - {term.label}")
+        options, rows = on_same_rows(fitted.options, fitted.design, None, {argument: formula})
+        smaller = fits[term.label] = fit_design(options.design(rows), options)
+        tests.append(_deletion_test(smaller, fitted, component))
+        doubts += _doubts({f"the fit without {term.label}": smaller, "the full fit": fitted})
+    return Tested(term_table(tests, list(fits)), fits, (), tuple(dict.fromkeys(doubts)))
+
+
+def _deletion_test(smaller: Fitted, larger: Fitted, component: str) -> Joint:
+    space, whole = Space(larger, component), smaller.estimates.whole
+    if component not in smaller.likelihood.components:
+        raise OutofError(f"Without its term the {FORMULAS[component]} is empty. Use outof.lrt for that test.")
+    kept = whole.predictors[smaller.estimates.owner(component)].columns
+    linear = space.linear(space.beyond(space.coordinates(kept)))
+    statistic = _chi_squared(smaller, larger)
+    if (
+        larger.options.is_quasi and linear.exact is not None
+    ):  # the change in deviance, over the larger's scale
+        statistic = likelihood_ratio(Surface.of(larger.estimates), linear.exact, np.zeros(len(linear.exact)))[
+            0
+        ]
+    return from_ratio(larger, statistic, len(linear.value), linear.gradient)
+
+
+def _chi_squared(smaller: Fitted, larger: Fitted) -> float:
+    return float(np.maximum(2 * (larger.estimates.loglik - smaller.estimates.loglik), 0.0))
+
+
+def _doubts(pair: Mapping[str, Fitted]) -> Iterator[str]:
+    (small_name, smaller), (large_name, larger) = pair.items()
+    for name, fitted in pair.items():
+        if not fitted.estimates.converged:
+            yield f"Do not rely on the test: {name} did not converge."
+    if 2 * (smaller.estimates.loglik - larger.estimates.loglik) > _SHORTFALL:
+        yield (
+            f"Do not rely on the test: {large_name} has a lower likelihood than {small_name}, so it "
+            "missed its maximum or does not contain the other."
+        )
+
+
+def _analytic(larger: Fitted, nested: Nesting, statistic: float, num_df: int) -> tuple[float, str]:
+    """Each parameter on a boundary is estimated there half the time, and then adds no degree of freedom."""
+    if edges := nested.on_boundary:
+        degrees = num_df - np.arange(edges + 1)
+        shares = np.array([comb(edges, held) / 2**edges for held in range(edges + 1)])
+        tails = np.where(degrees > 0, special.chdtrc(np.maximum(degrees, 1), statistic), 0.0)
+        mixture = f"a mixture of chi-squared on {degrees[-1]} to {num_df} df, since the null is on a boundary"
+        return float(shares @ tails) if statistic > 1e-5 else 1.0, mixture
+    test = from_ratio(larger, statistic, num_df, nested.gradient[: num_df * (len(nested.gradient) == num_df)])
+    if np.isinf(test.df):
+        return test.p_value, f"chi-squared on {num_df} df"
+    return test.p_value, f"a small-sample F on {num_df} and {test.df:.1f} df"
+
+
+def _bootstrap(
+    smaller: Fitted, larger: Fitted, n_sim: int, seed: int | None, cores: int | None
+) -> tuple[float, int]:
+    """The p-value, and how many refits failed."""
+    observed, smaller, larger = _chi_squared(smaller, larger), unweighted(smaller), unweighted(larger)
+    task = partial(_simulated_statistic, sampler(smaller), smaller, larger)
+    statistics = np.array(seeded_map(task, n_sim, seed, "Bootstrap", cores))
+    reached = ~(statistics < observed - 1e-5)
+    return (1 + reached.sum()) / (1 + n_sim), int(np.isnan(statistics).sum())
+
+
+def _simulated_statistic(null: Sampler, smaller: Fitted, larger: Fitted, rng: np.random.Generator) -> float:
+    successes = null.draw(rng)
+    try:
+        pair = refit(smaller, successes), refit(larger, successes)
+    except OutofError:
+        return np.nan
+    return _chi_squared(*pair) if all(fitted.estimates.converged for fitted in pair) else np.nan

@@ -1,0 +1,84 @@
+"""Adjusting a family of contrasts: their p-values, and the level of each one's interval."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from outof.arrays import FloatArray, IntArray
+from outof.errors import OutofError
+from outof.inference.reference.distribution import two_sided_p
+from outof.inference.tests.simultaneous import all_pairs, correlated
+
+ADJUSTMENTS = {
+    "tukey": "p-values and intervals by Tukey's method",
+    "dunnett": "p-values and intervals by Dunnett's method (the multivariate t)",
+    "holm": "p-values by Holm's method and intervals by Bonferroni's",
+    "bonferroni": "p-values and intervals by Bonferroni's method",
+    "sidak": "p-values and intervals by Sidak's method",
+    "fdr": "p-values for the false discovery rate (Benjamini-Hochberg) and intervals by Bonferroni's method",
+    "none": "none",
+}
+_MOST_CORRELATED = 300
+
+
+@dataclass(frozen=True)
+class Tests:
+    """The testable contrasts of one family."""
+
+    weights: FloatArray  # (contrasts, means)
+    gradient: FloatArray  # zero where a contrast has no Wald variance
+    covariance: FloatArray  # of the parameters
+    statistic: FloatArray
+    df: FloatArray
+
+    def correlation(self) -> FloatArray:
+        """A contrast without a variance counts as independent of the rest, which is conservative."""
+        if len(self.df) > _MOST_CORRELATED:
+            raise OutofError(
+                f'adjust="dunnett" allows {_MOST_CORRELATED} contrasts in a family, and there are '
+                f'{len(self.df):,}. Use adjust="sidak" or "holm".'
+            )
+        covariance = self.gradient @ self.covariance @ self.gradient.T
+        sd = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), np.inf))
+        correlation = covariance / np.outer(sd, sd)
+        np.fill_diagonal(correlation, 1.0)
+        return np.asarray(correlation)
+
+
+def adjusted(method: str, tests: Tests, alpha: float) -> tuple[FloatArray, FloatArray | float]:
+    """The p-values, and the error rate of each interval for the family's to be `alpha`."""
+    p_value, count = two_sided_p(tests.statistic, tests.df), len(tests.df)
+    if method == "none" or count < 2:
+        return p_value, alpha
+    if method in ("tukey", "dunnett"):
+        means = int(tests.weights.any(axis=0).sum())
+        largest = all_pairs(means) if method == "tukey" else correlated(tests.correlation())
+        return largest.p_value(tests.statistic, tests.df), largest.single_alpha(alpha, tests.df)
+    if method == "sidak":
+        with np.errstate(divide="ignore"):
+            return -np.expm1(count * np.log1p(-p_value)), -np.expm1(np.log1p(-alpha) / count)
+    stepwise = {"holm": holm, "fdr": false_discovery_rates}.get(method)
+    return stepwise(p_value) if stepwise else np.minimum(count * p_value, 1), alpha / count
+
+
+def holm(p_value: FloatArray) -> FloatArray:
+    order, ranks = _ranked(p_value)
+    return _placed(np.maximum.accumulate(p_value[order] * ranks[::-1]), order, len(p_value))
+
+
+def false_discovery_rates(p_value: FloatArray) -> FloatArray:
+    """Benjamini and Hochberg's. A missing p-value stays missing and is not counted."""
+    order, ranks = _ranked(p_value)
+    rates = np.minimum.accumulate((p_value[order] * len(order) / ranks)[::-1])[::-1]
+    return _placed(rates, order, len(p_value))
+
+
+def _ranked(p_value: FloatArray) -> tuple[IntArray, IntArray]:
+    count = np.count_nonzero(~np.isnan(p_value))
+    return np.argsort(p_value)[:count], np.arange(1, count + 1)
+
+
+def _placed(values: FloatArray, order: IntArray, size: int) -> FloatArray:
+    placed = np.full(size, np.nan)
+    placed[order] = np.minimum(values, 1)
+    return placed

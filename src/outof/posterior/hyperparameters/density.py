@@ -1,0 +1,69 @@
+"""The log posterior of the hyperparameters, evaluated point by point."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from outof.arrays import FloatArray
+from outof.engine.integrate.corrections import Corrections
+from outof.engine.integrate.propagation import Approximation, Propagator, Sites
+from outof.posterior.problem import Problem
+
+
+@dataclass(frozen=True)
+class Station:
+    """All that is kept of the latent field at one value of the hyperparameters."""
+
+    hyper: FloatArray
+    value: float  # the log of prior times likelihood; −∞ where it cannot be evaluated
+    sites: Sites | None = None
+    hermite: FloatArray | None = None
+    converged: bool = False
+
+    def approximation(self, problem: Problem) -> Approximation:
+        assert self.sites
+        parameters = problem.parameters(self.hyper)
+        shape, fixed = problem.field.shape(parameters[problem.model.theta]), problem.model.fixed(parameters)
+        found = Approximation.of(problem, shape, fixed, self.sites)
+        assert found
+        return found
+
+    def corrections(self, approximation: Approximation) -> Corrections:
+        assert self.hermite is not None
+        return Corrections(approximation, self.hermite)
+
+
+class Surface:
+    """Starts each point from the sites of the nearest one before it, as `information` measures distance."""
+
+    def __init__(self, problem: Problem, information: FloatArray) -> None:
+        self.problem, self._propagator, self._information = problem, Propagator(problem), information
+        self._known: list[Station] = []
+        self._places = np.empty((0, problem.size))
+
+    def at(self, hyper: FloatArray) -> Station:
+        near: Station | None = None
+        if self._known:
+            offsets = self._places - hyper
+            distances = (offsets @ self._information * offsets).sum(axis=1)
+            near = self._known[int(distances.argmin())]
+            if distances.min() < 1e-12:
+                return near
+        log_prior = self.problem.log_prior(hyper)
+        with np.errstate(over="ignore", invalid="ignore", divide="ignore"):  # such points are refused
+            found = self._propagator.at(hyper, near.sites if near else None)
+            if not found:
+                return Station(hyper, -np.inf)
+            value = (
+                log_prior
+                + found.log_likelihood
+                + Corrections(found.approximation, found.hermite).log_likelihood()
+            )
+        if not np.isfinite(value):
+            return Station(hyper, -np.inf)
+        station = Station(
+            hyper, value, found.approximation.sites, found.hermite.astype(np.float32), found.converged
+        )
+        self._known.append(station)
+        self._places = np.vstack([self._places, hyper])
+        return station

@@ -1,0 +1,64 @@
+"""Marginals as tables."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from outof.arrays import FloatArray
+from outof.formula import Design
+from outof.posterior.marginals.quantiles import WEIGHTS, Marginals
+from outof.validation import check_level
+
+
+def summary_table(marginals: Marginals, index: Any = None) -> pd.DataFrame:
+    """With INLA's columns."""
+    quantiles = {
+        f"{probability}quant": marginals.quantile(probability) for probability in (0.025, 0.5, 0.975)
+    }
+    return pd.DataFrame(
+        {"mean": marginals.mean, "sd": marginals.sd, **quantiles, "mode": marginals.mode}, index
+    )
+
+
+def interval_table(marginals: Marginals, level: float, index: Any = None) -> pd.DataFrame:
+    """The mean and sd, and a credible interval with equal tails."""
+    check_level(level)
+    lower, upper = marginals.quantile((1 - level) / 2), marginals.quantile((1 + level) / 2)
+    return pd.DataFrame(
+        {"estimate": marginals.mean, "sd": marginals.sd, "lower": lower, "upper": upper}, index
+    )
+
+
+def diverges(marginals: Marginals, power: int) -> FloatArray:
+    """Whether a moment still grows in the far tail, as a precision's does under a PC prior."""
+    terms = (marginals.values / marginals.values[:, -1:]) ** power * WEIGHTS
+    return np.asarray(terms[:, -1] > 2e-3 * terms.sum(axis=1))
+
+
+def on_input_rows(table: pd.DataFrame, design: Design) -> pd.DataFrame:
+    """A table of the rows used on the input's index, with NaN in dropped rows."""
+    table = table.set_axis(np.flatnonzero(design.used)).reindex(range(len(design.used)))
+    return table.set_axis(design.index)
+
+
+class Densities(Mapping[Any, pd.DataFrame]):
+    """A table of `x, y` for each name, made when it is asked for."""
+
+    def __init__(self, marginals: Marginals, names: Any) -> None:
+        self._marginals, self._positions = marginals, {name: position for position, name in enumerate(names)}
+
+    def __getitem__(self, name: Any) -> pd.DataFrame:
+        own = self._marginals.take([self._positions[name]])
+        kept = np.isfinite(own.densities[0]) & (np.diff(own.values[0], prepend=-np.inf) > 0)
+        return pd.DataFrame({"x": own.values[0, kept], "y": own.densities[0, kept]})
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._positions)
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} marginal densities>"

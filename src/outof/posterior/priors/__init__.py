@@ -1,0 +1,1 @@
+"""From the user's priors to densities in the coordinates that are integrated over."""

@@ -1,0 +1,150 @@
+"""One predictor's coefficients with their priors, in a basis that suits both."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logit
+
+from outof.arrays import BoolArray, FloatArray
+from outof.basis import orthogonalise
+from outof.errors import OutofError
+from outof.families import Likelihood
+from outof.formula import Part
+from outof.posterior.priors.choices import RESERVED, Choices
+from outof.priors import Fixed, Flat, Normal, Prior
+
+INTERCEPT = "(Intercept)"
+_SLOPE = Normal(0, precision=0.001)
+_LEVELS = {
+    "rho": ("logit rho", Normal(0, precision=0.4)),
+    "nu": ("log nu", Normal(0, 2)),
+    "zi": ("logit of the probability of an extra zero", Normal(-1, precision=0.2)),
+}
+_UNLINKED_NU = ("nu", Normal(1, 1))
+
+
+@dataclass(frozen=True)
+class Coefficients:
+    """The user's coefficients are `origin + transform @ ours`, and ours are Normal(0, precision⁻¹)."""
+
+    origin: FloatArray
+    transform: FloatArray  # (the user's, ours), zero in the rows of fixed ones
+    precision: FloatArray
+    log_constant: float  # of the prior's density in our coefficients, times (2π)^(count/2)
+    flat: BoolArray
+    sds: FloatArray  # of the user's coefficients under the prior; inf where it is flat
+    described: dict[str, str]
+
+    @property
+    def size(self) -> int:
+        return int(self.transform.shape[1])
+
+
+def coefficients_of(
+    component: str, part: Part, likelihood: Likelihood, choices: Choices, start: float
+) -> Coefficients:
+    """`start` is a rough value of the predictor, from which a flat intercept is measured."""
+    if component == "cond":
+        priors, described = _mean_priors(part, choices)
+        stated = np.eye(len(priors))
+    else:
+        priors, described, stated = _other_priors(component, part, likelihood, choices)
+    # The priors are independent in `stated @ coefficients`.
+    means = np.array([getattr(prior, "mean", getattr(prior, "value", 0.0)) for prior in priors], float)
+    sds = np.array([np.inf if prior == Flat() else getattr(prior, "sd", 0.0) for prior in priors], float)
+    flat, free, unstated = np.isinf(sds), sds > 0, np.linalg.inv(stated)
+    means[flat & (np.array(part.names, object) == INTERCEPT)] = start
+    roots = np.diag(1 / sds[free])
+    basis = orthogonalise(np.vstack([part.matrix @ unstated[:, free], roots]))
+    if not basis.kept.all():
+        name = np.array(part.names)[free][~basis.kept][0]
+        raise OutofError(
+            f"The posterior is improper: {name} repeats other columns, and their priors are flat "
+            "or nearly so. Remove it, or give it a narrower Normal prior."
+        )
+    roots = roots @ basis.transform
+    log_constant = np.linalg.slogdet(basis.transform)[1] - np.log(sds[free & ~flat]).sum()
+    return Coefficients(
+        origin=unstated @ means,
+        transform=unstated[:, free] @ basis.transform,
+        precision=roots.T @ roots,
+        log_constant=float(log_constant + flat.sum() * np.log(2 * np.pi) / 2),
+        flat=flat,
+        sds=sds if component == "cond" else np.linalg.norm(unstated * sds, axis=1),
+        described=described,
+    )
+
+
+def level_name(component: str, likelihood: Likelihood) -> str:
+    """The key of the prior on a predictor's overall level: "rho", "nu" or "zi"."""
+    return str(likelihood.family.dispersion) if component == "disp" else component
+
+
+def _own_keys(part: Part, column: int) -> list[str]:
+    return [part.names[column], *(term.label for term in part.terms if column in term.columns)]
+
+
+def _mean_priors(part: Part, choices: Choices) -> tuple[list[Prior], dict[str, str]]:
+    priors = []
+    for column, name in enumerate(part.names):
+        general, default = ("intercept", Flat()) if name == INTERCEPT else ("fixed", _SLOPE)
+        keys = [prefix + key for key in _own_keys(part, column) for prefix in ("coef:", "")]
+        found = choices.take([*(key for key in keys if key not in RESERVED), general], (Normal, Flat, Fixed))
+        priors.append(found[1] if found else default)
+    return priors, {name: str(prior) for name, prior in zip(part.names, priors, strict=True)}
+
+
+def _other_priors(
+    component: str, part: Part, likelihood: Likelihood, choices: Choices
+) -> tuple[list[Prior], dict[str, str], FloatArray]:
+    """The level's prior holds at the numeric covariates' means, and a slope's default is for one sd."""
+    key, matrix = level_name(component, likelihood), part.matrix
+    unlinked = key == "nu" and likelihood.displink.name != "log"
+    title, default = _UNLINKED_NU if unlinked else _LEVELS[key]
+    indicators = ((matrix == 0) | (matrix == 1)).all(axis=0)
+    levels = _level_columns(part, indicators)
+    priors: list[Prior] = []
+    described, stated = {}, np.eye(len(part.names))
+    for column, name in enumerate(part.names):
+        keys = [f"{component}:{own}" for own in _own_keys(part, column)]
+        general = key if levels[column] else f"{component}:fixed"
+        spread = 1.0 if indicators[column] else matrix[:, column].std() or abs(matrix[0, column])
+        fallback = (general, default if levels[column] else Normal(0, default.sd / spread))
+        used, prior = choices.take([*keys, general], (Normal, Fixed)) or fallback
+        if used != key:
+            described[f"{component} {name}"] = str(prior)
+            priors.append(prior)
+            continue
+        label = key if isinstance(prior, Fixed) else title
+        described[label + ("" if name == INTERCEPT else f", {name}")] = str(prior)
+        stated[column, ~indicators] = matrix[:, ~indicators].mean(axis=0)
+        priors.append(_on_predictor(prior, key, unlinked))
+    return priors, described, stated
+
+
+def _level_columns(part: Part, indicators: BoolArray) -> BoolArray:
+    """The intercept, or else the indicators of a factor that stands in for it."""
+    levels = np.array([name == INTERCEPT for name in part.names], bool)
+    for term in part.terms:
+        columns = list(term.columns)
+        if (
+            not levels.any()
+            and indicators[columns].all()
+            and (part.matrix[:, columns].sum(axis=1) == 1).all()
+        ):
+            levels[columns] = True
+    return levels
+
+
+def _on_predictor(prior: Prior, key: str, unlinked: bool) -> Prior:
+    """The beta-binomial's predictor is −logit ρ, and a fixed value is given on the natural scale."""
+    sign = -1 if key == "rho" else 1
+    if isinstance(prior, Normal):
+        return Normal(sign * prior.mean, prior.sd)
+    assert isinstance(prior, Fixed)
+    if unlinked:
+        return prior
+    if not 0 < prior.value < (np.inf if key == "nu" else 1):
+        wanted = "above 0" if key == "nu" else "between 0 and 1"
+        raise OutofError(f"{key!r} cannot be fixed at {prior.value:g}. Give a value {wanted}.")
+    return Fixed(float(np.log(prior.value) if key == "nu" else sign * logit(prior.value)))

@@ -1,0 +1,207 @@
+"""What a result shows, in sentences."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pandas as pd
+
+from outof.errors import listed
+from outof.estimands.dispersion import dispersion_table
+from outof.formula import Part, Term
+from outof.inference.coefficients import coefficient_table
+from outof.inference.fitted import Fitted
+from outof.inference.tests.anova import containing
+from outof.many.analysis import Analysis
+from outof.many.source import name_of
+from outof.posterior.marginals.tables import interval_table
+from outof.posterior.reported import Reported
+from outof.report.plots.intervals import ENDS, setting_labels, variables_of
+from outof.report.plots.residuals import response_name
+from outof.report.text.outcomes import noun, strongest
+from outof.report.text.tables import number
+
+_MOST_NAMED = 5
+_RATIOS = {"logit": "odds ratio", "log": "ratio"}
+_SYMBOLS = {"rho": "ρ", "nu": "ν"}
+
+
+def joined(items: Iterable[object], word: str = "and") -> str:
+    """As in "a, b and c", cut short if they are many."""
+    words = [str(item) for item in items]
+    if not 1 < len(words) <= _MOST_NAMED + 1:
+        return listed(words, _MOST_NAMED)
+    return f"{', '.join(words[:-1])} {word} {words[-1]}"
+
+
+def p_text(value: float, name: str = "p") -> str:
+    """With a third digit near 0.05, so that rounding does not hide which side it is on."""
+    shown = "<\xa00.0001" if value < 1e-4 else f"=\xa0{value:#.{3 if 0.045 < value < 0.055 else 2}g}"
+    return f"{name}\xa0{shown}"
+
+
+def _figure(value: float, percent: bool = False) -> str:
+    if percent:  # 99.97% keeps the digits that set it apart from 100%
+        digits = 3 + int(np.clip(-np.log10(max(1 - value, 1e-6)) - 2, 0, 3))
+        return "100%" if value == 1 else f"{number(100 * value, digits)}%"
+    return number(value, 3).replace("Inf", "∞").replace("-", "−", int(value < 0))
+
+
+def _bounded(values: Iterable[float], level: float, percent: bool = False, word: str = "interval") -> str:
+    estimate, lower, upper = (_figure(own, percent) for own in values)
+    return estimate + f" ({100 * level:g}% {word} {lower} to {upper})" * ("NaN" not in lower + upper)
+
+
+def _effect(name: str, values: Iterable[float], link: str, level: float, word: str = "interval") -> str:
+    with np.errstate(over="ignore"):
+        shown = np.exp(list(values)) if link in _RATIOS else values
+    return (
+        f"The {_RATIOS.get(link, f'{link}-scale effect')} for {name} is {_bounded(shown, level, word=word)}."
+    )
+
+
+def _holds_intercept(part: Part, term: Term) -> bool:
+    """As g does in ~ 0 + g, where a test of its coefficients is no test of a difference."""
+    return "(Intercept)" not in part.names and bool(np.allclose(part.matrix[:, term.columns].sum(axis=1), 1))
+
+
+def terms_headline(fitted: Fitted, tests: pd.DataFrame, level: float) -> Iterator[str]:
+    """The terms that matter, then the others. Nothing, if no term has a test."""
+    part = fitted.part("cond")
+    p_values = tests["p_value"].loc[[not _holds_intercept(part, term) for term in part.terms]].dropna()
+    clear = p_values < 1 - level
+    found, others = (
+        [f"{term} ({p_text(p)})" for term, p in p_values[own].items()] for own in (clear, ~clear)
+    )
+    if found:
+        yield f"The {response_name(fitted)} varies with {joined(found)}."
+    if others:
+        yield f"There is no clear effect of {joined(others, 'or')}."
+
+
+def effect_sentences(fitted: Fitted, level: float) -> Iterator[str]:
+    """For the terms that one coefficient sums up."""
+    part = fitted.part("cond")
+    simple = [
+        term.columns[0]
+        for term in part.terms
+        if len(term.columns) == len(term.factors) == 1 and not containing(part, term)
+    ]
+    if simple:
+        table = (
+            coefficient_table(fitted, "cond", level, most_profiles=20).iloc[simple].dropna(subset="estimate")
+        )
+        for name, row in table.sort_values("p_value", kind="stable")[ENDS].head(3).iterrows():
+            unit = "" if str(name).endswith("]") else "each unit of "
+            yield _effect(f"{unit}{name}", row, fitted.likelihood.link.name, level)
+
+
+def means_sentence(fitted: Fitted, means: pd.DataFrame, level: float) -> str:
+    name, means = response_name(fitted), means.dropna(subset="estimate")
+    if means.empty:
+        return f"The data do not determine the fitted {name}."
+    ends = means.iloc[[means["estimate"].argmin(), means["estimate"].argmax()]]
+    low, high = (_bounded(row, level, name == "proportion") for row in ends[ENDS].to_numpy(float))
+    if len(means) == 1:
+        return f"The fitted {name} is {low}."
+    first, last = _settings(ends)
+    return f"The fitted {name} runs from {low} at {first} to {high} at {last}."
+
+
+def _settings(table: pd.DataFrame) -> list[str]:
+    variables = variables_of(table)
+    lead = f"{variables.columns[0]} = " if len(variables.columns) == 1 else ""
+    return [lead + own for own in setting_labels(variables)]
+
+
+def dispersion_sentence(fitted: Fitted, level: float) -> str:
+    family, table = fitted.likelihood.family, dispersion_table(fitted, level).dropna(subset="estimate")
+    plain = "binomial" if family.bounded else "Poisson"
+    if not (family.dispersion or fitted.options.is_quasi):
+        return "The binomial allows no spread beyond its terms and chance; the checks below test that."
+    if table.empty:
+        return "These data do not determine the dispersion."
+    symbol = _SYMBOLS.get(str(family.dispersion), "variance ratio")
+    reference = int(family.dispersion != "rho")
+    above, below = table["lower"] > reference, table["upper"] < reference
+    more, less = (below, above) if family.dispersion == "nu" else (above, below)
+    start = "Beyond the random effects, counts" if fitted.estimates.model.field else "Counts"
+    if len(table) == 1:
+        verb = "vary more than" if more.any() else "vary less than" if less.any() else "are consistent with"
+        value = _bounded(table[ENDS].to_numpy(float)[0], level)
+        return f"{start} {verb} {plain} ones: {symbol} is {value}, where {reference} is {plain}."
+    if len(table) > 12:
+        ends = joined(map(_figure, (table["estimate"].min(), table["estimate"].max())), "to")
+        return f"The dispersion {symbol} runs from {ends}, where {reference} is {plain}."
+    clauses = [
+        f"{word} than {plain} ones at {'; '.join(_settings(table[own]))}"
+        for word, own in (("more", more), ("less", less))
+        if own.any()
+    ]
+    return (
+        f"{start} vary {', and '.join(clauses)}."
+        if clauses
+        else f"{start} are consistent with {plain} ones in every group."
+    )
+
+
+def ranking_sentences(table: pd.DataFrame) -> tuple[str, str]:
+    """The headline, and the best model's weight."""
+    gaps = table["delta_aic"].dropna()
+    best, *others = (f"“{name}”" for name in gaps.index)
+    if close := others[: (gaps < 2).sum() - 1]:
+        verb = "is" if len(close) == 1 else "are"
+        headline = f"{best} has the lowest AIC, but {joined(close)} {verb} within 2 units of it."
+    elif others:
+        headline = f"{best} fits best, {gaps.iloc[1]:,.1f} AIC units ahead of {others[0]}."
+    else:
+        headline = f"Only {best} was fitted."
+    return headline, f"The best model has {table['weight'].iloc[0]:.0%} of the Akaike weight."
+
+
+def medians(reported: Reported, level: float) -> pd.DataFrame:
+    """Of the coefficients. Unlike a mean, a median passes through the exponential."""
+    table = interval_table(reported.fixed, level, list(reported.fixed_names))
+    return table.assign(estimate=reported.fixed.quantile(0.5))
+
+
+def posterior_sentences(reported: Reported, level: float) -> Iterator[str]:
+    """The headline, then the rest."""
+    table, likelihood, word = medians(reported, level), reported.problem.likelihood, "credible interval"
+    part = reported.problem.design.parts["cond"]
+    terms = [term for term in part.terms if not _holds_intercept(part, term)]
+    slopes = table[table.index.isin([part.names[own] for term in terms for own in term.columns])]
+    if (slopes := slopes[slopes["sd"] > 0]).empty:
+        if "(Intercept)" in table.index:
+            mean = likelihood.link.inverse(table.loc["(Intercept)", ENDS].to_numpy(float))
+            yield f"At the intercept, the mean is {_bounded(mean, level, likelihood.family.bounded, word)}."
+        else:
+            yield "The model has no contrast among its coefficients; the tables give their posteriors."
+        return
+    if len(clear := slopes.index[(slopes["lower"] > 0) | (slopes["upper"] < 0)]):
+        yield f"The {100 * level:g}% {word} excludes zero for {joined(clear)}."
+    else:
+        yield f"Every effect's {100 * level:g}% {word} includes zero."
+    for name in (slopes["estimate"] / slopes["sd"]).abs().nlargest(3).index:
+        yield _effect(name, slopes.loc[name, ENDS], likelihood.link.name, level, word)
+    if any(len(term.factors) > 1 for term in terms):
+        yield "A term that is part of an interaction is given at the other variables' zero or first level."
+
+
+def outcomes_sentences(analysis: Analysis) -> Iterator[str]:
+    """The headline, then the rest."""
+    table, level, plan = analysis.table, analysis.job.level, analysis.job.plan
+    found, is_single = int((table["q_value"] < 1 - level).sum()), plan.main.model.tested == 1
+    count = f"{f'{found:,}' if found else 'None'} of {table['q_value'].count():,} {noun(analysis)}"
+    yield f"{count} {'varies' if found < 2 else 'vary'} clearly with {plan.test} (q\xa0<\xa0{1 - level:.3g})."
+    if "centred_q_value" in table and not analysis.reference:
+        moved = table.index[table["centred_q_value"] < 1 - level]
+        yield (
+            "Shares sum to one, so one type's rise lowers the rest. Against the typical type, "
+            f"{joined(map(name_of, moved)) or 'none'} clearly changed."
+        )
+    for name, row in table.iloc[strongest(analysis, min(found, _MOST_NAMED))].iterrows():
+        with np.errstate(over="ignore"):
+            effect = f"odds ratio {_bounded(np.exp(row[ENDS].to_numpy(float)), level)}, " * is_single
+        yield f"{name_of(name)}: {effect}{p_text(row['q_value'], 'q')}."
+    if found and is_single:
+        yield f"Odds ratios are {'for' if plan.settings.values is None else 'per unit of'} {plan.main.name}."

@@ -1,0 +1,159 @@
+"""Methods paragraphs for a paper, and the calls and versions that reproduce a result."""
+
+import platform
+from collections.abc import Iterator, Mapping
+from dataclasses import fields
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from outof import __version__
+from outof.errors import listed
+from outof.formula import Design
+from outof.inference.fitted import Fitted
+from outof.many.analysis import Analysis
+from outof.options import Options
+from outof.posterior.reported import Reported
+from outof.priors import Prior
+from outof.report.html.findings import joined
+from outof.report.text.fit import family_title, method_title
+from outof.report.text.outcomes import noun
+
+_SOFTWARE = f"The analysis used outof {__version__} in Python {platform.python_version()}."
+_LIBRARIES = ("numpy", "scipy", "pandas", "numba", "matplotlib")
+_MOST_PRIORS = 12
+_LINE = 80
+
+
+def versions() -> str:
+    libraries = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
+    system = f"{platform.system()} on {platform.machine()}"
+    return f"Versions: outof {__version__}, Python {platform.python_version()}, {libraries}; {system}."
+
+
+def model_title(family: str, design: Design) -> str:
+    return f"{family} {'mixed model' if design.group_sizes else 'regression'}"
+
+
+def _models_dispersion(design: Design) -> bool:
+    return "disp" in design.parts and bool(design.parts["disp"].terms or design.parts["disp"].random)
+
+
+def _model(options: Options, design: Design, family: str, observations: int) -> Iterator[str]:
+    likelihood = options.likelihood()
+    sizes = "".join(f", {size:,} levels of {name}" for name, size in design.group_sizes.items() if size > 1)
+    yield (
+        f"We analysed the counts ({observations:,} observations{sizes}) with a "
+        f"{model_title(family, design)}, {options.formula}, and a {likelihood.link.name} link."
+    )
+    if not likelihood.family.bounded and design.recipe.total is not None:
+        yield "The logarithm of the number of trials was an offset."
+    if likelihood.family.title.startswith("Conway"):
+        yield "The distribution was parametrised by its mean and ν, which allows over- and underdispersion."
+    if _models_dispersion(design):
+        parameter = "precision φ = 1/ρ − 1" if likelihood.family.dispersion == "rho" else "dispersion ν"
+        yield f"The {parameter} was modelled as {options.dispformula} ({likelihood.displink.name} link)."
+    if "zi" in design.parts:
+        yield f"The logit of the probability of an extra zero was modelled as {options.ziformula}."
+    if options.weights is not None:
+        yield "Rows were weighted by their frequencies."
+    for dropped in design.dropped:
+        yield f"We left out {dropped}."
+
+
+def _fitting(fitted: Fitted, level: float) -> Iterator[str]:
+    yield from _model(fitted.options, fitted.design, family_title(fitted), fitted.n_obs)
+    yield f"The model was fitted by {method_title(fitted)}."
+    if not fitted.estimates.converged:
+        yield "It did not converge."
+    yield f"Inference used {fitted.reference.description}, with {100 * level:g}% confidence intervals."
+    if fitted.part("cond").terms:
+        yield "Terms were tested by type II Wald tests, without adjustment for their number."
+    if np.isinf(fitted.estimates.coefficients("cond").value).any():
+        yield "Infinite estimates were tested by likelihood ratio, and bounded by the profile likelihood."
+    yield "We checked the fit with randomised quantile residuals."
+
+
+def fit_methods(fitted: Fitted, level: float) -> str:
+    return " ".join([*_fitting(fitted, level), _SOFTWARE])
+
+
+def ranking_methods(fits: Mapping[str, Fitted], best: str, level: float) -> str:
+    differ = len({fitted.options.formula for fitted in fits.values()}) > 1
+    names = "; ".join(
+        family_title(own)
+        + f", {own.options.formula}" * differ
+        + f" with dispersion {own.options.dispformula}" * _models_dispersion(own.design)
+        for own in fits.values()
+    )
+    ranking = (
+        f"We fitted {len(fits)} models to the same rows ({names}) and ranked them by Akaike's information "
+        "criterion. What follows describes the best model; its intervals do not allow for that choice."
+    )
+    return f"{ranking} {fit_methods(fits[best], level)}"
+
+
+def posterior_methods(options: Options, reported: Reported, family: str, level: float) -> str:
+    problem = reported.problem
+    priors = listed((f"{name} ~ {prior}" for name, prior in reported.priors().items()), _MOST_PRIORS)
+    sampled = ", with an importance-sampling correction" if reported.solution.sample else ""
+    return " ".join(
+        [
+            *_model(options, problem.design, f"Bayesian {family}", round(problem.weights.sum())),
+            f"The priors were: {priors}.",
+            "The posterior was computed by expectation propagation for the latent effects"
+            f"{' and numerical integration over the hyperparameters' * bool(problem.size)}{sampled}.",
+            f"Intervals are {100 * level:g}% credible intervals with equal tails.",
+            "We checked the fit against counts drawn from the posterior predictive distribution.",
+            _SOFTWARE,
+        ]
+    )
+
+
+def outcomes_methods(analysis: Analysis, family: str) -> str:
+    plan, units = analysis.job.plan, noun(analysis)
+    is_composition = "centred_p_value" in analysis.table
+    sentences = [
+        f"For each of {len(analysis.table):,} {units} we fitted a {family} regression with a logit link, "
+        f"{plan.formula}, to the counts in {len(analysis.source.samples):,} samples, the replicates."
+    ]
+    if is_composition:
+        others = f"the cells of {joined(analysis.reference)}" if analysis.reference else "all other cells"
+        sentences.append(f"Each type was counted against {others}.")
+    sentences += [
+        f"The dispersions shared a prior estimated from all the {units}, with a trend in the mean.",
+        f"We tested {plan.test} by likelihood ratio, averaged over the uncertainty in each dispersion, and "
+        "controlled the false discovery rate by the method of Benjamini and Hochberg.",
+        f"Intervals are {100 * analysis.job.level:g}%.",
+    ]
+    if is_composition and not analysis.reference:
+        sentences.append(
+            "Since shares sum to one, each change was also compared with that of the median type."
+        )
+    return " ".join([*sentences, _SOFTWARE])
+
+
+def call(function: str, *arguments: str, **named: Any) -> str:
+    """Python source. `arguments` are source already, and `named` are values."""
+    pieces = [*arguments, *(f"{name}={_source(name, value)}" for name, value in named.items())]
+    if len(line := f"outof.{function}({', '.join(pieces)})") <= _LINE:
+        return line
+    return f"outof.{function}(\n" + "".join(f"    {piece},\n" for piece in pieces) + ")"
+
+
+def model_call(function: str, options: Options, **named: Any) -> str:
+    """With the family, and the arguments that are not at their defaults."""
+    values = {own.name: (getattr(options, own.name), own.default) for own in fields(options)[2:]}
+    changed = {name: value for name, (value, default) in values.items() if np.ndim(value) or value != default}
+    return call(function, repr(options.formula), "data", family=options.family, **changed, **named)
+
+
+def _source(name: str, value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key!r}: {_source(key, own)}" for key, own in value.items()) + "}"
+    if isinstance(value, Prior):
+        return call(f"priors.{type(value).__name__}", **vars(value))
+    if name in ("trials", "weights") and np.ndim(value):
+        return name  # an array of the user's, like the data
+    return repr(value.item() if isinstance(value, np.generic) else value)

@@ -1,0 +1,61 @@
+"""The report of many outcomes, or of cell types."""
+
+from functools import partial
+from typing import Any
+
+from outof.api.many import Abundance, Outcomes
+from outof.errors import OutofError
+from outof.report.html import findings, methods
+from outof.report.html.pages import Content, Picture, Report
+from outof.report.html.parts import cautions, in_python, picture, without_flags
+from outof.report.text.blocks import family_words
+
+_MOST_OUTCOMES = 100
+_CAPTIONS = {
+    "effects": "The effects and their intervals. A filled point is a discovery.",
+    "proportions": "Each sample's proportion, over the fitted means.",
+    "dispersion": "Each dispersion against the mean, with the trend that they share.",
+}
+
+
+def outcomes_report(result: Outcomes, level: float | None) -> Report:
+    analysis, job, table = result.analysis, result.analysis.job, result.analysis.table
+    if level not in (None, job.level):
+        raise OutofError(
+            f"These intervals have level={job.level:g}. For others, fit again with level={level!r}."
+        )
+    headline, *sentences = findings.outcomes_sentences(analysis)
+    pictures = {kind: picture(partial(result.plot, kind), caption) for kind, caption in _CAPTIONS.items()}
+    tested, flagged = table["p_value"].count(), table["flags"].ne("").sum()
+    return Report(
+        title="Differential abundance" if isinstance(result, Abundance) else "Many outcomes",
+        subtitle=job.plan.formula,
+        headline=headline,
+        finding=[*sentences, *cautions(result.flags)],
+        lead=pictures["effects"] if isinstance(pictures["effects"], Picture) else None,
+        tables=without_flags(result.summary(_MOST_OUTCOMES).blocks, result.flags),
+        plots=[pictures["proportions"]],
+        checks=[f"Tested: {tested:,} of {len(table):,}. Flagged: {flagged:,}.", pictures["dispersion"]],
+        methods=methods.outcomes_methods(analysis, family_words(job.family)),
+        reproduce=_reproduce(result),
+    )
+
+
+def _reproduce(result: Outcomes) -> list[Content]:
+    job, reference = result.analysis.job, result.analysis.reference
+    named: dict[str, Any] = {"test": job.plan.test, "family": job.family.name}
+    if (tested := job.plan.main.model.tested) > 1 and len(job.plan.contrasts) <= tested:
+        named["contrasts"] = "control" if job.plan.contrasts else "none"
+    optional = {
+        "level": job.level * (job.level != 0.95),
+        "variability": job.variability,
+        "reference": [*reference],
+    }
+    named |= {name: value for name, value in optional.items() if value}
+    function, inputs = (
+        ("abundance", ["counts"]) if isinstance(result, Abundance) else ("fit_many", ["successes", "trials"])
+    )
+    source = methods.call(function, *inputs, repr(job.plan.formula), "samples=samples", **named)
+    return in_python(
+        f"result = {source}", f"{' and '.join(inputs)} having a row a sample, and the covariates in samples"
+    )

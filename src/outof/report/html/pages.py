@@ -1,0 +1,138 @@
+"""Blocks set as HTML: a whole report, or a fragment for a notebook."""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+
+from outof import __version__
+from outof.report.text.blocks import Block, Table
+from outof.report.text.tables import column_cells, printable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_ROWS = 300
+_HEADINGS = {
+    "se": "SE",
+    "sd": "SD",
+    "p_value": "p",
+    "q_value": "q",
+    "num_df": "num. df",
+    "n_params": "parameters",
+}
+_HEADINGS |= {"loglik": "log-lik.", "aic": "AIC", "delta_aic": "ΔAIC", "aicc": "AICc", "bic": "BIC"}
+_HEADINGS |= {
+    "centred_estimate": "centred estimate",
+    "centred_q_value": "centred q",
+    "variance_ratio": "variance ratio",
+}
+_PIXELS_PER_INCH = 96
+_LONG_TEXT = 30
+
+
+@dataclass(frozen=True)
+class Picture:
+    caption: str
+    source: str  # a data URL
+    width: int
+    height: int
+
+    @classmethod
+    def of(cls, figure: "Figure", caption: str) -> "Picture":
+        """As SVG whose text the browser sets, since it has fonts for scripts that matplotlib lacks."""
+        import matplotlib as mpl
+
+        picture = io.BytesIO()
+        with (
+            mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "outof", "svg.image_inline": True}),
+            warnings.catch_warnings(),
+        ):
+            warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+            figure.savefig(picture, format="svg", dpi=150, metadata={"Date": None})
+        width, height = (round(_PIXELS_PER_INCH * side) for side in figure.get_size_inches())
+        return cls(
+            caption,
+            f"data:image/svg+xml;base64,{base64.b64encode(picture.getvalue()).decode()}",
+            width,
+            height,
+        )
+
+
+@dataclass(frozen=True)
+class Caution:
+    text: str
+
+
+@dataclass(frozen=True)
+class Code:
+    text: str
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """The table of `check()`."""
+
+    rows: Sequence[tuple[str, str, str, str]]  # check, status, p-value, verdict
+
+
+Content = Block | Picture | Caution | Code | Verdicts
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    subtitle: str
+    headline: str
+    finding: Sequence[Content]
+    lead: Content | None  # the picture beside the finding
+    tables: Sequence[Content]
+    plots: Sequence[Content]
+    checks: Sequence[Content]
+    methods: str
+    reproduce: Sequence[Content]
+
+
+def page(report: Report) -> str:
+    return _templates().get_template("report.html").render(report=report, version=__version__)
+
+
+def fragment(blocks: Iterable[Block]) -> str:
+    return _templates().get_template("fragment.html").render(blocks=blocks)
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("outof.report.html"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(kind=lambda block: type(block).__name__, grid=_grid, printable=printable)
+    return environment
+
+
+def _grid(block: Table) -> dict[str, Any]:
+    """A table as text, formatted as at the prompt, with a style for each column."""
+    table = block.table
+    if any(table.index.names):
+        table = table.reset_index(allow_duplicates=True)
+    shown = table.iloc[:_MOST_ROWS]
+    columns = [column_cells(name, values) for name, values in shown.items()]
+    styles = [
+        "number" if dtype.kind in "fiu" else "long" if any(len(own) > _LONG_TEXT for own in cells) else "text"
+        for dtype, cells in zip(shown.dtypes, columns, strict=True)
+    ]
+    return {
+        "headings": zip([_HEADINGS.get(name, str(name)) for name in shown], styles, strict=True),
+        "rows": [zip(row, styles, strict=True) for row in zip(*columns, strict=True)],
+        "more": len(table) - len(shown),
+        "notes": block.table.attrs.get("notes", ()),
+    }

@@ -1,0 +1,28 @@
+"""Pieces that every report has."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from outof.errors import OutofError
+from outof.report.html.pages import Caution, Code, Content, Picture
+
+
+def picture(draw: Callable[[], Any], caption: str) -> Content:
+    """A plot that these data do not allow gives its reason, and the report goes on."""
+    try:
+        return Picture.of(draw(), caption)
+    except OutofError as error:
+        return f"Not drawn: “{caption.partition('. ')[0].rstrip('.')}”. {error}"
+
+
+def in_python(source: str, names: str = "data as the table") -> list[Content]:
+    return [f"In Python, with {names}:", Code(f"import outof\n\n{source}")]
+
+
+def cautions(flags: Mapping[str, str]) -> list[Content]:
+    return [Caution(f"{flag.replace('_', ' ').capitalize()}: {sentence}") for flag, sentence in flags.items()]
+
+
+def without_flags(blocks: Iterable[Content], flags: Mapping[str, str]) -> list[Content]:
+    """The finding has those."""
+    return [own for own in blocks if not (isinstance(own, str) and own.partition(":")[0] in flags)]

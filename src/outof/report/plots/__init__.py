@@ -1,0 +1,1 @@
+"""Results as figures. These load matplotlib, so callers import them on demand."""

@@ -1,0 +1,174 @@
+"""Plots of tables: the dispersion, its index, random effects, marginal means and AIC differences."""
+
+import textwrap
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from outof.errors import OutofError
+from outof.estimands.dispersion import dispersion_table
+from outof.estimands.means import Cells
+from outof.estimands.notes import scale as scale_words
+from outof.inference.fitted import Fitted
+from outof.inference.random_effects import effects_table
+from outof.inference.reference.distribution import critical_value
+from outof.inference.tests.contrasts import chosen_effect
+from outof.report.plots.effects import draw_curve
+from outof.report.plots.figures import COLOURS, GUIDE, SIZE, canvas, literal, panels, short
+from outof.report.plots.intervals import (
+    ENDS,
+    MOST_SERIES,
+    Scale,
+    draw_forest,
+    forest_height,
+    forest_plot,
+    legend_above,
+    levels_plot,
+    setting_labels,
+    variables_of,
+)
+
+_MOST_PANELS = 6
+_FEW_VALUES = 12
+_CURVE_POINTS = 400
+
+
+def with_interval(label: str, level: float) -> str:
+    return literal(textwrap.fill(f"{label} ({100 * level:g}%\xa0interval)", 46))
+
+
+def dispersion_plot(fitted: Fitted, level: float, ax: Any) -> Figure:
+    scale, table = _dispersion_scale(fitted, level), dispersion_table(fitted, level)
+    variables = variables_of(table)
+    is_curve = len(variables.columns) == 1 and _is_curve(variables.iloc[:, 0])
+    return (_curves_plot if is_curve else forest_plot)(variables, table, scale, ax)
+
+
+def _dispersion_scale(fitted: Fitted, level: float) -> Scale:
+    family = fitted.likelihood.family
+    if fitted.options.is_quasi:
+        return Scale(
+            with_interval("variance over the binomial's", level), True, reference=1, meaning="binomial"
+        )
+    if family.dispersion is None:
+        raise OutofError(
+            'The binomial has no dispersion to plot. Fit family="betabinomial" or "cmb", or use '
+            "outof.dispersion_index."
+        )
+    if family.dispersion == "rho":
+        return Scale(with_interval("ρ: larger is more variable", level), reference=0, meaning="binomial")
+    label, log = with_interval("ν: larger is less variable", level), fitted.likelihood.displink.name == "log"
+    return Scale(label, log, reference=1, meaning="binomial" if family.bounded else "Poisson")
+
+
+def index_plot(table: pd.DataFrame, level: float, ax: Any) -> Figure:
+    variables = variables_of(table, "n_obs")
+    scale = Scale(with_interval("index of dispersion", level), True, reference=1, meaning="binomial")
+    return levels_plot(variables, table, scale, ax)
+
+
+def means_plot(cells: Cells, table: pd.DataFrame, level: float, ax: Any) -> Figure:
+    words, is_slope = scale_words(cells), cells.request.trend is not None
+    percent = words.startswith(("proportions", "probabilities"))
+    scale = Scale(with_interval(words, level), percent=percent, reference=0 if is_slope else None)
+    variables = variables_of(table)
+    if len(variables.columns) and _is_curve(variables.iloc[:, 0]):
+        others = variables.iloc[:, 1:]
+        if len(others.drop_duplicates()) <= MOST_SERIES or not len(others.columns):
+            return _curves_plot(variables, table, scale, ax)
+    return levels_plot(variables, table, scale, ax)
+
+
+def pairs_plot(cells: Cells, table: pd.DataFrame, level: float, ax: Any) -> Figure:
+    effect = chosen_effect(cells, None)
+    is_ratio = effect in ("odds_ratio", "ratio")
+    words = str(effect).replace("_", " ") if is_ratio else f"difference in {scale_words(cells)}"
+    scale = Scale(with_interval(words, level), is_ratio, reference=int(is_ratio), meaning="no difference")
+    return forest_plot(variables_of(table), table, scale, ax)
+
+
+def coefficients_plot(table: pd.DataFrame, link: str, level: float) -> Figure:
+    """The intercept is left out, unless it stands alone."""
+    table = table.drop(index="(Intercept)", errors="ignore") if len(table) > 1 else table
+    if table.empty:
+        raise OutofError("The model has no coefficients.")
+    scale = Scale(with_interval(f"{link} scale", level), reference=0)
+    return forest_plot(table.index.to_frame(name="term"), table, scale, None)
+
+
+def _is_curve(values: pd.Series) -> bool:
+    return bool(values.dtype.kind in "fiu" and values.nunique() > _FEW_VALUES)
+
+
+def _curves_plot(variables: pd.DataFrame, table: pd.DataFrame, scale: Scale, ax: Any) -> Figure:
+    """Along the first variable, a curve for each setting of the others."""
+    across = variables.iloc[:, 0].to_numpy(float)
+    values = table[ENDS].to_numpy(float)
+    others = variables.iloc[:, 1:]
+    series, names = (
+        pd.factorize(pd.Series(setting_labels(others))) if len(others.columns) else (0 * across, [""])
+    )
+    with canvas(ax) as (figure, ax):
+        scale.apply(ax, "y", edges := scale.edges(values))
+        for number, name in enumerate(names):
+            rows = np.flatnonzero(series == number)
+            rows = rows[np.argsort(across[rows])][
+                np.unique(np.linspace(0, len(rows) - 1, _CURVE_POINTS).astype(int))
+            ]
+            draw_curve(ax, across[rows], np.clip(values[rows], *edges), number, label=short(name))
+        ax.set_xlabel(short(variables.columns[0], 50))
+        legend_above(ax, short(", ".join(others.columns), 40) or None)
+    return figure
+
+
+def ranef_plot(fitted: Fitted, level: float, ax: Any) -> Figure:
+    """A panel for each effect of each grouping factor, ranked; in the user's axes, all of them together."""
+    table = effects_table(fitted)
+    if table.empty:
+        raise OutofError("The model has no random effects to plot. Add a term such as (1 | id).")
+    reach = critical_value(level) * table["sd"]
+    table = table.assign(lower=table["estimate"] - reach, upper=table["estimate"] + reach)
+    pieces = [own for _, own in table.groupby(["component", "group", "term"], sort=False)]
+    if len(pieces) > _MOST_PANELS:
+        pieces = [own for _, own in table.groupby(["component", "group"], sort=False)]
+    if ax is not None or not 1 < len(pieces) <= _MOST_PANELS:
+        with canvas(ax, (SIZE[0], forest_height(len(table)))) as (figure, ax):
+            _draw_effects(ax, table, level)
+        return figure
+    with panels(len(pieces), (3.1, max(forest_height(len(own)) for own in pieces) - 0.6)) as (figure, axes):
+        for panel, own in zip(axes, pieces, strict=True):
+            _draw_effects(panel, own, level)
+    return figure
+
+
+def _draw_effects(ax: Any, table: pd.DataFrame, level: float) -> None:
+    varying = [name for name in ("component", "group", "term") if table[name].nunique() > 1]
+    table, first = table if varying else table.sort_values("estimate", ascending=False), table.iloc[0]
+    variables = table[[*varying, "level"]].rename(columns={} if varying else {"level": first["group"]})
+    label = "random effect" if "term" in varying else f"random {short(first['term'])}"
+    if "component" not in varying and first["component"] != "cond":
+        label += " of the dispersion" if first["component"] == "disp" else " of the extra zeros"
+    scale = Scale(f"{label}\n(link scale, {100 * level:g}% interval)", reference=0)
+    draw_forest(ax, variables, table[ENDS].to_numpy(float), scale)
+
+
+def aic_plot(table: pd.DataFrame, ax: Any) -> Figure:
+    gaps, places = table["delta_aic"].to_numpy(float), np.arange(len(table))
+    with canvas(ax, (SIZE[0] + 0.4, min(1.3 + 0.38 * len(table), 30))) as (figure, ax):
+        largest = np.nanmax(np.append(gaps[np.isfinite(gaps)], 4))
+        ax.hlines(places, 0, gaps, color=COLOURS[0], linewidth=1.5)
+        ax.plot(gaps, places, "o", color=COLOURS[0], clip_on=False, zorder=3)
+        ax.axvline(2, label="within 2 of the best", **GUIDE)
+        for place, gap, converged in zip(places, gaps, table["converged"], strict=True):
+            text = f"{gap:,.1f}{'' if converged else ', not converged'}" if np.isfinite(gap) else "not fitted"
+            look = {"va": "center", "fontsize": "small", "bbox": {"color": "white", "pad": 1}}
+            ax.annotate(
+                text, (gap if np.isfinite(gap) else 0, place), (7, 0), textcoords="offset points", **look
+            )
+        ax.set_yticks(places, [short(name, 28) for name in table.index], fontsize="small")
+        ax.set(xlim=(-0.04 * largest, 1.25 * largest), ylim=(len(table) - 0.5, -0.5))
+        ax.set(xlabel="AIC above the best model's", ylabel="model")
+        legend_above(ax)
+    return figure

@@ -1,0 +1,119 @@
+"""What all plots share. Importing this loads matplotlib, so callers import plot modules on demand."""
+
+import io
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
+from matplotlib.ticker import FuncFormatter
+from matplotlib.transforms import Bbox
+
+from outof.arrays import FloatArray
+from outof.errors import OutofError
+from outof.report.text.tables import printable
+
+# Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
+MARKERS = "osD^vPXh"
+GREY = "#767676"
+GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 1, "linestyle": "--", "zorder": 1.5}
+SIZE = (5.4, 3.8)
+_CORNERS = ((1, 1), (1, -1), (-1, 1), (-1, -1))
+
+_STYLE: Any = {
+    "axes.prop_cycle": cycler(color=COLOURS),
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "legend.frameon": False,
+    "text.parse_math": True,  # or the escapes of `literal` would show
+    "text.usetex": False,
+}
+
+
+class Plot(Figure):
+    """A figure that shows itself in a notebook, or with `show()`, though pyplot does not hold on to it."""
+
+    def _repr_png_(self) -> bytes:
+        picture = io.BytesIO()
+        self.savefig(picture, format="png", dpi=110)
+        return picture.getvalue()
+
+    def show(self, warn: bool = True) -> None:
+        """Open it in a window, and wait until that is closed."""
+        from matplotlib import pyplot
+
+        if not self.canvas.manager:
+            adopt: Any = lambda **_: self  # noqa: E731
+            pyplot.figure(FigureClass=adopt)
+        pyplot.show()
+
+
+@contextmanager
+def canvas(ax: Any = None, size: tuple[float, float] = SIZE) -> Iterator[tuple[Figure, Any]]:
+    """The user's axes, or those of a new figure, in our style."""
+    if not (ax is None or isinstance(ax, Axes)):
+        raise OutofError(
+            f"ax= takes one matplotlib Axes, not a {type(ax).__name__}. Of several, pass axes[0]."
+        )
+    with mpl.rc_context(_STYLE):
+        own: Any = Plot(figsize=size, layout="constrained").subplots() if ax is None else ax
+        yield own.get_figure(root=True), own
+
+
+@contextmanager
+def panels(count: int, size: tuple[float, float], share: bool = False) -> Iterator[tuple[Figure, list[Any]]]:
+    """A new figure with a grid of panels, each of this size."""
+    across = count if count < 4 else 2 if count == 4 else 3 if count < 10 else 4
+    down = -(-count // across)
+    with mpl.rc_context(_STYLE):
+        figure = Plot(figsize=(0.8 + size[0] * across, 0.8 + size[1] * down), layout="constrained")
+        axes = list(figure.subplots(down, across, sharey=share, squeeze=False).flat)
+        for spare in axes[count:]:
+            spare.remove()
+        yield figure, axes[:count]
+
+
+def as_percent(*axes: Any) -> None:
+    for axis in axes:
+        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{round(100 * value, 10) + 0.0:.8g}%"))
+
+
+def label_points(ax: Any, across: FloatArray, up: FloatArray, labels: list[str]) -> None:
+    """Each label takes the corner of its point where it covers least. The axes must be complete."""
+    if not labels:
+        return
+    figure = ax.get_figure(root=True)
+    figure.draw_without_rendering()
+    points = list(zip(across, up, strict=True))
+    taken = [Bbox([own, own]).padded(2 * figure.dpi / 72) for own in ax.transData.transform(points)]
+
+    def place(text: Any, corner: tuple[int, int]) -> Bbox:
+        right, above = corner
+        text.set(position=(4 * right, 3 * above), ha="left" if right > 0 else "right")
+        text.set(va="bottom" if above > 0 else "top")
+        return Bbox(text.get_window_extent().get_points())
+
+    for point, label in zip(points, labels, strict=True):
+        text = ax.annotate(label, point, (0, 0), textcoords="offset points", fontsize="x-small")
+        covered = [place(text, corner).count_overlaps(taken) for corner in _CORNERS]
+        taken.append(place(text, _CORNERS[covered.index(min(covered))]))
+
+
+def literal(text: object) -> str:
+    """The user's text as a label: a dollar sign is not mathematics, nor does a leading _ hide it."""
+    lines = "\n".join(map(printable, str(text).split("\n")))
+    return lines.replace("$", r"\$").replace("_", "\u200b_", lines.startswith("_"))
+
+
+def short(text: object, width: int = 24) -> str:
+    """`literal`, in two lines at most. A long name keeps both its ends, where names tend to differ."""
+    whole = str(text)
+    if len(whole) > 2 * width:
+        whole = f"{whole[: width - 1]}…{whole[-width:]}"
+    lines = textwrap.wrap(whole, width)
+    return literal("\n".join(lines if len(lines) < 3 else (whole[:width], whole[width:])))

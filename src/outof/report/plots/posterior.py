@@ -1,0 +1,178 @@
+"""Plots of a posterior."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from outof.arrays import FloatArray
+from outof.errors import OutofError
+from outof.posterior.draws import draw
+from outof.posterior.forecasts import Target, predict
+from outof.posterior.hyperparameters.named import PRECISION, normal_marginals
+from outof.posterior.marginals.quantiles import Marginals
+from outof.posterior.prediction import replicate
+from outof.posterior.reported import Reported
+from outof.report.plots.figures import COLOURS, GREY, canvas, literal
+
+_MOST_PANELS = 24
+_REPLICATES = 400
+_MOST_BINS = 30
+_MOST_ROWS = 80_000
+
+
+def priors_plot(reported: Reported, ax: Any) -> Figure:
+    """A model with no hyperparameter shows its coefficients."""
+    panels = [
+        (own.name, reported.hyper.take([index]), own.prior(reported.problem))
+        for index, own in enumerate(reported.hyperparameters)
+        if not own.name.startswith(PRECISION)
+    ]
+    return _densities(panels, ax) if panels else fixed_plot(reported, ax)
+
+
+def fixed_plot(reported: Reported, ax: Any) -> Figure:
+    own = reported.problem.coefficients["cond"]
+    panels = [
+        (
+            name,
+            reported.fixed.take([index]),
+            None if own.flat[index] else normal_marginals(own.origin[[index]], own.sds[[index]]),
+        )
+        for index, name in enumerate(reported.fixed_names)
+        if own.sds[index] > 0
+    ]
+    return _densities(panels, ax)
+
+
+def observed_plot(reported: Reported, ax: Any) -> Figure:
+    observed, expected = _counts(reported)
+    with canvas(ax, (4.8, 4.4)) as (figure, ax):
+        _scatter(ax, expected, observed)
+        ax.axline((0, 0), slope=1, color=GREY, linewidth=1, linestyle="--")
+        ax.set(xlabel="expected count (posterior mean)", ylabel="observed count")
+    return figure
+
+
+def residuals_plot(reported: Reported, ax: Any) -> Figure:
+    observed, expected = _counts(reported)
+    with canvas(ax) as (figure, ax):
+        _scatter(ax, expected, observed - expected)
+        ax.axhline(0, color=GREY, linewidth=1, linestyle="--")
+        ax.set(xlabel="expected count (posterior mean)", ylabel="observed − expected")
+    return figure
+
+
+def predictive_plot(reported: Reported, ax: Any) -> Figure:
+    """How many rows have each count, beside the range of that number in replicated data."""
+    problem, rng = reported.problem, np.random.default_rng(0)
+    total = problem.weights.sum()
+    copies = np.ceil(problem.weights * min(_MOST_ROWS / total, 1)).astype(int)
+    rows = np.repeat(np.arange(len(copies)), copies)
+    counts, weights = problem.model.counts.take(rows), problem.weights[rows] / copies[rows]
+    predictors = Target(problem, None).predictors(list(problem.design.parts), "include")
+    draws = draw(reported.solution, int(np.clip(4 * 10**6 // len(rows), 50, _REPLICATES)), rng)
+    replicated = np.hstack(
+        list(replicate(draws, tuple(own.take(rows) for own in predictors), counts.trials, rng))
+    )
+    low, high = np.quantile(replicated, [0.001, 0.999], method="nearest")
+    low, high = min(low, counts.successes.min()), max(high, counts.successes.max())
+    width = np.ceil((high - low + 1) / np.clip(2 * np.sqrt(total), 8, _MOST_BINS))
+    edges = np.arange(low, high + width + 1, width) - 0.5
+    centres = edges[:-1] + width / 2
+    seen, *heights = (np.histogram(own, edges, weights=weights)[0] for own in (counts.successes, *replicated))
+    lower, middle, upper = np.quantile(heights, [0.025, 0.5, 0.975], axis=0)
+    with canvas(ax) as (figure, ax):
+        ax.bar(centres, seen, 0.9 * width, color=COLOURS[5], alpha=0.6, label="observed")
+        ax.errorbar(
+            centres,
+            middle,
+            [middle - lower, upper - middle],
+            fmt="o",
+            markersize=3,
+            color=COLOURS[6],
+            linewidth=1,
+            label="replicated: median and 95% range",
+        )
+        ax.set(xlabel="count", ylabel="rows")
+        ax.locator_params(integer=True)
+        ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
+    return figure
+
+
+def means_plot(table: pd.DataFrame, variables: int, linked: bool, ax: Any) -> Figure:
+    labels = [
+        literal(", ".join(map(str, row)) or "overall")
+        for row in table.iloc[:, :variables].astype(object).to_numpy()
+    ]
+    with canvas(ax, (6.4, min(1.2 + 0.3 * len(labels), 30))) as (figure, ax):
+        ax.hlines(range(len(labels)), table["lower"], table["upper"], color=COLOURS[0])
+        ax.plot(table["estimate"], range(len(labels)), "o", color=COLOURS[0])
+        ax.set_yticks(range(len(labels)), labels)
+        ax.set(ylim=(len(labels) - 0.5, -0.5), ylabel=literal(", ".join(table.columns[:variables])))
+        ax.set_xlabel(f"posterior mean and credible interval ({'link' if linked else 'response'} scale)")
+    return figure
+
+
+def _counts(reported: Reported) -> tuple[FloatArray, FloatArray]:
+    """Observed and expected, in the rows that have a response."""
+    problem = reported.problem
+    expected = predict(reported.solution, None, "count", "include", "credible", 0.95)["estimate"].to_numpy()
+    observed = problem.weights > 0
+    return problem.model.counts.successes[observed], expected[problem.design.used][observed]
+
+
+def _scatter(ax: Any, across: FloatArray, up: FloatArray) -> None:
+    opacity = float(np.clip(12 / np.sqrt(len(across)), 0.05, 0.8))
+    ax.scatter(across, up, s=14, color=COLOURS[0], alpha=opacity, linewidths=0, rasterized=len(across) > 5000)
+
+
+def _densities(panels: Sequence[tuple[str, Marginals, Marginals | None]], ax: Any) -> Figure:
+    if not 0 < len(panels) <= (most := _MOST_PANELS if ax is None else 1):
+        raise OutofError(
+            f"This plot has {len(panels)} panels, and can have 1 to {most}. Leave ax out, or draw the ones "
+            "you want from marginals_fixed and marginals_hyperpar."
+        )
+    columns = min(len(panels), 2 if len(panels) == 4 else 3)
+    rows = -(-len(panels) // columns)
+    with canvas(ax, (max(3.3 * columns, 5), 0.6 + 2.4 * rows)) as (figure, first):
+        axes = [first]
+        if len(panels) > 1:
+            first.remove()
+            axes = [figure.add_subplot(rows, columns, index + 1) for index in range(len(panels))]
+        for own, panel in zip(axes, panels, strict=True):
+            _density_panel(own, *panel)
+        handles = {line.get_label(): line for own in axes for line in own.lines}
+        if ax is None:
+            figure.legend(handles.values(), handles, loc="outside upper right", ncols=2)
+        else:
+            ax.legend()
+    return figure
+
+
+def _density_panel(ax: Any, name: str, posterior: Marginals, prior: Marginals | None) -> None:
+    values, densities = posterior.values[0], posterior.densities[0]
+    ax.plot(values, densities, color=COLOURS[0], label="posterior")
+    ax.fill_between(values, densities, color=COLOURS[0], alpha=0.15, linewidth=0)
+    low, high = posterior.quantile(0.001)[0], posterior.quantile(0.999)[0]
+    low, high = low - 0.25 * (high - low), high + 0.25 * (high - low)
+    if prior:
+        grid = np.linspace(low, high, 400)
+        heights = np.interp(grid, prior.values[0], prior.densities[0], left=np.nan, right=np.nan)
+        ax.plot(grid, heights, color=COLOURS[1], linestyle="--", label="prior")
+        low = max(low, min(prior.values[0, 0], values[0]))
+        high = min(high, max(prior.values[0, -1], values[-1]))
+    ax.set(xlim=(low, high), ylim=(0, 1.15 * densities[12:-12].max()), ylabel="density")
+    ax.set_xlabel(literal(textwrap.fill(name, 36)))
+
+
+PLOTS = {
+    "priors": priors_plot,
+    "fixed": fixed_plot,
+    "observed": observed_plot,
+    "residuals": residuals_plot,
+    "ppc": predictive_plot,
+}

@@ -1,0 +1,227 @@
+"""Plots that show whether a model fits."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+from scipy import special
+
+from outof.arrays import Counts, FloatArray
+from outof.diagnostics.conditional import conditional_draws
+from outof.diagnostics.linearised import linearise
+from outof.diagnostics.residuals import quantile_residuals
+from outof.errors import OutofError
+from outof.estimands.predictions import expected_proportions, fitted_proportions
+from outof.inference.fitted import Fitted
+from outof.report.plots.figures import COLOURS, GREY, GUIDE, as_percent, canvas
+from outof.report.plots.intervals import Scale, legend_above
+from outof.report.plots.samples import MOST_POINTS, bin_means, dots, equal_bins, note_sample, sample_rows
+
+_MOST_RESIDUALS = 2_000_000
+_MOST_ROOTOGRAM_ROWS = 10_000
+_MOST_BARS = 32
+_LARGEST_RESIDUAL = 8.0
+_DENSITY = LinearSegmentedColormap.from_list("density", ["#a9cfe8", COLOURS[0], "#062f4a"])
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """Of rows repeated by their weights, given one draw of the random effects, as in `check()`."""
+
+    fitted: Fitted
+    counts: Counts
+    predictors: FloatArray
+    values: FloatArray  # standard normal if the model is right
+
+    @classmethod
+    def of(cls, fitted: Fitted, rng: np.random.Generator) -> "Residuals":
+        predictors, whole = fitted.estimates.predictors, fitted.design.counts
+        with np.errstate(all="ignore"):  # rows at a limit have no variance
+            if fitted.estimates.model.field and (linear := linearise(fitted)):
+                predictors = conditional_draws(linear, 1, rng).predictors
+        rows = rng.permutation(sample_rows(whole.frequencies, _MOST_RESIDUALS, rng))
+        counts, predictors = Counts(whole.successes[rows], whole.trials[rows]), predictors[:, rows]
+        values = quantile_residuals(fitted.likelihood, counts, predictors, rng)
+        return cls(fitted, counts, predictors, values / np.sqrt(fitted.estimates.scale or 1))
+
+
+def response_name(fitted: Fitted) -> str:
+    return "count" if np.isnan(fitted.design.counts.trials).all() else "proportion"
+
+
+def observed_plot(fitted: Fitted, ax: Any) -> Figure:
+    counts, name = fitted.design.counts, response_name(fitted)
+    observed, expected = counts.proportions, fitted_proportions(fitted)
+    with canvas(ax) as (figure, ax):
+        _cloud(ax, expected, observed)
+        ax.axline((expected.mean(),) * 2, slope=1, label="equal", **GUIDE)
+        if len(counts) >= 100 or counts.weights is not None:
+            bins = equal_bins(expected, int(np.clip(len(counts) // 25, 4, 20)))
+            means = (
+                bin_means(bins, own, counts.denominators * counts.frequencies) for own in (expected, observed)
+            )
+            ax.plot(*means, "D", color=COLOURS[1], markeredgecolor="white", label="pooled rows", zorder=3)
+        ax.set(xlabel=f"expected {name}", ylabel=f"observed {name}")
+        if name == "proportion":
+            as_percent(ax.xaxis, ax.yaxis)
+        legend_above(ax)
+    return figure
+
+
+def residuals_plot(residuals: Residuals, ax: Any) -> Figure:
+    name = response_name(residuals.fitted)
+    expected = expected_proportions(residuals.fitted.likelihood, residuals.counts, residuals.predictors)
+    with canvas(ax) as (figure, ax):
+        _against(ax, expected, residuals)
+        ax.set_xlabel(f"expected {name}")
+        if name == "proportion":
+            as_percent(ax.xaxis)
+    return figure
+
+
+def trials_plot(residuals: Residuals, ax: Any) -> Figure:
+    if np.isnan(trials := residuals.counts.trials).all():
+        raise OutofError('These counts have no trials to plot against. Use kind="residuals".')
+    log = trials.max() > 30 * trials.min()
+    with canvas(ax) as (figure, ax):
+        _against(ax, trials, residuals, log)
+        if log:
+            Scale("", log=True).apply(ax, "x", np.array([trials.min() / 1.3, trials.max() * 1.3]))
+        else:
+            ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+        ax.set_xlabel("trials in the row (n)")
+    return figure
+
+
+def _against(ax: Any, across: FloatArray, residuals: Residuals, log: bool = False) -> None:
+    values = _within_reach(ax, across, residuals.values)
+    _cloud(ax, across, values, log)
+    shares = np.array([0.1, 0.5, 0.9])
+    for number, height in enumerate(special.ndtri(shares)):
+        ax.axhline(height, label=None if number else "10%, 50%, 90% expected", **GUIDE)
+    if len(values) >= 100:
+        bins = equal_bins(across, int(np.clip(len(values) // 60, 3, 15)))
+        held = np.flatnonzero(np.bincount(bins) >= 20)
+        seen = np.array([np.quantile(values[bins == own], shares) for own in held]).reshape(-1, 3)
+        lines = ax.plot(
+            bin_means(bins, across, np.ones(len(bins)))[held], seen, "D-", color=COLOURS[1], markersize=3
+        )
+        lines[0].set_label("observed")
+    reach = 1.06 * max(np.nanmax(np.abs(values)), 2.5)
+    ax.set(ylabel="quantile residual", ylim=(-reach, reach))
+    note_sample(ax, len(values), residuals.fitted.design.counts.frequencies)
+    legend_above(ax)
+
+
+def _within_reach(ax: Any, across: FloatArray, values: FloatArray) -> FloatArray:
+    """A few wild residuals would squash the rest, so they stand as arrowheads at the edge."""
+    reach = max(_LARGEST_RESIDUAL, 1.5 * float(np.nanquantile(np.abs(values), 0.9)))
+    for side, marker in ((1, "^"), (-1, "v")):
+        if len(wild := across[side * values > reach][:MOST_POINTS]):
+            ax.plot(
+                wild,
+                np.full(len(wild), side * reach),
+                marker,
+                color=COLOURS[0],
+                markerfacecolor="white",
+                zorder=3,
+            )
+    return np.clip(values, -reach, reach)
+
+
+def _cloud(ax: Any, across: FloatArray, up: FloatArray, log: bool = False) -> None:
+    """Points or, if too many, cells shaded by how many they hold, so that one outlier still shows."""
+    if len(across) <= MOST_POINTS:
+        ax.scatter(across, up, color=COLOURS[0], **dots(len(across)))
+    else:
+        look = {
+            "gridsize": 60,
+            "mincnt": 1,
+            "bins": "log",
+            "cmap": _DENSITY,
+            "linewidths": 0.2,
+            "rasterized": True,
+        }
+        cells = ax.hexbin(across, up, xscale="log" if log else "linear", **look)
+        ax.get_figure().colorbar(cells, ax=ax, label="rows", aspect=35, format="{x:,.0f}").minorticks_off()
+
+
+def qq_plot(residuals: Residuals, level: float, ax: Any) -> Figure:
+    values = np.sort(residuals.values)
+    count = len(values)
+    scores = special.ndtri((np.arange(count) + 0.5) / count)
+    ranks = np.unique(np.searchsorted(scores, np.linspace(scores[0], scores[-1], 150)).clip(max=count - 1))
+    shown = np.arange(count) if count <= 1000 else ranks
+    with canvas(ax) as (figure, ax):
+        band = _envelope(ranks + 1.0, count, level)
+        ax.fill_between(
+            scores[ranks], *band, color=GREY, alpha=0.2, linewidth=0, label=f"{100 * level:g}% envelope"
+        )
+        ax.axline((0, 0), slope=1, **GUIDE)
+        ax.scatter(
+            scores[shown],
+            _within_reach(ax, scores[shown], values[shown]),
+            s=12,
+            color=COLOURS[0],
+            linewidths=0,
+        )
+        ax.set(xlabel="normal quantile", ylabel="quantile residual")
+        note_sample(ax, count, residuals.fitted.design.counts.frequencies)
+        legend_above(ax)
+    return figure
+
+
+def _envelope(ranks: FloatArray, count: int, level: float) -> FloatArray:
+    """Limits that hold all these order statistics of a normal sample at once, each with the same local level.
+
+    Uniform order statistics are ratios of sums of exponentials, so a simulation needs only the gaps.
+    """
+    gaps = np.diff(ranks, prepend=0, append=count + 1)
+    sums = np.random.default_rng(0).standard_gamma(gaps, (1000, len(gaps))).cumsum(axis=1)
+    tails = special.betainc(ranks, count + 1 - ranks, sums[:, :-1] / sums[:, -1:])
+    local = np.quantile(np.minimum(tails, 1 - tails).min(axis=1), 1 - level)
+    return np.asarray(special.ndtri(special.betaincinv(ranks, count + 1 - ranks, [[local], [1 - local]])))
+
+
+def rootogram_plot(residuals: Residuals, ax: Any) -> Figure:
+    """The observed numbers of rows hang from the expected numbers, so a good fit ends them at zero."""
+    fitted, rows = residuals.fitted, slice(_MOST_ROOTOGRAM_ROWS)
+    if fitted.options.is_quasi:
+        raise OutofError('The quasi-binomial has no distribution for a rootogram. Use family="betabinomial".')
+    counts, predictors = residuals.counts.take(rows), residuals.predictors[:, rows]
+    low, high = max(counts.successes.min() - 2, 0), np.fmin(counts.successes.max() + 2, counts.trials.max())
+    high = max(high, counts.successes.max())  # an unbounded family's counts may pass n
+    width = np.ceil((high - low + 1) / np.clip(3 * np.sqrt(len(counts)), 8, _MOST_BARS))
+    edges = np.arange(low, high + width + 1, width) - 0.5
+    below = [np.nansum(fitted.likelihood.cdf(edge, counts.trials, predictors)) for edge in edges]
+    expected = np.sqrt(np.maximum(np.diff(below), 0))
+    observed = np.sqrt(np.histogram(counts.successes, edges)[0])
+    centres = edges[:-1] + width / 2
+    with canvas(ax) as (figure, ax):
+        ax.use_sticky_edges = False
+        ax.bar(
+            centres,
+            observed,
+            0.85 * width,
+            expected - observed,
+            color=COLOURS[5],
+            alpha=0.7,
+            label="observed",
+        )
+        ax.plot(centres, expected, "o-", color=COLOURS[1], markersize=3.5, label="expected")
+        ax.axhline(0, **GUIDE)
+        ax.xaxis.set_major_locator(MaxNLocator(7, integer=True))
+        ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
+        ax.set(
+            xlabel="count" + f" (bins of {width:,.0f})" * bool(width > 1),
+            ylabel="square root of the number of rows",
+        )
+        note_sample(ax, len(counts), fitted.design.counts.frequencies)
+        legend_above(ax)
+    return figure
+
+
+PLOTS = {"residuals": residuals_plot, "trials": trials_plot, "rootogram": rootogram_plot}

@@ -1,0 +1,100 @@
+"""The summary of many outcomes."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from outof.arrays import IntArray
+from outof.errors import listed
+from outof.many.analysis import Analysis
+from outof.many.source import name_of
+from outof.report.text.blocks import Facts, Summary, Table
+from outof.validation import check_count
+
+_EFFECT = ["estimate", "lower", "upper"]
+
+
+def strongest(analysis: Analysis, most: int) -> IntArray:
+    """The positions of the outcomes with the smallest p-values."""
+    return np.argsort(analysis.table["p_value"].to_numpy(), kind="stable")[:most]
+
+
+def noun(analysis: Analysis) -> str:
+    return "cell types" if "centred_p_value" in analysis.table else "outcomes"
+
+
+def effect_title(analysis: Analysis) -> str:
+    plan = analysis.job.plan
+    if plan.main.model.tested > 1:
+        return "log odds ratio"
+    return f"log odds ratio{' per unit of' if plan.settings.values is not None else ','} {plan.main.name}"
+
+
+def outcomes_summary(analysis: Analysis, top: int) -> Summary:
+    check_count("top", top)
+    flags = (f"{flag}: {sentence}" for flag, sentence in analysis.flags.items())
+    return Summary.of(
+        [_heading(analysis), *_tables(analysis, top), *_readings(analysis), *flags, *analysis.notes]
+    )
+
+
+def _heading(analysis: Analysis) -> Facts:
+    plan, table, threshold = analysis.job.plan, analysis.table, 1 - analysis.job.level
+    sizes = ""
+    if plan.settings.values is None:
+        counts = np.bincount(plan.settings.of_samples.astype(int))
+        sizes = f" ({listed(f'{label}: {n}' for label, n in zip(plan.settings.labels, counts, strict=True))})"
+    df, q_values = plan.main.model.tested, table["q_value"]
+    lines = {
+        "Family": f"{analysis.job.family.title}, with dispersions shared between {noun(analysis)}",
+        "Formula": plan.formula,
+        "Test": plan.test + (f", jointly on {df} degrees of freedom" if df > 1 else ""),
+        "Against": listed(analysis.reference),
+        "Data": f"{len(table):,} {noun(analysis)}, {len(analysis.source.samples):,} samples{sizes}",
+        "Found": f"{(q_values < threshold).sum():,} of {q_values.count():,} with q < {threshold:.3g}",
+    }
+    return Facts(lines)
+
+
+def _tables(analysis: Analysis, top: int) -> Iterator[Table]:
+    rows, plan = strongest(analysis, top), analysis.job.plan
+    table = _flat(analysis.table.iloc[rows])
+    cut = f"; the top {len(rows)} of {len(analysis.table):,}" if len(rows) < len(analysis.table) else ""
+    tests = [name for name in ("p_value", "q_value", "centred_estimate", "centred_q_value") if name in table]
+    intervals = f"{effect_title(analysis)}; {100 * analysis.job.level:g}% intervals"
+    if plan.main.model.tested == 1:
+        yield Table(f"Effects ({intervals}{cut})", table[[*_EFFECT, *tests]])
+    else:
+        yield Table(f"Joint tests{f' ({cut[2:]})' if cut else ''}", table[[n for n in tests if "value" in n]])
+        if count := len(plan.contrasts):
+            pairs = _flat(analysis.contrasts.iloc[(rows[:, None] * count + np.arange(count)).ravel()])
+            yield Table(f"Contrasts ({intervals})", pairs[["contrast", *_EFFECT, "p_value", "q_value"]], top)
+    fitted = [name for name in table if name.startswith(("proportion[", "sd[")) or name in ("rho", "nu")]
+    yield Table("Fitted proportions and dispersion", table[fitted + ["flags"] * any(table["flags"])])
+    if analysis.job.variability:
+        ratio = "second group over first" if len(plan.settings.labels) == 2 else "largest over smallest"
+        columns = table.filter(like="variability_").rename(
+            columns=lambda name: name.removeprefix("variability_")
+        )
+        yield Table(f"Variability (log ratio of dispersions, {ratio})", columns)
+
+
+def _flat(table: pd.DataFrame) -> pd.DataFrame:
+    """With one label an outcome."""
+    return table.set_axis(pd.Index(map(name_of, table.index), name=table.index.name or "outcome"))
+
+
+def _readings(analysis: Analysis) -> Iterator[str]:
+    if "note" not in analysis.table:
+        return
+    if analysis.reference:
+        yield "Each type is compared with the reference types, and its proportion is of it and them together."
+        return
+    yield (
+        "Each type is compared with all the other cells, so one type's rise lowers the share of the rest. "
+        "The centred columns compare its change with that of the typical (median) type."
+    )
+    for note, rows in analysis.table.groupby("note", sort=False):
+        if note:
+            yield f"{listed(map(name_of, rows.index))}: {note}"

@@ -1,0 +1,64 @@
+"""The summary of a posterior."""
+
+import pandas as pd
+
+from outof.options import Options
+from outof.posterior.criteria import Criteria
+from outof.posterior.hyperparameters.named import PRECISION
+from outof.posterior.marginals.quantiles import Marginals
+from outof.posterior.marginals.tables import interval_table
+from outof.posterior.reported import Reported
+from outof.report.text.blocks import Block, Facts, Summary, Table, family_words
+
+_MOST_PRIORS = 30
+
+
+def posterior_summary(options: Options, reported: Reported, flags: dict[str, str], level: float) -> Summary:
+    link, names = reported.problem.likelihood.link.name, list(reported.fixed_names)
+    blocks: list[Block] = [_heading(options, reported)]
+    if names:
+        blocks.append(Table(f"Fixed effects ({link} scale)", _table(reported.fixed, names, "term", level)))
+    if shown := [index for index, name in enumerate(reported.hyper_names) if not name.startswith(PRECISION)]:
+        names = [reported.hyper_names[index] for index in shown]
+        blocks.append(Table("Hyperparameters", _table(reported.hyper.take(shown), names, "parameter", level)))
+    blocks.append(Table("Priors", _priors(reported), _MOST_PRIORS))
+    blocks.append(f"Intervals are {100 * level:g}% credible, with equal tails.")
+    return Summary.of([*blocks, *(f"{flag}: {sentence}" for flag, sentence in flags.items())])
+
+
+def _heading(options: Options, reported: Reported) -> Facts:
+    problem = reported.problem
+    likelihood, parts = problem.likelihood, problem.design.parts
+    sizes = [f"{round(problem.weights.sum()):,} observations"]
+    if missing := int((problem.weights == 0).sum()):
+        sizes.append(f"{missing:,} more to predict")
+    for term in (own.term for own in problem.covariances):
+        count, kind = (len(term.levels), "levels") if len(term.levels) > 1 else (len(term.names), "values")
+        sizes.append(f"{count:,} {kind} of {term.group}")
+    title = family_words(likelihood.family, likelihood.zero_inflated)
+    return Facts(
+        {
+            "Family": f"{title}, {likelihood.link.name} link",
+            "Formula": options.formula,
+            "Dispersion": options.dispformula if "disp" in parts else None,
+            "Extra zeros": options.ziformula if "zi" in parts else None,
+            "Data": ", ".join(dict.fromkeys(sizes)),
+            "Fit": f"log marginal likelihood {Criteria(reported.solution).log_marginal_likelihood:.2f}",
+        }
+    )
+
+
+def _table(marginals: Marginals, names: list[str], title: str, level: float) -> pd.DataFrame:
+    table = interval_table(marginals, level, pd.Index(names, name=title)).rename(columns={"estimate": "mean"})
+    table.insert(3, "median", marginals.quantile(0.5))
+    return table
+
+
+def _priors(reported: Reported) -> pd.DataFrame:
+    """Many slopes that share a prior share a line."""
+    priors = reported.priors()
+    slopes = priors.iloc[1 : len(reported.fixed_names)]
+    if len(slopes) > 3 and slopes.nunique() == 1:
+        shared = pd.Series(slopes.iloc[0], [f"the other {len(slopes)} coefficients"])
+        priors = pd.concat([priors.iloc[:1], shared, priors.iloc[1 + len(slopes) :]])
+    return priors.rename_axis("parameter").to_frame("prior")

@@ -1,0 +1,1 @@
+"""Counts from stated parameters, and the power of a study."""

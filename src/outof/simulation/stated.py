@@ -1,0 +1,212 @@
+"""A model with known parameters, held as a fit to no counts, so that it draws and refits as any fit does."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from outof.arrays import FloatArray
+from outof.engine.boundaries.limits import no_limit
+from outof.engine.estimates import Estimates, Method
+from outof.engine.model import build_model
+from outof.errors import OutofError, listed, suggestion
+from outof.estimands.dispersion import distinct_settings
+from outof.formula import Design, parse_formula, update_formula
+from outof.formula.columns import read_columns
+from outof.formula.factors import label_of
+from outof.formula.response import Response, whole_trials
+from outof.formula.scope import Scope
+from outof.inference.fitted import Fitted
+from outof.inference.intervals.spread import adjusted_dispersion, adjusted_parameters
+from outof.options import Options
+from outof.simulation.counts import check_has_distribution
+from outof.simulation.stated_variances import numbers, stated_theta
+
+RESPONSE = "(y)"
+_COEFFICIENTS = {"cond": "coef", "disp": "dispcoef", "zi": "zicoef"}
+
+
+@dataclass(frozen=True)
+class Stated:
+    """The parameters that a user gives; see `outof.simulate`."""
+
+    coef: Any = None
+    rho: Any = None
+    nu: Any = None
+    zprob: Any = None
+    dispcoef: Any = None
+    zicoef: Any = None
+    sd: Any = None
+    corr: Any = None
+
+
+def blank(design: Design, options: Options) -> Fitted:
+    """With every parameter unknown."""
+    model, bases = build_model(design, options.likelihood())
+    unknown, limits = np.full(model.size, np.nan), tuple(map(no_limit, model.predictors))
+    square, predictors = np.zeros((model.size, model.size)), model.fixed(unknown)
+    estimates = Estimates(
+        model,
+        unknown,
+        bases,
+        limits,
+        model,
+        Method(),
+        unknown,
+        square,
+        square[:, :0],
+        predictors,
+        np.nan,
+        True,
+    )
+    return Fitted(options, design, estimates)
+
+
+def without_response(formula: str) -> str:
+    return update_formula(formula, f"`{RESPONSE}` ~ .")
+
+
+def blank_design(options: Options, frame: pd.DataFrame) -> Fitted:
+    """For a table that need not hold the response. `options.trials` takes the place of a cbind's total."""
+    left, trials = parse_formula(options.formula).response, options.trials
+    total = Response.of(left, None).total if left else None
+    if total and trials is None:
+        columns = read_columns(frame, total.columns)
+        trials = total.name if total.kind == "name" else whole_trials(total, Scope(columns, {}))
+    elif total and total.kind == "name" and np.isscalar(trials) and not isinstance(trials, str):
+        frame, trials = frame.assign(**{total.name: trials}), total.name
+    if trials is None and options.likelihood().family.bounded:
+        raise OutofError("Nothing says out of how many. Give trials=, as a number or the name of a column.")
+    options = replace(options, formula=without_response(options.formula), trials=trials)
+    counted = [
+        name for name in (left.columns if left else ()) if name in frame and not np.array_equal(name, trials)
+    ]
+    used = parse_formula(options.formula).mentioned
+    frame = frame.drop(columns=counted if "." in used else []).assign(**{RESPONSE: 0})
+    return blank(options.design(frame), options)
+
+
+def with_stated(known: Fitted, stated: Stated) -> Fitted:
+    """`known`, a blank or the result of `as_truth`, with these parameters in place of its own."""
+    check_has_distribution(known)
+    _check_all_apply(known, stated)
+    model, parameters = known.estimates.model, known.estimates.parameters.copy()
+    for owner, component in enumerate(known.likelihood.components):
+        parameters[model.spans[owner]] = projected(known, component, _predictor(known, component, stated))
+    parameters[model.theta] = stated_theta(known, stated.sd, stated.corr)
+    predictors = model.fixed(parameters)
+    if known.likelihood.family.bounded and known.likelihood.link.name == "log" and predictors[0].max() > 1e-6:
+        raise OutofError("Under the log link, coef gives some rows a proportion above 1. Lower it.")
+    return replace(known, estimates=replace(known.estimates, parameters=parameters, predictors=predictors))
+
+
+def as_truth(fitted: Fitted, stated: Stated) -> Fitted:
+    """A fit's estimates, with REML-like variances: maximum likelihood's would flatter the power."""
+    check_has_distribution(fitted)
+    if not fitted.estimates.converged:
+        raise OutofError("The fit did not converge, so it is no basis for a simulation. Simplify the model.")
+    names, values = fitted.part("cond").names, fitted.estimates.coefficients("cond").value
+    replaced = stated.coef if isinstance(stated.coef, Mapping) else () if stated.coef is None else names
+    if diverging := [
+        name for name, value in zip(names, values, strict=True) if np.isinf(value) and name not in replaced
+    ]:
+        raise OutofError(f"The fit has no finite value for {listed(diverging)}. State one with coef=.")
+    fitted = replace(fitted, options=replace(fitted.options, inference="small-sample"))
+    known, estimates = blank(fitted.design, fitted.options), fitted.estimates
+    parameters = estimates.approach.copy()
+    parameters[estimates.whole.theta] = adjusted_parameters(fitted)[estimates.model.theta]
+    for span, (component, part) in zip(estimates.whole.spans, fitted.design.parts.items(), strict=True):
+        linear = estimates.linear(component, part.matrix)
+        predictor = adjusted_dispersion(fitted, linear) if component == "disp" else linear.value
+        if np.isfinite(predictor).all():
+            parameters[span] = projected(known, component, predictor)
+    return with_stated(replace(known, estimates=replace(known.estimates, parameters=parameters)), stated)
+
+
+def projected(known: Fitted, component: str, predictor: FloatArray) -> FloatArray:
+    """The engine's coefficients for a predictor without its offset; its columns are orthogonal."""
+    columns = known.estimates.model.predictors[known.estimates.owner(component)].columns
+    return np.asarray(columns @ predictor / len(predictor))
+
+
+def _check_all_apply(known: Fitted, stated: Stated) -> None:
+    likelihood = known.likelihood
+    allowed = {
+        "coef",
+        "sd",
+        "corr",
+        likelihood.family.dispersion,
+        *map(_COEFFICIENTS.get, likelihood.components),
+    }
+    allowed |= {"zprob"} if likelihood.zero_inflated else set()
+    for name in (own.name for own in fields(stated)):
+        if getattr(stated, name) is not None and name not in allowed:
+            if name in ("zprob", "zicoef"):
+                raise OutofError(f'{name}= needs a model with extra zeros. Add ziformula="~ 1".')
+            remedy = f"Give {own}=." if (own := likelihood.family.dispersion) else "Leave it out."
+            raise OutofError(f"{name}= does not suit family={known.options.family!r}. {remedy}")
+
+
+def _predictor(known: Fitted, component: str, stated: Stated) -> FloatArray:
+    """Each row's, without its offset."""
+    part, argument = known.part(component), _COEFFICIENTS[component]
+    natural = {"disp": known.likelihood.family.dispersion, "zi": "zprob"}.get(component)
+    given, owner = getattr(stated, argument), known.estimates.owner(component)
+    if natural and getattr(stated, natural) is not None:
+        if given is not None:
+            raise OutofError(f"{natural}= and {argument}= state the same thing. Give only one.")
+        return _from_natural(known, component, natural, getattr(stated, natural))
+    basis = known.estimates.bases[owner]
+    values = basis.transform @ known.estimates.parameters[known.estimates.model.spans[owner]]
+    if isinstance(given, Mapping | pd.Series):
+        for name, value in given.items():
+            if name not in part.names:
+                raise OutofError(
+                    f"{argument} names {name!r}, which is no coefficient. {suggestion(str(name), part.names)}"
+                )
+            values[part.names.index(name)] = numbers(f"{argument}[{name!r}]", value, 1)[0]
+    elif given is not None:
+        values = numbers(f"{argument} ({listed(part.names)})", given, len(part.names))
+    if lacking := [name for name, value in zip(part.names, values, strict=True) if np.isnan(value)]:
+        if natural and given is None:
+            raise OutofError(
+                f"The model needs {natural}=. State it, or give its coefficients with {argument}=."
+            )
+        raise OutofError(f"{argument} needs a value for {listed(lacking)}. State it, if only as 0.")
+    return np.asarray(part.matrix @ values)
+
+
+def _from_natural(known: Fitted, component: str, name: str, given: Any) -> FloatArray:
+    """From one value of rho, nu or zprob, or one for each level of the component's only variable."""
+    likelihood, settings = known.likelihood, distinct_settings(known, component)
+    if isinstance(given, Mapping):
+        levels = list(map(label_of, settings.table.iloc[:, 0])) if settings.table.shape[1] == 1 else []
+        by_label = {label_of(level): value for level, value in given.items()}
+        if not levels or set(by_label) != set(levels):
+            remedy = (
+                f"Give one for each of {listed(levels)}."
+                if levels
+                else f"That needs a {component}formula of one factor."
+            )
+            raise OutofError(f"{name} has values for {listed(by_label)}. {remedy}")
+        values = numbers(name, [by_label[level] for level in levels], len(levels))[settings.of_row]
+    else:
+        values = np.full(len(settings.of_row), numbers(name, given, 1)[0])
+    least = -np.inf if likelihood.displink.name == "identity" and name == "nu" else 0
+    most = "" if name == "nu" else ", but less than 1"
+    if (wrong := (values < least) | (values >= (np.inf if name == "nu" else 1))).any():
+        raise OutofError(f"{name}={values[wrong][0]:g} is not possible. Give 0 or more{most}.")
+    with np.errstate(divide="ignore"):
+        logit = np.log(values) - np.log1p(-values) if name != "nu" else likelihood.displink.forward(values)
+    predictor = (
+        np.clip(-logit if name == "rho" else logit, *likelihood.limits(component))
+        - known.part(component).offset
+    )
+    columns = known.estimates.model.predictors[known.estimates.owner(component)].columns
+    if not np.allclose(projected(known, component, predictor) @ columns, predictor, atol=1e-6):
+        raise OutofError(
+            f"The {component}formula cannot give these values of {name}. Use {_COEFFICIENTS[component]}=."
+        )
+    return np.asarray(predictor)
