@@ -1,8 +1,9 @@
 """Writing a report or a plot whole or not at all."""
 
 import os
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -21,8 +22,22 @@ def check_writable(path: Target, kind: Kind) -> None:
 def write_whole(path: Target, kind: Kind, content: bytes) -> Path:
     with _draft(path, kind) as (draft, target):
         draft.write_bytes(content)
+        if target.exists():
+            _copy_permissions(target, draft)
         draft.replace(target)
     return Path(path).expanduser()
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    """The group, owner, mode and access lists, as far as this user and the file system allow."""
+    status = old.stat()
+    if hasattr(os, "chown"):
+        with suppress(OSError):
+            os.chown(new, -1, status.st_gid)
+            os.chown(new, status.st_uid, -1)
+    with suppress(OSError):
+        shutil.copystat(old, new)
+        new.touch()  # copystat gave it the old file's date
 
 
 @contextmanager
@@ -34,7 +49,8 @@ def _draft(path: Target, kind: Kind) -> Iterator[tuple[Path, Path]]:
         target = Path(path).expanduser().resolve()
         _check_target(path, kind, target)
         draft = target.with_name(f".outof-{os.urandom(8).hex()}.tmp")
-        draft.touch(exist_ok=False)
+        # The old file may be private, so its successor is until it gets the same permissions.
+        draft.touch(0o600 if target.exists() else 0o666, exist_ok=False)
         try:
             yield draft, target
         finally:

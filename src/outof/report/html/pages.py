@@ -1,8 +1,6 @@
 """Blocks set as HTML: a whole report, or a fragment for a notebook."""
 
 import base64
-import io
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -45,23 +43,11 @@ class Picture:
 
     @classmethod
     def of(cls, figure: "Figure", caption: str) -> "Picture":
-        """As SVG whose text the browser sets, since it has fonts for scripts that matplotlib lacks."""
-        import matplotlib as mpl
+        from outof.report.plots.figures import as_svg
 
-        picture = io.BytesIO()
-        with (
-            mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "outof", "svg.image_inline": True}),
-            warnings.catch_warnings(),
-        ):
-            warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
-            figure.savefig(picture, format="svg", dpi=150, metadata={"Date": None})
+        source = f"data:image/svg+xml;base64,{base64.b64encode(as_svg(figure)).decode()}"
         width, height = (round(_PIXELS_PER_INCH * side) for side in figure.get_size_inches())
-        return cls(
-            caption,
-            f"data:image/svg+xml;base64,{base64.b64encode(picture.getvalue()).decode()}",
-            width,
-            height,
-        )
+        return cls(caption, source, width, height)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 import io
 import textwrap
+import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -33,6 +35,10 @@ _STYLE: Any = {
     "text.parse_math": True,  # or the escapes of `literal` would show
     "text.usetex": False,
 }
+# The browser sets the text, since it has fonts that matplotlib lacks. A fixed salt makes the file repeatable.
+_SVG_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "outof", "svg.image_inline": True}
+# matplotlib's settings belong to the whole process, so threads take turns.
+_SETTINGS_LOCK = threading.RLock()
 
 
 class Plot(Figure):
@@ -54,15 +60,35 @@ class Plot(Figure):
 
 
 @contextmanager
+def _styled(settings: Any) -> Iterator[None]:
+    """Set these alone, and put them back. `rc_context` would also undo what other threads set meanwhile."""
+    with _SETTINGS_LOCK:
+        before = {name: mpl.rcParams[name] for name in settings}
+        try:
+            mpl.rcParams.update(settings)
+            yield
+        finally:
+            mpl.rcParams.update(before)
+
+
+def as_svg(figure: Figure) -> bytes:
+    picture = io.BytesIO()
+    with _styled(_SVG_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+        figure.savefig(picture, format="svg", dpi=150, metadata={"Date": None})
+    return picture.getvalue()
+
+
+@contextmanager
 def canvas(ax: Any = None, size: tuple[float, float] = SIZE) -> Iterator[tuple[Figure, Any]]:
     """The user's axes, or those of a new figure, in our style."""
     if not (ax is None or isinstance(ax, Axes)):
         raise OutofError(
             f"ax= takes one matplotlib Axes, not a {type(ax).__name__}. Of several, pass axes[0]."
         )
-    with mpl.rc_context(_STYLE):
-        own: Any = Plot(figsize=size, layout="constrained").subplots() if ax is None else ax
-        yield own.get_figure(root=True), own
+    with _styled(_STYLE):
+        axes: Any = Plot(figsize=size, layout="constrained").subplots() if ax is None else ax
+        yield axes.get_figure(root=True), axes
 
 
 @contextmanager
@@ -70,7 +96,7 @@ def panels(count: int, size: tuple[float, float], share: bool = False) -> Iterat
     """A new figure with a grid of panels, each of this size."""
     across = count if count < 4 else 2 if count == 4 else 3 if count < 10 else 4
     down = -(-count // across)
-    with mpl.rc_context(_STYLE):
+    with _styled(_STYLE):
         figure = Plot(figsize=(0.8 + size[0] * across, 0.8 + size[1] * down), layout="constrained")
         axes = list(figure.subplots(down, across, sharey=share, squeeze=False).flat)
         for spare in axes[count:]:
@@ -90,7 +116,7 @@ def label_points(ax: Any, across: FloatArray, up: FloatArray, labels: list[str])
     figure = ax.get_figure(root=True)
     figure.draw_without_rendering()
     points = list(zip(across, up, strict=True))
-    taken = [Bbox([own, own]).padded(2 * figure.dpi / 72) for own in ax.transData.transform(points)]
+    taken = [Bbox([pixel, pixel]).padded(2 * figure.dpi / 72) for pixel in ax.transData.transform(points)]
 
     def place(text: Any, corner: tuple[int, int]) -> Bbox:
         right, above = corner
