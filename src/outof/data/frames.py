@@ -1,13 +1,14 @@
-"""Any table in memory as a pandas one."""
+"""Any table in memory as a pandas one, and the names and labels in it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from datetime import datetime
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from outof.errors import OutofError
+from outof.errors import OutofError, suggestion
 
 
 def as_frame(data: object, needed: Collection[str] | None = None) -> pd.DataFrame:
@@ -32,6 +33,24 @@ def as_frame(data: object, needed: Collection[str] | None = None) -> pd.DataFram
 
 def column_names(data: object) -> list[str]:
     return [str(name).strip() for name in _own_names(data)]
+
+
+def check_present(known: list[str], names: Iterable[str]) -> None:
+    for name in names:
+        if name not in known:
+            hint = suggestion(str(name), known) if known else "The data have no columns."
+            raise OutofError(f"There is no column {name!r} in the data. {hint}")
+
+
+def label_of(value: object) -> str:
+    """A level as R prints it. Levels match by label, so 7, 7.0 and "7" are one."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bool | np.bool_):
+        return "TRUE" if value else "FALSE"
+    if isinstance(value, float | np.floating):
+        return str(int(value)) if value.is_integer() and -1e19 < value < 1e19 else f"{value:.15g}"
+    return str(value).removesuffix(" 00:00:00") if isinstance(value, datetime) else str(value)
 
 
 def library_of(value: object) -> str:

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from outof.arrays import BoolArray, Counts
-from outof.data.frames import as_frame, column_names
+from outof.data.frames import as_frame, check_present, column_names
 from outof.errors import OutofError
-from outof.formula.columns import Column, Columns, as_column, check_present, read_columns, spread
+from outof.formula.columns import Column, Columns, as_column, read_columns, spread
 from outof.formula.design import Design, Dropped, Part
 from outof.formula.expressions import evaluate
 from outof.formula.recipe import PartRecipe, Recipe

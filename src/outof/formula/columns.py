@@ -13,8 +13,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from outof.arrays import BoolArray, FloatArray, IntArray
-from outof.data.frames import column_names
-from outof.errors import OutofError, suggestion
+from outof.data.frames import check_present, column_names
+from outof.errors import OutofError
 from outof.formula.factors import Factor, from_objects
 
 Column = NDArray[Any] | Factor
@@ -74,13 +74,6 @@ def spread(values: NDArray[Any], present: BoolArray, fill: float = np.nan) -> ND
 
 def read_columns(frame: pd.DataFrame, names: Iterable[str]) -> Columns:
     return Columns({name: as_column(name, _series(frame, name)) for name in names}, frame.index)
-
-
-def check_present(known: list[str], names: Iterable[str]) -> None:
-    for name in names:
-        if name not in known:
-            hint = suggestion(str(name), known) if known else "The data have no columns."
-            raise OutofError(f"There is no column {name!r} in the data. {hint}")
 
 
 def _series(frame: pd.DataFrame, name: str) -> pd.Series:

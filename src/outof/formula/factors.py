@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import date, datetime
+from datetime import date
 from functools import cached_property
 from typing import Any, Literal
 
@@ -11,22 +11,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from outof.arrays import BoolArray, FloatArray, IntArray
+from outof.data.frames import label_of as label_of
 from outof.errors import OutofError, listed, suggestion
 from outof.formula import algebra
 
 CONTRASTS = ("treatment", "sum", "helmert", "poly", "SAS")
 _MAX_POLYNOMIAL_LEVELS = 20  # beyond this the recurrence loses its orthogonality
-
-
-def label_of(value: object) -> str:
-    """A level as R prints it. Levels match by label, so 7, 7.0 and "7" are one."""
-    if isinstance(value, str):
-        return value
-    if isinstance(value, bool | np.bool_):
-        return "TRUE" if value else "FALSE"
-    if isinstance(value, float | np.floating):
-        return str(int(value)) if value.is_integer() and -1e19 < value < 1e19 else f"{value:.15g}"
-    return str(value).removesuffix(" 00:00:00") if isinstance(value, datetime) else str(value)
 
 
 @dataclass(frozen=True)

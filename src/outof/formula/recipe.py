@@ -12,9 +12,9 @@ from outof.errors import check_choice
 from outof.formula.columns import Columns, read_columns, spread
 from outof.formula.design import Part
 from outof.formula.expressions import evaluate
-from outof.formula.factors import Factor, as_factor
+from outof.formula.factors import TREATMENT, Factor, as_factor
 from outof.formula.groups import RandomRecipe
-from outof.formula.matrices import Layout
+from outof.formula.matrices import Layout, Values
 from outof.formula.response import numbers_where_present, whole_trials
 from outof.formula.scope import Scope
 from outof.formula.syntax import COMPARISONS, Node
@@ -41,6 +41,7 @@ class PartRecipe:
     random: tuple[RandomRecipe, ...]
     state: dict[str, Any]
     levels: dict[str, tuple[Any, ...]]  # of the raw columns that enter fixed terms or offsets as factors
+    base_levels: dict[str, Any]  # of the same columns
 
     @classmethod
     def learn(cls, formula: Formula, scope: Scope) -> tuple["PartRecipe", Part]:
@@ -51,7 +52,8 @@ class PartRecipe:
         for node in formula.offsets:
             offset += evaluate(node, scope).finite()
         levels = _raw_levels(formula, fixed, scope.columns)
-        recipe = cls(formula, fixed, tuple(recipe for recipe, _ in random), scope.state, levels)
+        bases = _base_levels(fixed, values, levels, scope.columns)
+        recipe = cls(formula, fixed, tuple(recipe for recipe, _ in random), scope.state, levels, bases)
         return recipe, Part(matrix, names, offset, tuple(term for _, term in random), terms)
 
     def needs(self, random: bool) -> Iterator[str]:
@@ -99,6 +101,23 @@ def _raw_levels(formula: Formula, fixed: Layout, columns: Columns) -> dict[str, 
     return levels
 
 
+def _base_levels(
+    fixed: Layout, values: Values, levels: dict[str, tuple[Any, ...]], columns: Columns
+) -> dict[str, Any]:
+    """Each column's first level, unless the formula recodes the column and so makes another the base."""
+    bases = {name: found[0] for name, found in levels.items()}
+    for text, variable in fixed.variables.items():
+        if variable.labels is None or len(variable.node.columns) != 1:
+            continue
+        name = variable.node.columns[0]
+        if len(levels.get(name, ())) == len(variable.labels) and variable.contrast != TREATMENT:
+            coding = variable.contrast.coding(text, variable.labels)[0]
+            for base in np.flatnonzero(~coding.any(axis=1)):  # sum contrasts and the like have none
+                factor = as_factor(columns.values[name])
+                bases[name] = factor.levels[factor.codes[(values[text] == base).argmax()]]
+    return bases
+
+
 @dataclass(frozen=True)
 class Recipe:
     """Rebuilds a model's parts, and its trials, on new data."""
@@ -134,6 +153,10 @@ class Recipe:
         recipe = self._component(component)
         groups = recipe.formula.fixed.columns, columns_of(*recipe.formula.offsets)
         return Variables(*({name: recipe.levels.get(name) for name in names} for names in groups))
+
+    def base_levels(self, component: str = "cond") -> dict[str, Any]:
+        """The control of each raw column that enters as a factor: one of its levels in `variables`."""
+        return dict(self._component(component).base_levels)
 
     def with_sum_contrasts(self) -> "Recipe":
         """The same model with every fixed factor coded to sum to zero, for type III tests."""

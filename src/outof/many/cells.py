@@ -10,9 +10,10 @@ import pandas as pd
 
 from outof.arrays import FloatArray
 from outof.data import as_frame
+from outof.data.frames import check_present
 from outof.errors import OutofError, listed
 from outof.formula import parse_formula
-from outof.formula.columns import check_present, check_spelling, read_columns
+from outof.formula.columns import check_spelling, read_columns
 from outof.formula.factors import Factor, as_factor, label_of
 from outof.many.plan import DONOR
 from outof.many.source import aligned, impossible

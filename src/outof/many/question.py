@@ -47,8 +47,7 @@ def ask(test: str | None, contrasts: str, part: Part, recipe: Recipe, samples: p
     frame, names = columns.frame(), sources[term]
     if factors := [name for name in names if levels[name] is not None]:
         codes = [
-            as_factor(columns.values[name]).positions_in([*map(label_of, levels[name] or ())])
-            for name in factors
+            as_factor(columns.values[name]).positions_in(_control_first(name, recipe)) for name in factors
         ]
         _, first, groups = np.unique(np.column_stack(codes), axis=0, return_index=True, return_inverse=True)
         _check_group_count(term, len(first))
@@ -72,6 +71,12 @@ def ask(test: str | None, contrasts: str, part: Part, recipe: Recipe, samples: p
     joint = np.eye(len(part.names))[list(term.columns)]
     named = {part.names[column]: row for column, row in zip(term.columns, joint, strict=True)}
     return Question(term, joint, named, settings, matrices)
+
+
+def _control_first(name: str, recipe: Recipe) -> list[str]:
+    control = label_of(recipe.base_levels()[name])
+    labels = map(label_of, recipe.variables().fixed[name] or ())
+    return [control, *(label for label in labels if label != control)]
 
 
 def _find_term(test: str | None, sources: dict[Term, tuple[str, ...]]) -> Term:
