@@ -3,6 +3,8 @@
 import csv
 import io
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -62,3 +64,32 @@ def test_round_numbers_keep_their_digits():
 def test_columns_line_up_in_any_script():
     table = pd.DataFrame({"g": ["試験", "e\u0301", "a\u200cb"], "n": [1, 2, 3]})
     assert as_text({"t": table}).split("\n") == ["g     n", "試験  1", "e\u0301     2", "a\u200cb    3"]
+
+
+FULL_DISK = """
+import io, os, sys
+from outof.cli import main
+
+class Full(io.FileIO):
+    def write(self, content):
+        if not os.path.samestat(os.fstat(self.fileno()), os.stat(os.devnull)):
+            raise OSError(28, "No space left on device")
+        return len(content)
+
+setattr(sys, sys.argv[1], io.TextIOWrapper(io.BufferedWriter(Full("log", "w"))))
+sys.exit(main(["screen", "counts.csv", "cbind(y, n - y) ~ 1"]))
+"""
+
+
+@pytest.mark.parametrize(("stream", "status"), [("stderr", 0), ("stdout", 2)])
+def test_a_full_disk_stops_the_output_with_one_message_and_a_log_with_none(tmp_path, stream, status):
+    (tmp_path / "counts.csv").write_text("y,n\n1,9\n4,9\n,9\n2,9\n")  # the gap gives a warning
+    done = subprocess.run(
+        [sys.executable, "-c", FULL_DISK, stream], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == status
+    if stream == "stdout":
+        assert done.stderr.startswith("warning:")
+        assert done.stderr.endswith("No space left on device. Send it elsewhere.\n")
+    else:
+        assert "Left out: 1 row" in done.stdout

@@ -3,7 +3,6 @@
 import argparse
 import gc
 import io
-import os
 import shlex
 import sys
 import warnings
@@ -48,11 +47,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings(), on_first_compilation(_say_compiling):
             warnings.simplefilter("always", OutofWarning)
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
-            status = int(options.run(options))
-        sys.stdout.flush()
-        return status
+            return int(options.run(options))
     except BrokenPipeError:  # the reader, such as head, has had enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python fails to flush at exit
         return _BROKEN_PIPE
     except (OutofError, OSError) as error:
         say(f"error: {error}")
@@ -67,4 +63,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _say_compiling() -> None:
-    say("Compiling for this machine. This takes a few seconds, and happens only once.")
+    say("Compiling for this machine. This takes a few seconds, and only once if the result can be saved.")

@@ -57,7 +57,7 @@ def run(options: argparse.Namespace) -> int:
     save_report(options, fit, asked)
     if options.format == "text" and not options.table:
         sections = (section(printable(name), table) for name, table in asked.items())
-        print(fit.summary(options.level), *sections, sep="\n\n", flush=True)
+        write("text", {}, "\n\n".join([fit.summary(options.level), *sections]))
     else:
         tables = _model_tables(fit, options.level) | asked
         write(

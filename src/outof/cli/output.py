@@ -5,11 +5,15 @@ import csv
 import io
 import json
 import math
+import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from numbers import Integral, Real
-from typing import Any
+from pathlib import Path
+from typing import Any, TextIO
 
+from outof.errors import OutofError
 from outof.report.text.tables import printable, section, table_text
 
 Tables = Mapping[str, Any]  # DataFrames. A named index is the first column, and attrs["notes"] are sentences.
@@ -25,22 +29,47 @@ def add_format(parser: argparse.ArgumentParser) -> None:
 def write(format: str, tables: Tables, text: str | None = None) -> None:
     """Print the tables in one piece. `text`, such as a summary, replaces their plain-text layout."""
     if format == "json":
-        print(as_json(tables))
+        _print(as_json(tables) + "\n")
     elif format == "csv":
         content = as_csv(tables)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-        print(content, end="")
+        _print(content)
         for name, notes in _notes(tables).items():
             say(f"{name}: {' '.join(notes)}")
     else:
-        print(as_text(tables) if text is None else text)
-    sys.stdout.flush()
+        _print((as_text(tables) if text is None else text) + "\n")
+
+
+def _print(text: str) -> None:
+    try:
+        with _abandoned_on_error(sys.stdout):
+            print(text, end="", flush=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise OutofError(f"The output cannot be written: {error.strerror}. Send it elsewhere.") from None
 
 
 def say(message: str) -> None:
-    """Progress, warnings and errors go to stderr, with any control characters spelt out."""
-    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr, flush=True)
+    """Progress, warnings and errors go to stderr, with any control characters spelt out.
+
+    The work goes on without them if stderr is closed, or is a log on a full disk.
+    """
+    if sys.stderr is not None:
+        with suppress(OSError), _abandoned_on_error(sys.stderr):
+            print("\n".join(map(printable, message.split("\n"))), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def _abandoned_on_error(stream: TextIO) -> Iterator[None]:
+    """Send what could not be written to the null device, or Python would try again at exit, and fail."""
+    try:
+        yield
+    except OSError:
+        with Path(os.devnull).open("wb") as null:
+            os.dup2(null.fileno(), stream.fileno())
+        raise
 
 
 def as_text(tables: Tables) -> str:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar, cast
-from zlib import crc32
 
 import numba
 from numba.core import event
+
+from outof.compiled.disk_cache import OptionalCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -19,9 +19,9 @@ CORES: int = numba.config.NUMBA_NUM_THREADS
 
 def kernel(function: Function) -> Function:
     """Compile on first use and keep the result on disk. Division by zero gives inf, as in NumPy."""
-    # numba's cache notices changes in a kernel's own file only, and an upgrade leaves it in place.
-    function.__qualname__ += f"_{_digest(function.__module__.split('.')[1])}"
-    return _compile(function, cache=True)
+    compiled: Any = _compile(function)
+    compiled._cache = OptionalCache(compiled)
+    return cast(Function, compiled)
 
 
 def inlined(function: Function) -> Function:
@@ -37,14 +37,6 @@ def inner(function: Function) -> Function:
 def vectorised(function: Function) -> Function:
     """A kernel for other kernels to call, which may fuse its products and reorder its sums."""
     return _compile(function, no_cfunc_wrapper=True, fastmath={"contract", "reassoc"})
-
-
-@cache
-def _digest(layer: str) -> str:
-    """Of the source that a layer's kernels can call: that layer's kernels, and the families'."""
-    folders = (Path(__file__).parent / name for name in {layer, "families"})
-    sources = sorted(path.read_bytes() for folder in folders for path in folder.rglob("*.py"))
-    return f"{crc32(b''.join(source for source in sources if b'outof.compiled' in source)):08x}"
 
 
 def _compile(function: Function, **options: Any) -> Function:

@@ -1,0 +1,60 @@
+"""numba's disk cache, made optional: what cannot be read is compiled again, and saved if it can be."""
+
+import pickle
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+from zlib import crc32
+
+from numba.core import caching, serialize
+
+from outof.compiled.fingerprint import fingerprint
+
+
+class OptionalCache(caching.NullCache):  # type: ignore[misc]
+    """A kernel's cache. Damaged pickles raise errors of any type, and none of them should stop a fit."""
+
+    def __init__(self, kernel: Any) -> None:
+        self._kernel = kernel
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with suppress(Exception):
+            return self._on_disk.load_overload(signature, context)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):
+            self._on_disk.save_overload(signature, compiled)
+
+    @cached_property
+    def _on_disk(self) -> Any:
+        """Made at the first call, when all that the kernel uses is defined. Fails with nowhere to write."""
+        cache = caching.FunctionCache(self._kernel.py_func)
+        cache._cache_file = _CheckedFiles(
+            cache.cache_path, cache._impl.filename_base, fingerprint(self._kernel)
+        )
+        return cache
+
+
+class _CheckedFiles(caching.IndexDataCacheFile):  # type: ignore[misc]
+    """An index (.nbi), and for each signature a file of code (.nbc) that carries its checksum and its key.
+
+    Damaged machine code would crash the process. And the index is written first, so a full disk or a second
+    process can leave it pointing at the code of another version or signature.
+    """
+
+    def save(self, key: Any, code: Any) -> None:
+        content = serialize.dumps((self._source_stamp, key, code))
+        super().save(key, (crc32(content), content))
+
+    def load(self, key: Any) -> Any:
+        checksum, content = super().load(key) or (None, b"")
+        if crc32(content) != checksum:
+            return None
+        stamp, saved_key, code = pickle.loads(content)
+        return code if (stamp, saved_key) == (self._source_stamp, key) else None
+
+    def _load_index(self) -> dict[Any, str]:
+        """A damaged index counts as empty, so the next save replaces it."""
+        with suppress(Exception):
+            return dict(super()._load_index())
+        return {}
