@@ -145,7 +145,7 @@ def test_help_imports_no_numerical_library(command):
     imported = {line.split("|")[-1].strip() for line in result.stderr.decode().splitlines()}
     assert result.returncode == 0
     assert "argparse" in imported
-    assert not imported & {"numpy", "scipy", "pandas", "numba", "matplotlib", "formulaic"}
+    assert not imported & {"numpy", "scipy", "pandas", "numba", "matplotlib"}
 
 
 @pytest.mark.parametrize(("format", "label"), [("text", rb"\u8a66"), ("csv", "試".encode())])

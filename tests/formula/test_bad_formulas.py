@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from outof import OutofError
 from outof.formula import build_design, design_matrix, parse_formula
-from outof.formula.expressions import _FUNCTIONS
+from outof.formula.evaluation.expressions import _FUNCTIONS
 
 DATA = pd.DataFrame(
     {

@@ -1,8 +1,6 @@
 """Responses, dropped rows, random terms and new data."""
 
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -275,8 +273,8 @@ def test_update(old, new, expected):
     assert update_formula(old, new) == expected
 
 
-class TestFormulaicTraps:
-    """Where formulaic's own reading of a formula would differ from R's."""
+class TestMeaningAsInR:
+    """Where reading a formula as Python would differ from R."""
 
     def test_bars_are_random_terms(self):
         assert len(part("x + (1 | g) + (0 + x || site)").random) == 2
@@ -306,10 +304,3 @@ class TestFormulaicTraps:
 
     def test_a_logical_without_intercept_has_two_columns(self):
         assert part("0 + ok", DATA.assign(ok=DATA["x"] > 1)).names == ("ok[FALSE]", "ok[TRUE]")
-
-    def test_a_sum_of_terms_does_not_import_it(self):
-        script = (
-            "import sys; from outof.formula import design_matrix;"
-            "design_matrix('~ a + (1 | a)', {'a': list('pq')}); sys.exit('formulaic' in sys.modules)"
-        )
-        assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

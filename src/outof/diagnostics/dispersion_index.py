@@ -9,9 +9,8 @@ from outof.errors import OutofError
 from outof.estimands.dispersion import beside
 from outof.families.binomial import saturated_rows
 from outof.formula import Design, build_design, parse_formula
-from outof.formula.expressions import evaluate
-from outof.formula.scope import Scope
-from outof.formula.terms import label
+from outof.formula.evaluation import Scope, evaluate
+from outof.formula.parsing import label
 from outof.validation import check_level
 
 _SPARSE = 1.0  # an expected count of successes or failures below which χ² no longer has the variance 2 df

@@ -10,7 +10,7 @@ from outof.arrays import FloatArray, IntArray
 from outof.errors import OutofError
 from outof.estimands.grid import Codes, Grid
 from outof.formula import Part
-from outof.formula.terms import columns_of
+from outof.formula.parsing import columns_of
 
 WEIGHTS = {
     "equal": "with equal weights",

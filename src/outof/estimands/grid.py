@@ -14,11 +14,10 @@ from outof.arrays import FloatArray, IntArray
 from outof.errors import OutofError, listed, suggestion
 from outof.formula import Design
 from outof.formula.columns import Column
-from outof.formula.expressions import evaluate
+from outof.formula.evaluation import Scope, evaluate
 from outof.formula.factors import Factor, as_factor, label_of, level_position
+from outof.formula.parsing import Node, call, column, parse
 from outof.formula.recipe import Levels
-from outof.formula.scope import Scope
-from outof.formula.syntax import Node, call, column, parse
 
 Codes = dict[str, IntArray]  # each row's position among a variable's values
 Names = str | Sequence[str]

@@ -9,7 +9,7 @@ from outof.errors import listed
 from outof.estimands.averaging import WEIGHTS
 from outof.estimands.means import MOST_PROFILES, Cells, is_per_trial
 from outof.formula.factors import label_of
-from outof.formula.terms import columns_of
+from outof.formula.parsing import columns_of
 from outof.inference.tests.contrasts import Contrasts
 from outof.inference.tests.multiplicity import ADJUSTMENTS
 from outof.inference.wald import Inferred

@@ -3,8 +3,8 @@
 from outof.data.frames import as_frame
 from outof.formula.build import FORMULAS, build_design, design_matrix
 from outof.formula.design import Design, Dropped, Part, RandomTerm, Term
+from outof.formula.parsing import Formula, parse_formula, update_formula
 from outof.formula.recipe import Recipe, Variables
-from outof.formula.terms import Formula, parse_formula, update_formula
 
 __all__ = [
     "FORMULAS",

@@ -8,7 +8,7 @@ from outof.arrays import FloatArray
 
 
 def quantiles(values: FloatArray, frequencies: FloatArray, probabilities: FloatArray) -> FloatArray:
-    """R's default quantiles of the values, each repeated by its frequency."""
+    """R's default quantiles (type 7 of Hyndman and Fan 1996), each value repeated by its frequency."""
     order = np.argsort(values)
     ordered, ends = values[order], np.cumsum(frequencies[order])
     rank = (ends[-1] - 1) * probabilities
@@ -25,7 +25,7 @@ def root_mean_square(values: FloatArray, frequencies: FloatArray) -> float:
 
 @dataclass(frozen=True)
 class Polynomials:
-    """Orthonormal polynomials, by the recurrence b[k+1] p[k+1] = (x - a[k]) p[k] - b[k] p[k-1]."""
+    """Orthonormal polynomials, by Forsythe's (1957) b[k+1] p[k+1] = (x - a[k]) p[k] - b[k] p[k-1]."""
 
     centres: tuple[float, ...]  # a
     norms: tuple[float, ...]  # b

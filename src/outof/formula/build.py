@@ -13,12 +13,19 @@ from outof.data.frames import as_frame, check_present, column_names
 from outof.errors import OutofError
 from outof.formula.columns import Column, Columns, as_column, read_columns, spread
 from outof.formula.design import Design, Dropped, Part
-from outof.formula.expressions import evaluate
+from outof.formula.evaluation import Scope, evaluate
+from outof.formula.parsing import (
+    Formula,
+    Node,
+    call,
+    column,
+    columns_of,
+    constant,
+    parse_formula,
+    update_formula,
+)
 from outof.formula.recipe import PartRecipe, Recipe
 from outof.formula.response import Response, check_most, read_counts, read_weights
-from outof.formula.scope import Scope
-from outof.formula.syntax import Node, call, column, constant
-from outof.formula.terms import Formula, columns_of, parse_formula, update_formula
 
 FORMULAS = {"cond": "formula", "disp": "dispformula", "zi": "ziformula"}  # each component's argument
 

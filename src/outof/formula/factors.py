@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from outof.arrays import BoolArray, FloatArray, IntArray
 from outof.data.frames import label_of as label_of
 from outof.errors import OutofError, listed, suggestion
-from outof.formula import algebra
+from outof.formula.bases import Polynomials
 
 CONTRASTS = ("treatment", "sum", "helmert", "poly", "SAS")
 _MAX_POLYNOMIAL_LEVELS = 20  # beyond this the recurrence loses its orthogonality
@@ -37,9 +37,13 @@ class Contrast:
                 "Use poly() or ns() on a numeric column."
             )
         names = [str(number) for number in range(1, size)]
-        if self.kind == "poly":
-            names = [".L", ".Q", ".C", *(f"^{name}" for name in names[3:])][: size - 1]
-        return algebra.contrast_matrix(self.kind, size), names
+        if self.kind == "sum":
+            return np.vstack([np.eye(size - 1), -np.ones(size - 1)]), names
+        if self.kind == "helmert":  # each level against those before it
+            return np.eye(size, size - 1, -1) * np.arange(1, size) - np.triu(np.ones((size, size - 1))), names
+        scores = np.linspace(-1, 1, size)
+        names = [".L", ".Q", ".C", *(f"^{name}" for name in names[3:])][: size - 1]
+        return Polynomials.learn(scores, np.ones(size), size - 1)(scores), names
 
 
 TREATMENT = Contrast()

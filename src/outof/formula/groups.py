@@ -11,13 +11,11 @@ from outof.arrays import FloatArray, IntArray
 from outof.errors import OutofError
 from outof.formula.columns import Columns, check_not_numbers, check_spelling, spread
 from outof.formula.design import RandomTerm
-from outof.formula.expressions import evaluate
+from outof.formula.evaluation import Scope, evaluate
 from outof.formula.factors import Factor
 from outof.formula.limits import MAX_CORRELATED_EFFECTS, MAX_EFFECTS
 from outof.formula.matrices import Layout
-from outof.formula.scope import Scope
-from outof.formula.syntax import Node
-from outof.formula.terms import RandomSpec
+from outof.formula.parsing import Node, RandomSpec
 
 
 @dataclass(frozen=True)

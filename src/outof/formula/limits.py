@@ -1,10 +1,14 @@
-"""The sizes past which a design is refused, before it is allocated."""
+"""The sizes past which a formula or a design is refused, before it costs time or memory."""
 
 from collections.abc import Callable
 
 from outof.errors import OutofError
 
-MAX_COLUMNS = 2_000
+MAX_LENGTH = 20_000  # characters in a formula: room to name each of the most columns
+MAX_DEPTH = 50  # of nested calls and parentheses, well within Python's stack
+MAX_TERMS = 2_000  # each has a column at least
+MAX_DEGREE = 25  # of poly() and bs(); higher ones are lost to rounding
+MAX_COLUMNS = 2_000  # the information matrix is dense, and its factorisation is cubic in them
 MAX_BYTES = 4 * 10**9  # of one matrix
 MAX_CORRELATED_EFFECTS = 50  # in an unstructured random term, which has a parameter for each pair
 MAX_EFFECTS = 500  # in a diag or cs term

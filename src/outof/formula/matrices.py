@@ -1,4 +1,4 @@
-"""Terms to the columns of a matrix, coded and ordered as by R's model.matrix."""
+"""Terms to the columns of a matrix, coded and ordered as by R's model.matrix (Chambers and Hastie 1992)."""
 
 from dataclasses import dataclass, replace
 from math import prod
@@ -9,14 +9,14 @@ from outof.arrays import FloatArray, IntArray
 from outof.errors import OutofError, listed
 from outof.formula.columns import check_not_numbers, check_spelling
 from outof.formula.design import Term
-from outof.formula.expressions import evaluate
+from outof.formula.evaluation import Operand, Scope, evaluate
 from outof.formula.factors import TREATMENT, Contrast, Factor
 from outof.formula.limits import MAX_COLUMNS, check_size
-from outof.formula.scope import Operand, Scope
-from outof.formula.syntax import Node
-from outof.formula.terms import TermList, label
+from outof.formula.parsing import Node, TermList, label
 
 Values = dict[str, FloatArray | IntArray]  # a variable's (rows, columns) numbers, or each row's level
+
+_SUSPECT_WIDTH = 100  # few fixed terms are meant to have more columns, so a refusal points at one that does
 
 
 @dataclass(frozen=True)
@@ -105,12 +105,12 @@ class Layout:
 
     @classmethod
     def learn(cls, terms: TermList, scope: Scope) -> tuple["Layout", Values]:
-        variables, values, held = {}, {}, 0
+        variables, values, width = {}, {}, 0
         for node in terms.variables:
             variables[node.text], values[node.text] = _learn_variable(node, scope)
-            held += len(variables[node.text].suffixes)
-            check_size(len(scope.columns), held, lambda: "Use fewer terms, or smaller bases.")
-        return cls(terms, variables, _margins(terms, variables)), values
+            width += len(variables[node.text].suffixes)
+            check_size(len(scope.columns), width, lambda: "Use fewer terms, or smaller bases.")
+        return cls(terms, variables, _coded_in_full(terms, variables)), values
 
     def read(self, scope: Scope) -> Values:
         return {text: variable.read(scope) for text, variable in self.variables.items()}
@@ -122,8 +122,8 @@ class Layout:
     @property
     def widths(self) -> list[int]:
         return [
-            prod(self.variables[node.text].width(full) for node, full in zip(term, fulls, strict=True))
-            for term, fulls in zip(self.terms.terms, self.full, strict=True)
+            prod(self.variables[node.text].width(full) for node, full in zip(term, in_full, strict=True))
+            for term, in_full in zip(self.terms.terms, self.full, strict=True)
         ]
 
     def likely_cause(self) -> str:
@@ -133,12 +133,12 @@ class Layout:
         )
         sizes = {node.text: len(self.variables[node.text].labels or ()) for node in term}
         for name, size in sizes.items():
-            if size > 100:
+            if size > _SUSPECT_WIDTH:
                 return (
                     f"{name} has {size:,} levels. If it is an id, make it a random effect: (1 | {name}). "
                     "If it is a quantity, store it as numbers."
                 )
-        if width > 100:
+        if width > _SUSPECT_WIDTH:
             return f"The term {label(term)} alone has {width:,} columns. Simplify it, or make it random."
         return "Use fewer terms, or add up the rows that share their covariates."
 
@@ -151,15 +151,15 @@ class Layout:
         columns[: self.terms.intercept] = 1.0
         names, terms = ["(Intercept)"][: self.terms.intercept], []
         codings: dict[tuple[str, bool], tuple[FloatArray | None, list[str]]] = {}
-        for term, fulls, width in zip(self.terms.terms, self.full, widths, strict=True):
-            start, blocks, pieces = len(names), [], [""]
-            for node, full in zip(term, fulls, strict=True):
+        for term, in_full, width in zip(self.terms.terms, self.full, widths, strict=True):
+            start, blocks, term_names = len(names), [], [""]
+            for node, full in zip(term, in_full, strict=True):
                 if (key := (node.text, full)) not in codings:
                     codings[key] = self.variables[node.text].coding(full)
                 blocks.append((codings[key][0], values[node.text]))
-                pieces = [f"{old}:{new}" if old else new for new in codings[key][1] for old in pieces]
+                term_names = [f"{old}:{new}" if old else new for new in codings[key][1] for old in term_names]
             _multiply(blocks, columns[start : start + width], label(term))
-            names += pieces
+            names += term_names
             factors = frozenset(node.text for node in term)
             terms.append(Term(label(term), tuple(range(start, start + width)), factors))
         return columns.T, tuple(names), tuple(terms)
@@ -189,20 +189,20 @@ def _multiply(
         filled *= len(block)
 
 
-def _margins(terms: TermList, variables: dict[str, Variable]) -> tuple[tuple[bool, ...], ...]:
+def _coded_in_full(terms: TermList, variables: dict[str, Variable]) -> tuple[tuple[bool, ...], ...]:
     """A factor is coded by contrasts where an earlier term holds the rest of its term, and else in full."""
     earlier: set[frozenset[str]] = {frozenset()}
     lacks_constant = not terms.intercept  # the first factor then stands in for it
     coded = []
     for term in terms.terms:
-        whole, fulls = frozenset(node.text for node in term), []
+        whole, in_full = frozenset(node.text for node in term), []
         for node in term:
             full = False
             if variables[node.text].labels is not None:
                 rest = whole - {node.text}
                 full = lacks_constant or not (rest in earlier or any(rest < other for other in earlier))
                 lacks_constant = False
-            fulls.append(full)
+            in_full.append(full)
         earlier.add(whole)
-        coded.append(tuple(fulls))
+        coded.append(tuple(in_full))
     return tuple(coded)

@@ -11,15 +11,12 @@ from outof.data.frames import as_frame
 from outof.errors import check_choice
 from outof.formula.columns import Columns, read_columns, spread
 from outof.formula.design import Part
-from outof.formula.expressions import evaluate
+from outof.formula.evaluation import FACTOR_MAKERS, Scope, evaluate
 from outof.formula.factors import TREATMENT, Factor, as_factor
 from outof.formula.groups import RandomRecipe
 from outof.formula.matrices import Layout, Values
+from outof.formula.parsing import COMPARISONS, Formula, Node, columns_of
 from outof.formula.response import numbers_where_present, whole_trials
-from outof.formula.scope import Scope
-from outof.formula.syntax import COMPARISONS, Node
-from outof.formula.terms import Formula, columns_of
-from outof.formula.transforms import FACTOR_MAKERS
 
 Levels = tuple[Any, ...] | None
 

@@ -7,10 +7,16 @@ import numpy as np
 from outof.arrays import BoolArray, FloatArray
 from outof.errors import OutofError
 from outof.formula.columns import spread
-from outof.formula.expressions import evaluate
+from outof.formula.evaluation import Scope, evaluate
 from outof.formula.factors import label_of
-from outof.formula.scope import Scope
-from outof.formula.syntax import Node, call, constant, signed_sum
+from outof.formula.parsing import Node, call, constant, signed_sum
+
+_NEARLY_WHOLE = 1e-7  # R's tolerance for a count, as in dbinom
+_FLOAT_ERROR = 1e-15  # relative; it matters for counts in the billions
+_DECIMALS = range(2, 7)  # that proportions may have been rounded to. Fewer than two is chance, as in 0.5
+_SAME_PROPORTION = 1e-12  # well above a float's error, and far below the last decimal
+_EXACT_PRODUCT = 1e-6  # p·n this near a count is that count, whatever the rounding
+_HALF_A_COUNT = 0.501  # with rounding any coarser, two counts would give one proportion
 
 
 @dataclass(frozen=True)
@@ -37,8 +43,7 @@ def _summands(node: Node, sign: str = "+") -> list[tuple[str, Node]]:
     node = node.bare()
     if node.kind != "sum":
         return [(sign, node)]
-    signs = ("+" if tag == sign else "-" for tag in node.tags)
-    return [pair for arg, own in zip(node.args, signs, strict=True) for pair in _summands(arg, own)]
+    return [pair for inner, arg in node.summands for pair in _summands(arg, "+" if inner == sign else "-")]
 
 
 def _total(successes: Node, failures: Node) -> Node:
@@ -65,7 +70,7 @@ def numbers_where_present(node: Node, scope: Scope) -> FloatArray:
 
 def _fractional(values: FloatArray, rounded: FloatArray) -> BoolArray:
     """Further from a whole number than arithmetic such as p * n would leave it."""
-    return np.asarray(np.abs(values - rounded) > 1e-7 + 1e-15 * np.abs(rounded))
+    return np.asarray(np.abs(values - rounded) > _NEARLY_WHOLE + _FLOAT_ERROR * np.abs(rounded))
 
 
 def _has(scope: Scope, rows: BoolArray, *cells: tuple[Node, FloatArray]) -> str:
@@ -149,19 +154,19 @@ def _are_proportions(node: Node, values: FloatArray) -> bool:
 
 
 def _from_proportions(
-    node: Node, shares: FloatArray, total: Node, trials: FloatArray, scope: Scope
+    node: Node, proportions: FloatArray, total: Node, trials: FloatArray, scope: Scope
 ) -> FloatArray:
     """The counts behind proportions, which may be rounded so long as only one count rounds to each."""
-    counts = np.rint(shares * trials)
-    gap = np.abs(shares * trials - counts)
-    known = shares[~np.isnan(shares)]
-    digits = next((d for d in range(2, 7) if (np.abs(np.round(known, d) - known) < 1e-12).all()), 7)
-    rounding = (0.5 * 10.0**-digits + 1e-12) * trials
-    if (unclear := (gap > 1e-6) & ((gap > rounding) | (rounding > 0.501))).any():
-        product = (shares * trials)[unclear.argmax()]
+    counts = np.rint(proportions * trials)
+    gap = np.abs(proportions * trials - counts)
+    known = proportions[~np.isnan(proportions)]
+    enough = (d for d in _DECIMALS if (np.abs(np.round(known, d) - known) < _SAME_PROPORTION).all())
+    rounding = (0.5 * 10.0 ** -next(enough, _DECIMALS.stop) + _SAME_PROPORTION) * trials
+    if (unclear := (gap > _EXACT_PRODUCT) & ((gap > rounding) | (rounding > _HALF_A_COUNT))).any():
+        product = (proportions * trials)[unclear.argmax()]
         raise OutofError(
-            f"{_has(scope, unclear, (node, shares), (total, trials))}, which makes {product:.6g} successes, "
-            "not a whole number. Give the counts themselves, or proportions with more digits."
+            f"{_has(scope, unclear, (node, proportions), (total, trials))}, which makes {product:.6g} "
+            "successes, not a whole number. Give the counts themselves, or proportions with more digits."
         )
     return counts
 

@@ -11,7 +11,7 @@ from outof.errors import OutofError, check_choice
 from outof.families import Likelihood
 from outof.formula import Part, RandomTerm, as_frame
 from outof.formula.columns import read_columns
-from outof.formula.terms import columns_of
+from outof.formula.parsing import columns_of
 from outof.inference.delta import conditional_predictors, fixed_predictors, matched_terms
 from outof.inference.fitted import Fitted, fit_model
 from outof.inference.random_effects import PlacedTerm

@@ -15,9 +15,9 @@ from outof.errors import OutofError, listed, suggestion
 from outof.estimands.dispersion import distinct_settings
 from outof.formula import Design, parse_formula, update_formula
 from outof.formula.columns import read_columns
+from outof.formula.evaluation import Scope
 from outof.formula.factors import label_of
 from outof.formula.response import Response, whole_trials
-from outof.formula.scope import Scope
 from outof.inference.fitted import Fitted
 from outof.inference.intervals.spread import adjusted_dispersion, adjusted_parameters
 from outof.options import Options

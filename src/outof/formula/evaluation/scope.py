@@ -11,7 +11,7 @@ from outof.arrays import FloatArray
 from outof.errors import OutofError
 from outof.formula.columns import Columns, text_as_numbers
 from outof.formula.factors import Contrast, Factor, as_factor, label_of
-from outof.formula.syntax import Node
+from outof.formula.parsing import Node
 
 Constant = float | str | bool
 # An array has a row for each row of the data: numbers, logicals, or a basis of several columns.
@@ -134,3 +134,6 @@ class Operand:
         if not isinstance(self.value, bool):
             raise self.refusal("TRUE or FALSE")
         return self.value
+
+
+Setting = Operand | None  # an argument that may be left out

@@ -1,4 +1,7 @@
-"""Evaluates a variable of a formula by walking its tree. Only the functions listed here can be called."""
+"""Evaluates a variable of a formula by walking its tree. Only the functions listed here can be called.
+
+Each takes the scope and its node, then R's arguments in R's order, with _ for a dot in a name.
+"""
 
 import inspect
 from collections.abc import Callable
@@ -10,11 +13,12 @@ from scipy import special
 
 from outof.arrays import BoolArray, FloatArray
 from outof.errors import OutofError, listed, suggestion
+from outof.formula.evaluation.factor_functions import FACTOR_FUNCTIONS, as_numeric
+from outof.formula.evaluation.scope import Operand, Scope, Setting, Value
+from outof.formula.evaluation.transforms import TRANSFORMS
 from outof.formula.factors import Factor, label_of
 from outof.formula.limits import MAX_COLUMNS
-from outof.formula.scope import Operand, Scope, Value
-from outof.formula.syntax import Node
-from outof.formula.transforms import TRANSFORMS, Setting, as_numeric
+from outof.formula.parsing import Node
 
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{"exp": np.exp, "expm1": np.expm1, "log2": np.log2, "log10": np.log10, "log1p": np.log1p},
@@ -31,6 +35,7 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     **{"==": np.equal, "!=": np.not_equal, "+": np.positive, "-": np.negative, "!": np.logical_not},
 }
 _LOGICAL = ("&", "&&", "|", "||", "<", "<=", ">", ">=", "==", "!=", "!")
+_FLOAT_DIGITS = 15
 
 
 def evaluate(node: Node, scope: Scope) -> Operand:
@@ -51,7 +56,7 @@ def _value(node: Node, scope: Scope) -> Value:
         return node.value
     if node.kind == "sum":
         total = _operand(node.args[0], scope)
-        for sign, arg in zip(node.tags[1:], node.args[1:], strict=True):
+        for sign, arg in node.summands[1:]:
             added = _apply(np.add if sign == "+" else np.subtract, total, _operand(arg, scope))
             total = Operand(node, added, scope)
         return total.value
@@ -118,7 +123,7 @@ def _log(scope: Scope, node: Node, x: Operand, base: Setting = None) -> Value:
 
 def _round(scope: Scope, node: Node, x: Operand, digits: Setting = None) -> Value:
     """To the nearer of the two candidates as floats, and to the even one on a tie, as R does."""
-    unit = 10.0 ** (digits.whole(-15, 15) if digits else 0)
+    unit = 10.0 ** (digits.whole(-_FLOAT_DIGITS, _FLOAT_DIGITS) if digits else 0)
 
     def nearer(values: FloatArray) -> FloatArray:
         below = np.floor(values * unit)
@@ -173,6 +178,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "ifelse": _ifelse,
     **dict.fromkeys(_ELEMENTWISE, _elementwise),
     **TRANSFORMS,
+    **FACTOR_FUNCTIONS,
     "as.integer": _as_integer,
 }
 _signature = cache(inspect.signature)
@@ -193,7 +199,8 @@ def _call(node: Node, scope: Scope) -> Value:
     ]
     positional = [operand for tag, operand in operands if not tag]
     named = {tag: operand for tag, operand in operands if tag}
-    if len(positional) != 1 or named or function not in (_identity, _elementwise, _log):
+    plainly_right = len(positional) == 1 and not named and function in (_identity, _elementwise, _log)
+    if not plainly_right:  # binding a signature is slow
         _check_arguments(node, function, positional, named)
     return function(scope, node, *positional, **named)
 
