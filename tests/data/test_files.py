@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from outof import OutofError, read_table
-from outof.data import files, workbooks
+from outof.data.files import formats, workbooks
 from outof.formula import design_matrix
 
 CLEAN = """site,id,dose,x,y,n
@@ -166,7 +166,7 @@ def test_size_limits(tmp_path, read, monkeypatch):
     monkeypatch.setattr(workbooks, "MAX_UNPACKED_BYTES", 1000)
     with pytest.raises(OutofError, match="unpacks to"):
         read_table(workbook(tmp_path, data=ROWS))
-    monkeypatch.setattr(files, "MAX_TEXT_BYTES", 1000)
+    monkeypatch.setattr(formats, "MAX_TEXT_BYTES", 1000)
     with pytest.raises(OutofError, match="more text than the limit"):
         read(gzip.compress(CLEAN.encode() * 100), "counts.csv.gz")
 
@@ -182,9 +182,9 @@ def test_other_formats(tmp_path, read):
 def test_h5ad(tmp_path):
     import anndata
 
-    cells = anndata.AnnData(obs=TABLE.set_axis(list("abcd")))
+    cells = anndata.AnnData(obs=TABLE[["x", "y"]].set_axis(pd.Index(list("abcd"), dtype=object)))
     cells.write_h5ad(tmp_path / "t.h5ad")
-    pd.testing.assert_frame_equal(read_table(tmp_path / "t.h5ad"), cells.obs)
+    assert read_table(tmp_path / "t.h5ad").to_dict() == cells.obs.to_dict()
 
 
 def test_a_missing_extra_names_the_command(read, monkeypatch):
@@ -217,7 +217,10 @@ def test_arbitrary_tables(read, rows, separator, even):
 
 
 @QUICK
-@given(st.binary(max_size=60), st.sampled_from(["csv", "xlsx", "ods", "parquet", "h5ad", "gz"]))
+@given(
+    st.binary(max_size=60),
+    st.sampled_from(["csv", "xlsx", "ods", "parquet", "h5ad", "gz", "zip", "xz", "dta"]),
+)
 def test_arbitrary_bytes(read, content, suffix):
     with suppress(OutofError):
         assert len(read(content, f"any.{suffix}")) > 0

@@ -27,11 +27,41 @@ _DESCRIPTIONS = {
 
 
 def names() -> list[str]:
+    """List the bundled tables.
+
+    Returns
+    -------
+    list of str
+        The names that `load`, `path` and `describe` take.
+
+    Examples
+    --------
+    >>> import outof
+    >>> outof.datasets.names()[:3]
+    ['cbpp', 'menarche', 'orob2']
+    """
     return list(_DESCRIPTIONS)
 
 
 def path(name: str) -> Path:
-    """Where a bundled file is: "cbpp", "cbpp.csv" or "coral_like.xlsx"."""
+    """Find a bundled table's file, to try the command line on.
+
+    Parameters
+    ----------
+    name : str
+        One of `names()`, with or without ".csv", or "coral_like.xlsx".
+
+    Returns
+    -------
+    pathlib.Path
+        The file, inside the installed package.
+
+    Examples
+    --------
+    >>> import outof
+    >>> outof.datasets.path("cbpp").name
+    'cbpp.csv'
+    """
     files = {known: f"{known}.csv" for known in _DESCRIPTIONS}
     files |= {file: file for file in (*files.values(), "coral_like.xlsx")}
     if name not in list(files):
@@ -40,10 +70,46 @@ def path(name: str) -> Path:
 
 
 def describe(name: str) -> str:
-    """What a table holds, and whose it is."""
+    """Say what a bundled table holds, and whose it is.
+
+    Parameters
+    ----------
+    name : str
+        One of `names()`.
+
+    Returns
+    -------
+    str
+        What y and n count, and the source. That of a made-up table starts with "Simulated".
+
+    Examples
+    --------
+    >>> import outof
+    >>> outof.datasets.describe("menarche")
+    'Warsaw girls past menarche (y of n) by age. Milicer and Szczotka 1966.'
+    """
     return _DESCRIPTIONS[path(name).stem]
 
 
 def load(name: str) -> pd.DataFrame:
-    """A bundled table, as `read_table` gives it."""
+    """Read a bundled table.
+
+    Parameters
+    ----------
+    name : str
+        One of `names()`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The table as `outof.read_table` gives it, indexed by the rows' numbers in the file. In most, the
+        column `y` holds the successes and `n` the trials; `describe` tells the rest.
+
+    Examples
+    --------
+    >>> import outof
+    >>> cbpp = outof.datasets.load("cbpp")
+    >>> len(cbpp), int(cbpp["y"].sum())
+    (56, 99)
+    """
     return read_table(path(name))

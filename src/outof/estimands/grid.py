@@ -15,7 +15,7 @@ from outof.errors import OutofError, listed, suggestion
 from outof.formula import Design
 from outof.formula.columns import Column
 from outof.formula.evaluation import Scope, evaluate
-from outof.formula.factors import Factor, as_factor, label_of, level_position
+from outof.formula.factors import Factor, label_of, level_position
 from outof.formula.parsing import Node, call, column, parse
 from outof.formula.recipe import Levels
 
@@ -66,8 +66,7 @@ class Grid:
 
     def observed(self, name: str) -> IntArray:
         """Each fitted row's position among a discrete variable's values, or -1."""
-        labels = [label_of(value) for value in self.values[name]]
-        return as_factor(self.design.columns.values[name]).positions_in(labels)
+        return self.design.columns.positions(name, self.values[name])
 
     def shifted(self, name: str, steps: Iterable[float]) -> "Grid":
         moved = tuple(value + step for value, step in zip(self.values[name], steps, strict=True))
@@ -151,7 +150,9 @@ def _slope_variables(design: Design, component: str) -> dict[str, Levels]:
             for name in variable.node.columns:
                 own = design.columns.values[name]
                 is_factor = variable.labels is not None or (isinstance(own, Factor) and own.source != "date")
-                found[name] = tuple(as_factor(own).without_unused().levels) if is_factor else None
+                found[name] = (
+                    tuple(design.columns.factor(name).without_unused().levels) if is_factor else None
+                )
     return found
 
 

@@ -135,7 +135,8 @@ def _read(data: object, names: Iterable[str], given: dict[str, object]) -> Colum
         for name, value in given.items()
         if name in names and not isinstance(value, str)
     }
-    return Columns(read_columns(frame, (n for n in names if n not in arrays)).values | arrays, frame.index)
+    columns = read_columns(frame, (name for name in names if name not in arrays))
+    return replace(columns, values=columns.values | arrays)
 
 
 def _array(name: str, values: Any, index: pd.Index) -> Column:

@@ -2,8 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -13,15 +13,18 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from outof.arrays import BoolArray, FloatArray, IntArray
-from outof.data.frames import check_present, column_names
+from outof.data.cells import Numeral, iso_dates, recorded_spellings
+from outof.data.frames import check_present, column_names, label_of
 from outof.errors import OutofError
-from outof.formula.factors import Factor, from_objects
+from outof.formula.factors import Factor, as_factor, from_objects
 
 Column = NDArray[Any] | Factor
 
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _NUMBER_LIKE = re.compile(r"[-+−(]?[$€£]? ?[.,]?\d[\d.,'’ \xa0\u202f]*([eE][+-]?\d+)? ?[-%$€£)]?")
-_FEW_LEVELS = 12
+_DATE_LIKE = re.compile(r"\d{1,4}[-/. ](\d\d?|[^\W\d]{3,})[-/. ]\d{1,4}\b.*")
+_FEW_LEVELS = 12  # so many numbers stored as text may be labels by choice, such as months
+_SCREENED_LABELS = 100  # if none of so many, spread over the levels, is like a number, the rest are spared
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class Columns:
     values: dict[str, Column]
     index: pd.Index  # of the whole table
     rows: IntArray | None = None  # positions in it; None for all
+    # Numbers that have other levels as labels, such as the ids 1.1 and 1.10.
+    spellings: dict[str, Factor] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.index if self.rows is None else self.rows)
@@ -41,11 +46,22 @@ class Columns:
         return self.index[position : position + 1].tolist()[0]
 
     def take(self, keep: BoolArray, names: Iterable[str] | None = None) -> "Columns":
+        """The rows to keep, of all the columns or of those named."""
         if keep.all():
             return self
         rows = np.flatnonzero(keep)
         values = {name: self.values[name][rows] for name in (self.values if names is None else names)}
-        return Columns(values, self.index, rows if self.rows is None else self.rows[rows])
+        spellings = {name: factor[rows] for name, factor in self.spellings.items() if name in values}
+        return Columns(values, self.index, rows if self.rows is None else self.rows[rows], spellings)
+
+    def factor(self, name: str) -> Factor:
+        """A column with no missing number, as levels."""
+        return self.spellings[name] if name in self.spellings else as_factor(self.values[name])
+
+    def positions(self, name: str, levels: Sequence[Any]) -> IntArray:
+        """Each row's position among some of a column's own values, or -1."""
+        factor = self.factor(name) if isinstance(levels[0], Numeral) else as_factor(self.values[name])
+        return factor.positions_in([label_of(level) for level in levels])
 
     def missing(self, names: Iterable[str]) -> BoolArray:
         """The rows that lack a value in any of these columns."""
@@ -59,8 +75,12 @@ class Columns:
         return lacking
 
     def frame(self) -> pd.DataFrame:
+        """The columns as a table that reads back the same."""
         index = self.index if self.rows is None else self.index[self.rows]
-        return pd.DataFrame({name: _restored(values) for name, values in self.values.items()}, index=index)
+        columns = {name: _restored(values) for name, values in self.values.items()}
+        for name, factor in self.spellings.items():
+            columns[name] = pd.Series(np.array([*factor.levels, np.nan], object)[factor.codes], dtype=object)
+        return pd.DataFrame(columns, pd.RangeIndex(len(index))).set_axis(index)
 
 
 def spread(values: NDArray[Any], present: BoolArray, fill: float = np.nan) -> NDArray[Any]:
@@ -72,8 +92,30 @@ def spread(values: NDArray[Any], present: BoolArray, fill: float = np.nan) -> ND
     return whole
 
 
-def read_columns(frame: pd.DataFrame, names: Iterable[str]) -> Columns:
-    return Columns({name: as_column(name, _series(frame, name)) for name in names}, frame.index)
+def read_columns(frame: pd.DataFrame, names: Iterable[str], as_written: bool = False) -> Columns:
+    """The named columns. With `as_written`, for new data, all numbers from a file keep their spelling."""
+    recorded = recorded_spellings(frame) if as_written else {}
+    values, spellings = {}, {}
+    for name in names:
+        series = _series(frame, name)
+        values[name] = as_column(name, series)
+        if not isinstance(values[name], Factor) and (spelt := _as_spelt(series, recorded.get(name, ()))):
+            spellings[name] = spelt
+    return Columns(values, frame.index, spellings=spellings)
+
+
+def _as_spelt(numbers: pd.Series, recorded: Sequence[str]) -> Factor | None:
+    """A level for each spelling, in the order of the numbers; None if the column has only numbers."""
+    if numbers.dtype != object and not recorded:
+        return None
+    codes, distinct = pd.factorize(numbers.to_numpy())
+    by_number = {float(cell): Numeral(cell) for cell in recorded}
+    cells = [by_number.get(value, value) for value in distinct.tolist()]
+    if not any(isinstance(cell, Numeral) for cell in cells):
+        return None
+    cells = [Numeral(label_of(cell)) for cell in cells]
+    levels = sorted(set(cells), key=lambda cell: (float(cell), cell))
+    return Factor(Factor(codes, cells, "formula").positions_in(levels), levels, "formula")
 
 
 def _series(frame: pd.DataFrame, name: str) -> pd.Series:
@@ -91,6 +133,7 @@ def _series(frame: pd.DataFrame, name: str) -> pd.Series:
 
 
 def as_column(name: str, series: pd.Series) -> Column:
+    """A copy of a column, as numbers, logicals or a factor."""
     dtype = series.dtype
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
         return np.array(series.to_numpy(), dtype=float if dtype.kind == "f" else None)
@@ -107,7 +150,7 @@ def as_column(name: str, series: pd.Series) -> Column:
     distinct = found.tolist()
     if distinct and all(isinstance(value, bool | np.bool_) for value in distinct):
         return Factor(np.array([*distinct, -1], dtype=np.intp)[codes], [False, True], "logical")
-    if all(isinstance(value, Real | Decimal) for value in distinct):
+    if all(isinstance(value, Real | Decimal | Numeral) for value in distinct):
         if any(isinstance(value, int) and abs(value) > 2**53 for value in distinct):  # ids, past a float
             return from_objects(codes, distinct)
         return np.asarray(np.array([*distinct, np.nan], dtype=float)[codes])
@@ -129,6 +172,7 @@ def text_as_numbers(name: str, factor: Factor, columns: Columns) -> FloatArray:
     )
     values: FloatArray = numbers[factor.codes]
     if (unread := np.isnan(values)).any():
+        _check_not_dates(name, factor, columns)
         row = unread.argmax()
         raise OutofError(
             f"row {columns.label(row)} has {name} = {factor.label(row)!r}, where a number is "
@@ -137,9 +181,19 @@ def text_as_numbers(name: str, factor: Factor, columns: Columns) -> FloatArray:
     return values
 
 
+def _check_not_dates(name: str, factor: Factor, columns: Columns) -> None:
+    """Refuse text that is meant as dates, at the first cell that kept it from being read so."""
+    if np.mean([_DATE_LIKE.fullmatch(label) is not None for label in factor.labels]) >= 0.5:
+        row = np.array([iso_dates([label]) is None for label in factor.labels])[factor.codes].argmax()
+        raise OutofError(
+            f"row {columns.label(row)} has {name} = {factor.label(row)!r}, where a date is needed. Write "
+            "every date as year-month-day, as in 2024-05-31, with a time zone on all of them or on none."
+        )
+
+
 def check_not_numbers(name: str, factor: Factor, columns: Columns) -> None:
     """Refuse text that is likely a numeric covariate with a slip in it, before it becomes a factor."""
-    if not any(map(_NUMBER_LIKE.fullmatch, factor.labels[:: len(factor.levels) // 100 + 1])):
+    if not any(map(_NUMBER_LIKE.fullmatch, factor.labels[:: len(factor.levels) // _SCREENED_LABELS + 1])):
         return
     numeric = np.array([_NUMBER_LIKE.fullmatch(label) is not None for label in factor.labels])
     used = np.bincount(factor.codes, minlength=len(numeric)) > 0

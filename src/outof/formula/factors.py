@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from outof.arrays import BoolArray, FloatArray, IntArray
+from outof.data.cells import Numeral, iso_dates
 from outof.data.frames import label_of as label_of
 from outof.errors import OutofError, listed, suggestion
 from outof.formula.bases import Polynomials
@@ -78,12 +79,15 @@ class Factor:
 
     @cached_property
     def labels(self) -> list[str]:
+        """The levels as text."""
         return self.levels if self.source == "text" else [label_of(level) for level in self.levels]
 
     def label(self, row: int | np.integer[Any]) -> str:
+        """The label of one row's level."""
         return label_of(self.levels[self.codes[row]])
 
     def without_unused(self) -> "Factor":
+        """The same rows, with only the levels that occur."""
         used = np.bincount(self.codes, minlength=len(self.levels)) > 0
         if used.all():
             return self
@@ -93,7 +97,26 @@ class Factor:
     def positions_in(self, labels: Sequence[str]) -> IntArray:
         """Each row's position among other labels, or -1."""
         positions = {label: position for position, label in enumerate(labels)}
-        return np.array([*(positions.get(label, -1) for label in self.labels), -1])[self.codes]
+        found = [positions.get(label, -1) for label in self.labels]
+        if len(labels) and self.labels and Numeral in (type(labels[0]), type(self.labels[0])):
+            found = _matched_by_number(self.labels, labels, found)
+        return np.array([*found, -1])[self.codes]
+
+
+def _matched_by_number(labels: Sequence[str], known: Sequence[str], found: list[int]) -> list[int]:
+    """Where one side has a file's spellings and the other has numbers, 0.50 is the level 0.5.
+
+    It is not if 0.5 itself stands beside it, for then the two may be ids.
+    """
+    if isinstance(known[0], Numeral):
+        if isinstance(labels[0], Numeral):
+            return found
+        by_number = {label_of(float(label)): position for position, label in enumerate(known)}
+        return [by_number.get(label, -1) if at < 0 else at for label, at in zip(labels, found, strict=True)]
+    taken = set(found)
+    free = {label: position for position, label in enumerate(known) if position not in taken}
+    numbers = (label_of(float(label)) for label in labels)
+    return [free.get(number, -1) if at < 0 else at for number, at in zip(numbers, found, strict=True)]
 
 
 def as_factor(values: NDArray[Any] | Factor) -> Factor:
@@ -112,12 +135,15 @@ def as_factor(values: NDArray[Any] | Factor) -> Factor:
 
 def from_objects(codes: IntArray, distinct: list[Any]) -> Factor:
     """Factorised text or dates, with only the distinct values sorted. Blank text is missing."""
+    source: Literal["text", "date"] = "date"
     if distinct and all(isinstance(value, date) for value in distinct):
-        source: Literal["text", "date"] = "date"
         keys, levels = distinct, sorted(distinct, key=str)
     else:
-        source = "text"
         keys = [(value if type(value) is str else label_of(value)).strip() for value in distinct]
         levels = sorted(filter(None, dict.fromkeys(keys)))
+        if (dates := iso_dates(levels)) is None:
+            source = "text"
+        else:
+            keys, levels = list(map(dict(zip(levels, dates, strict=True)).get, keys)), sorted(set(dates))
     positions = {level: position for position, level in enumerate(levels)}
     return Factor(np.array([*(positions.get(key, -1) for key in keys), -1])[codes], levels, source)

@@ -12,7 +12,7 @@ from outof.errors import check_choice
 from outof.formula.columns import Columns, read_columns, spread
 from outof.formula.design import Part
 from outof.formula.evaluation import FACTOR_MAKERS, Scope, evaluate
-from outof.formula.factors import TREATMENT, Factor, as_factor
+from outof.formula.factors import TREATMENT, Factor
 from outof.formula.groups import RandomRecipe
 from outof.formula.matrices import Layout, Values
 from outof.formula.parsing import COMPARISONS, Formula, Node, columns_of
@@ -90,7 +90,7 @@ def _raw_levels(formula: Formula, fixed: Layout, columns: Columns) -> dict[str, 
             if name in declared or (
                 values.source != "date" if isinstance(values, Factor) else values.dtype == bool
             ):
-                factor = as_factor(values).without_unused()
+                factor = columns.factor(name).without_unused()
                 by_label = dict(zip(factor.labels, factor.levels, strict=True))
                 order = fixed.variables[node.text].labels if node.text in fixed.variables else None
                 labels = order if order and set(order) == set(by_label) else by_label
@@ -110,7 +110,7 @@ def _base_levels(
         if len(levels.get(name, ())) == len(variable.labels) and variable.contrast != TREATMENT:
             coding = variable.contrast.coding(text, variable.labels)[0]
             for base in np.flatnonzero(~coding.any(axis=1)):  # sum contrasts and the like have none
-                factor = as_factor(columns.values[name])
+                factor = columns.factor(name)
                 bases[name] = factor.levels[factor.codes[(values[text] == base).argmax()]]
     return bases
 
@@ -133,7 +133,7 @@ class Recipe:
             name: self._component(name) for name in (self.components if components is None else components)
         }
         names = dict.fromkeys(name for recipe in chosen.values() for name in recipe.needs(random))
-        columns = read_columns(as_frame(newdata, names), names)
+        columns = read_columns(as_frame(newdata, names), names, as_written=True)
         return {name: recipe.rebuild(columns, random) for name, recipe in chosen.items()}
 
     def trials(self, newdata: object) -> FloatArray | None:

@@ -134,7 +134,7 @@ def _with_new_levels(fitted: Fitted, number: int, rows: RandomTerm, newdata: obj
     """Codes in which new rows that share an unseen label share a level."""
     specs = [spec for recipe in fitted.design.recipe.components.values() for spec in recipe.formula.random]
     names = list(columns_of(*specs[number].group))
-    labels = read_columns(as_frame(newdata, names), names).frame()
+    labels = read_columns(as_frame(newdata, names), names, as_written=True).frame()
     own = labels.groupby(names, dropna=False, observed=True).ngroup().to_numpy() if names else 0
     return np.where(rows.codes < 0, len(rows.levels) + own, rows.codes)
 

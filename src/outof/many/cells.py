@@ -14,7 +14,7 @@ from outof.data.frames import check_present
 from outof.errors import OutofError, listed
 from outof.formula import parse_formula
 from outof.formula.columns import check_spelling, read_columns
-from outof.formula.factors import Factor, as_factor, label_of
+from outof.formula.factors import Factor, label_of
 from outof.many.plan import DONOR
 from outof.many.source import aligned, impossible
 
@@ -112,7 +112,7 @@ def _labels(frame: pd.DataFrame, name: str) -> Factor:
             f"row {columns.label(missing.argmax())} has no {name} ({missing.sum():,} rows in all). "
             'Give those rows a label, such as "unknown", or remove them.'
         )
-    factor = as_factor(columns.values[name]).without_unused()
+    factor = columns.factor(name).without_unused()
     if factor.source == "text":
         check_spelling(name, factor, columns)
     return factor

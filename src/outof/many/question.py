@@ -10,7 +10,7 @@ from outof.arrays import FloatArray, IntArray
 from outof.errors import OutofError, listed, suggestion
 from outof.formula import Part, Recipe, Term
 from outof.formula.columns import read_columns
-from outof.formula.factors import as_factor, label_of
+from outof.formula.factors import label_of
 
 _CURVE_POINTS = 9
 _MOST_GROUPS = 100
@@ -46,9 +46,7 @@ def ask(test: str | None, contrasts: str, part: Part, recipe: Recipe, samples: p
     columns = read_columns(samples, formula.columns)
     frame, names = columns.frame(), sources[term]
     if factors := [name for name in names if levels[name] is not None]:
-        codes = [
-            as_factor(columns.values[name]).positions_in(_control_first(name, recipe)) for name in factors
-        ]
+        codes = [columns.positions(name, _control_first(name, recipe)) for name in factors]
         _, first, groups = np.unique(np.column_stack(codes), axis=0, return_index=True, return_inverse=True)
         _check_group_count(term, len(first))
         rows = [{name: frame[name].iloc[row] for name in factors} for row in first]

@@ -16,7 +16,7 @@ from outof.errors import OutofError, listed, suggestion
 from outof.formula.evaluation.factor_functions import FACTOR_FUNCTIONS, as_numeric
 from outof.formula.evaluation.scope import Operand, Scope, Setting, Value
 from outof.formula.evaluation.transforms import TRANSFORMS
-from outof.formula.factors import Factor, label_of
+from outof.formula.factors import Factor, as_factor, label_of
 from outof.formula.limits import MAX_COLUMNS
 from outof.formula.parsing import Node
 
@@ -100,6 +100,8 @@ def _same_label(left: Operand, right: Operand) -> BoolArray:
 
 def _is_among(x: Operand, table: Operand) -> BoolArray:
     wanted, factor = [label_of(value) for value in table.constants()], x.factor()
+    if isinstance(x.value, np.ndarray) and not any(isinstance(value, str) for value in table.constants()):
+        factor = as_factor(x.value)  # 0.5 is also the dose that a file spells 0.50
     if x.scope.learning and x.is_labels and wanted and not set(wanted) & set(factor.labels):
         raise OutofError(f"{x.node.text} is never {wanted[0]!r}. {suggestion(wanted[0], factor.labels)}")
     return factor.positions_in(wanted) >= 0

@@ -88,6 +88,8 @@ class Operand:
         """One label a row."""
         if isinstance(self.value, Factor):
             return self.value
+        if (bare := self.node.bare()).kind == "name" and bare.name in self.scope.columns.spellings:
+            return self.scope.columns.spellings[bare.name]
         if isinstance(self.value, str):
             return Factor(np.zeros(len(self.scope.columns), dtype=np.intp), [self.value], "formula")
         if isinstance(self.value, bool):

@@ -12,17 +12,20 @@ import pandas as pd
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from outof.data.cells import decimal_marks, is_number
-from outof.data.layout import HEAD_ROWS, Row, find_header, finish
+from outof.data.files.layout import HEAD_ROWS, Head, find_header, make_table
 from outof.errors import OutofError, listed, suggestion
 
-MAX_UNPACKED_BYTES = 10**9
+MAX_UNPACKED_BYTES = 10**9  # a small archive can unpack to more than the memory holds
 MAX_CELLS = 50_000_000  # of the rectangle from A1 to a sheet's last cell, which is held whole
+_OPENING_BYTES = 4096  # of a sheet's XML, which states its extent before its cells
+_NUMERIC_SHARE = 0.6  # of the rows, for a column to count as one of numbers
 
 Grid = list[list[Any]]
 _LAST_CELL = re.compile(rb'<(?:\w+:)?dimension ref="(?:\w+:)?([A-Z]{1,3})(\d{1,9})"')
 
 
 def read_workbook(path: Path, sheet: str | int | None, skip: int | None) -> pd.DataFrame:
+    """The table in the sheet that is named, or in the only one that could hold it."""
     try:
         _check_size(path)
         with CalamineWorkbook.from_path(path) as book:
@@ -52,7 +55,7 @@ def _check_size(path: Path) -> None:
         for name in archive.namelist():
             if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name):
                 with archive.open(name) as member:
-                    _check_extent(member.read(4096))
+                    _check_extent(member.read(_OPENING_BYTES))
 
 
 def _check_extent(opening: bytes) -> None:
@@ -92,15 +95,17 @@ def _text(cell: object) -> str:
     return f"{cell:.15g}" if isinstance(cell, float) else str(cell).strip()
 
 
-def _head(grid: Grid, skip: int) -> dict[int, Row]:
+def _head(grid: Grid, skip: int) -> Head:
     rows = ((number, [_text(cell) for cell in row]) for number, row in enumerate(grid[skip:], skip + 1))
     return dict(islice(((number, row) for number, row in rows if any(row)), HEAD_ROWS))
 
 
-def _holds_data(head: dict[int, Row]) -> bool:
+def _holds_data(head: Head) -> bool:
     """Whether some column is mostly numbers, beside another column: a cover sheet has none such."""
     rows = [row for row in head.values() if sum(map(bool, row)) > 1][1:]
-    return any(sum(map(is_number, cells)) > max(1, 0.6 * len(rows)) for cells in zip(*rows, strict=True))
+    return any(
+        sum(map(is_number, cells)) > max(1, _NUMERIC_SHARE * len(rows)) for cells in zip(*rows, strict=True)
+    )
 
 
 def _choose(grids: dict[str, Grid], skip: int) -> str:
@@ -122,7 +127,7 @@ def _table(grid: Grid, skip: int | None) -> pd.DataFrame:
     columns = [_column(cells[1:]) for cells in zip_longest(*grid[header - 1 :], fillvalue="")]
     body = pd.DataFrame(dict(enumerate(columns)), index=pd.RangeIndex(header + 1, len(grid) + 1))
     typed_in = (cell for row in grid[header : header + HEAD_ROWS] for cell in row if isinstance(cell, str))
-    return finish(body, head[header], header, decimal_marks(map(str.strip, typed_in)))
+    return make_table(body, head[header], header, decimal_marks(map(str.strip, typed_in)))
 
 
 def _column(cells: tuple[Any, ...]) -> Any:
@@ -131,4 +136,4 @@ def _column(cells: tuple[Any, ...]) -> Any:
         return np.array([np.nan if cell == "" else cell for cell in cells], dtype=float)
     if all(issubclass(kind, date) for kind in kinds):
         return np.array([cell or None for cell in cells], dtype="datetime64[us]")
-    return np.array([_text(cell) or np.nan for cell in cells], dtype=object)
+    return np.array([_text(cell) for cell in cells], dtype=object)
