@@ -24,10 +24,10 @@ from outof.families.special import (
     LEAST_SUM,
     clipped,
     exp,
+    expit_pair,
     half_deviance,
     log_ratio,
     saturated,
-    shares,
     stirling,
 )
 
@@ -121,7 +121,7 @@ def betabinomial_row(y: float, n: float, constant: float, logit: float, log_phi:
     logit, outside = clipped(logit, low, _PROPORTIONAL_PAST if y == n and n > 1 else _LOGIT_RANGE)
     free = 1.0 if n > 1 else 0.0  # one trial is binomial at any phi
     log_phi, beyond = clipped(log_phi, _LOG_PHI_RANGE[0] if n > 1 else _LOG_PHI_RANGE[1], _LOG_PHI_RANGE[1])
-    mu, rest = shares(logit)
+    mu, rest = expit_pair(logit)
     value, x, t, xx, xt, tt, xxx, xxt, xtt, ttt = _jet(y, n, mu, rest, exp(log_phi))
     scaled = (y == 0 and outside < 0) or (y == n and outside > 0)
     s = (exp(-abs(outside)) if scaled else 1.0) * (1.0 if n > 0 else 0.0)
@@ -162,7 +162,7 @@ def _weighted_sum(work: FloatArray, count: int, n: float, logit: float, log_phi:
 @kernel
 def _at_least(first: float, n: float, logit: float, log_phi: float, work: FloatArray) -> float:
     """P(Y >= first), for first >= 1."""
-    mu, rest = shares(logit)
+    mu, rest = expit_pair(logit)
     phi = math.exp(log_phi)
     spread = math.sqrt(n * mu * rest * (1 + (n - 1) / (1 + phi)))
     if n - first < _RECURRENCE_UP_TO or spread < _RECURRENCE_UP_TO / 50:
@@ -186,7 +186,7 @@ def _tails(
         logit = clipped(at[0, row], -_LOGIT_RANGE, _LOGIT_RANGE)[0]
         log_phi = clipped(at[1, row], *_LOG_PHI_RANGE)[0]
         # Sum the side away from the mean, and the other too if it is too small to get by subtraction.
-        side = int(k + 1 > n * shares(logit)[0])
+        side = int(k + 1 > n * expit_pair(logit)[0])
         for _ in range(2):
             total = _at_least(k + 1 if side else n - k, n, logit if side else -logit, log_phi, work)
             out[side, row], out[1 - side, row] = total, 1 - total

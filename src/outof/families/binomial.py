@@ -7,14 +7,14 @@ from outof.arrays import FloatArray
 from outof.compiled import inlined, kernel
 from outof.families.blocks import BLOCK, load, new_block, put, unload
 from outof.families.family import Family, Moments, Tails
-from outof.families.special import clipped, half_deviance, saturated, shares
+from outof.families.special import clipped, expit_pair, half_deviance, saturated
 
 
 @inlined
 def binomial_row(y: float, n: float, constant: float, logit: float) -> tuple[float, float, float, float]:
     """The log-likelihood and three derivatives. `constant` is saturated(y, n)."""
     logit, outside = clipped(logit, -600.0, 600.0)
-    mu, rest = shares(logit)
+    mu, rest = expit_pair(logit)
     score, variance = y * rest - (n - y) * mu, n * mu * rest
     value = constant - half_deviance(y, n - y, n * mu, n * rest, score) + outside * score
     return value, score, -variance, variance * (mu - rest)

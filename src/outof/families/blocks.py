@@ -10,22 +10,23 @@ from outof.arrays import FloatArray
 from outof.compiled import inlined
 
 BLOCK = 136  # not a power of two, whose stretches would contend for the cache
-RESULTS = 5 * BLOCK
+_DATA_LINES, _MOST_COORDINATES, _MOST_DERIVATIVES = 3, 2, 10  # ten: of two coordinates, to third order
+RESULTS = (_DATA_LINES + _MOST_COORDINATES) * BLOCK
 
 
 @inlined
 def new_block() -> FloatArray:
-    return np.empty(RESULTS + 10 * BLOCK)
+    return np.empty(RESULTS + _MOST_DERIVATIVES * BLOCK)
 
 
 @inlined
 def load(block: FloatArray, data: FloatArray, coordinates: FloatArray, first: int, size: int) -> None:
-    for line in range(3):
+    for line in range(_DATA_LINES):
         for row in range(size):
             block[line * BLOCK + row] = data[line, np.uint64(first + row)]
-    for line in range(min(len(coordinates), 2)):
+    for line in range(min(len(coordinates), _MOST_COORDINATES)):
         for row in range(size):
-            block[(3 + line) * BLOCK + row] = coordinates[line, np.uint64(first + row)]
+            block[(_DATA_LINES + line) * BLOCK + row] = coordinates[line, np.uint64(first + row)]
 
 
 @inlined

@@ -1,4 +1,4 @@
-"""How derivatives are packed, and the chain rules for a link and for extra zeros.
+"""How derivatives are packed, and the chain rules for a link and for extra zeros (Lambert 1992).
 
 Packed derivatives have a row for each distinct partial derivative, in graded lexicographic order. For two
 predictors: l, l_0, l_1, l_00, l_01, l_11, l_000, l_001, l_011, l_111.
@@ -13,8 +13,9 @@ import numpy as np
 from outof.arrays import FloatArray, IntArray
 from outof.compiled import inlined, kernel
 from outof.families.blocks import BLOCK
-from outof.families.special import clipped, log_ratio, shares
+from outof.families.special import MOST_EXPONENT, clipped, expit_pair, log_ratio
 
+# One row's packed derivatives, for two predictors and to third order.
 Jet = tuple[float, float, float, float, float, float, float, float, float, float]
 UNKNOWN: Jet = (math.nan,) * 10
 
@@ -39,22 +40,26 @@ def packed_index(predictors: int, degree: int) -> IntArray:
 
 
 @cache
-def ladders(predictors: int, order: int, axis: int) -> IntArray:
+def rows_by_order(predictors: int, order: int, axis: int) -> IntArray:
     """Packed rows that differ only in having 0, 1, 2 and 3 derivatives in `axis`; -1 past `order`."""
     known = partials(predictors, order)
-    rungs = [
-        [tuple(sorted(index + (axis,) * times)) for times in range(4)] for index in known if axis not in index
-    ]
-    return np.array([[known.index(rung) if rung in known else -1 for rung in ladder] for ladder in rungs])
+    row_of = {index: row for row, index in enumerate(known)}
+    others = [index for index in known if axis not in index]
+    return np.array(
+        [[row_of.get(tuple(sorted(index + (axis,) * times)), -1) for times in range(4)] for index in others]
+    )
 
 
 @kernel
 def apply_link(
-    out: FloatArray, rungs: IntArray, d1: FloatArray, d2: FloatArray, d3: FloatArray, start: int, stop: int
+    out: FloatArray, by_order: IntArray, d1: FloatArray, d2: FloatArray, d3: FloatArray, start: int, stop: int
 ) -> None:
-    """Turn derivatives in a coordinate into those in its predictor, in place, given d^k coordinate."""
-    for ladder in range(len(rungs)):
-        first, second, third = rungs[ladder, 1], rungs[ladder, 2], rungs[ladder, 3]
+    """Turn derivatives in a coordinate into those in its predictor, in place, by Faà di Bruno's formula.
+
+    `by_order` is from `rows_by_order`. d1, d2 and d3 are the coordinate's derivatives in the predictor.
+    """
+    for partial in range(len(by_order)):
+        first, second, third = by_order[partial, 1], by_order[partial, 2], by_order[partial, 3]
         if first < 0:
             continue
         for row in range(start, stop):
@@ -79,34 +84,35 @@ def inflation_plan(predictors: int, order: int) -> IntArray:
     known = partials(predictors, order)
     plan = []
     for index in partials(predictors + 1, order):
-        own = tuple(axis for axis in index if axis < predictors)
-        parts = [own, *(own[j : j + 1] for j in range(3)), *(own[:j] + own[j + 1 :] for j in range(3))]
-        plan.append([len(own), len(index) - len(own), *map(known.index, parts)])
+        axes = tuple(axis for axis in index if axis < predictors)
+        parts = [axes, *(axes[j : j + 1] for j in range(3)), *(axes[:j] + axes[j + 1 :] for j in range(3))]
+        plan.append([len(axes), len(index) - len(axes), *map(known.index, parts)])
     return np.array(plan)
 
 
 @inlined
-def _mixture(y: float, value: float, logit: float) -> tuple[float, float, float, float, float, float]:
+def _mixture(y: float, loglik: float, logit: float) -> tuple[float, float, float, float, float, float]:
     """The mixture's log-likelihood and its three derivatives in the logit of π.
 
     Then the chances that the family made this count, and that it is an extra zero.
     """
-    logit, outside = clipped(logit, -600.0, 600.0)
-    extra, ordinary = shares(logit)
-    total = log_ratio(ordinary, 1.0, -extra)[0] + value
+    logit, outside = clipped(logit, -MOST_EXPONENT, MOST_EXPONENT)
+    extra, ordinary = expit_pair(logit)
+    total = log_ratio(ordinary, 1.0, -extra)[0] + loglik
     if y > 0:
-        own, other, slope = 1.0, 0.0, -extra
+        from_family, from_zeros, slope = 1.0, 0.0, -extra
         total += max(outside, 0.0) * slope
     else:
-        own, other = shares(value - logit)
-        slope = -other * ordinary * math.expm1(value)
-        if own > 0.5:
-            total -= log_ratio(own, 1.0, -other)[0]
+        from_family, from_zeros = expit_pair(loglik - logit)
+        slope = -from_zeros * ordinary * math.expm1(loglik)
+        if from_family > 0.5:
+            total -= log_ratio(from_family, 1.0, -from_zeros)[0]
         else:
-            total = log_ratio(extra, 1.0, -ordinary)[0] - log_ratio(other, 1.0, -own)[0]
-        total = value if math.isnan(value) else total
-    lean = own - extra if logit < 0 else ordinary - other
-    return total, slope, slope * lean, slope * (lean * lean - own * other - extra * ordinary), own, other
+            total = log_ratio(extra, 1.0, -ordinary)[0] - log_ratio(from_zeros, 1.0, -from_family)[0]
+        total = loglik if math.isnan(loglik) else total
+    relative_curvature = from_family - extra if logit < 0 else ordinary - from_zeros
+    third = slope * (relative_curvature * relative_curvature - from_family * from_zeros - extra * ordinary)
+    return total, slope, slope * relative_curvature, third, from_family, from_zeros
 
 
 @kernel
@@ -120,29 +126,33 @@ def add_zeros(
     stop: int,
 ) -> None:
     """Derivatives of log(π·[y = 0] + (1 − π)·exp(l)), from those of l and the logit of π."""
-    terms = np.empty(
-        (7, BLOCK)
-    )  # four of `_mixture`, then three derivatives of log(1 + e^u) at u = l − logit
+    # The first four results of `_mixture`, then three derivatives of log(1 + e^u) at u = l − logit.
+    terms = np.empty((7, BLOCK))
     for first in range(start, stop, BLOCK):
         last = min(first + BLOCK, stop)
         for row in range(last - first):
             at = first + row
-            terms[0, row], terms[1, row], terms[2, row], terms[3, row], own, other = _mixture(
+            terms[0, row], terms[1, row], terms[2, row], terms[3, row], from_family, from_zeros = _mixture(
                 y[at], inner[0, at], logits[at]
             )
-            terms[4, row], terms[5, row], terms[6, row] = own, own * other, own * other * (other - own)
+            variance = from_family * from_zeros
+            terms[4, row], terms[5, row], terms[6, row] = (
+                from_family,
+                variance,
+                variance * (from_zeros - from_family),
+            )
         for index in range(len(plan)):
-            inside, across, whole, a, b, c, bc, ac, ab = plan[index]
-            sign = -1.0 if across == 1 else 1.0
+            in_family, in_zeros, abc, a, b, c, bc, ac, ab = plan[index]
+            sign = -1.0 if in_zeros == 1 else 1.0
             for row in range(last - first):
                 column = np.uint64(first + row)
-                if inside == 0:
-                    out[index, column] = terms[across, row]
+                if in_family == 0:
+                    out[index, column] = terms[in_zeros, row]
                     continue
-                result = terms[4 + across, row] * inner[whole, column]
-                if inside == 2:
-                    result += terms[5 + across, row] * inner[a, column] * inner[b, column]
-                elif inside == 3:
+                result = terms[4 + in_zeros, row] * inner[abc, column]
+                if in_family == 2:
+                    result += terms[5 + in_zeros, row] * inner[a, column] * inner[b, column]
+                elif in_family == 3:
                     pairs = inner[a, column] * inner[bc, column] + inner[b, column] * inner[ac, column]
                     result += terms[5, row] * (pairs + inner[c, column] * inner[ab, column])
                     result += terms[6, row] * inner[a, column] * inner[b, column] * inner[c, column]

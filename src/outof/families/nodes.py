@@ -1,4 +1,7 @@
-"""Nodes and weights that sum a smooth function over a long run of whole numbers, in O(log length) terms."""
+"""Nodes and weights that sum a smooth function over a long run of whole numbers, in O(log length) terms.
+
+Gregory's formula turns the sum into end corrections and an integral, which Gauss-Legendre panels compute.
+"""
 
 from fractions import Fraction
 from math import comb
@@ -8,10 +11,17 @@ import numpy as np
 from outof.arrays import FloatArray
 from outof.compiled import kernel
 
-MOST_NODES = 2048
-EXACT_TERMS = 32
-_DIFFERENCES = 12
-_ALL_TERMS_UP_TO = 360
+MOST_NODES = 2048  # the room that callers provide
+_SPARE_NODES = 100  # kept for a last panel and the other end's terms
+EXACT_TERMS = 32  # at each end, where the function is too rough for differences
+_DIFFERENCES = 12  # in Gregory's correction; more would magnify rounding
+_ALL_TERMS_UP_TO = 360  # a shorter run needs hardly more terms than the rule has nodes
+# A panel is short beside its distance from whatever changes quickly, so that 16 points give full precision.
+_PANEL_POINTS = 16
+_PANEL_GROWTH = 3  # the ratio of its two distances from the run's end
+_PANEL_SPREADS = 5  # its width at the peak
+_PANEL_SHARE = 0.6  # elsewhere, its width as a share of its distance from the peak
+_LEAST_PANEL = 8.0  # so that a sharp peak does not use up the nodes
 
 
 def _end_weights() -> FloatArray:
@@ -29,7 +39,7 @@ def _end_weights() -> FloatArray:
 
 
 _END_WEIGHTS = _end_weights()
-_POINTS, _WEIGHTS = (np.ascontiguousarray(part) for part in np.polynomial.legendre.leggauss(16))
+_POINTS, _WEIGHTS = (np.ascontiguousarray(part) for part in np.polynomial.legendre.leggauss(_PANEL_POINTS))
 
 
 @kernel
@@ -46,8 +56,8 @@ def lay_evenly(work: FloatArray, first: float, last: float, stride: float) -> in
 def lay_run(work: FloatArray, first: float, last: float, centre: float, spread: float, open_end: bool) -> int:
     """As `lay_evenly`, for all of first..last.
 
-    Gauss-Legendre panels grow threefold from each end, where the function may change quickly, and stay within
-    five `spread`s near `centre`. With `open_end` the function has died away by `last`.
+    Gauss-Legendre panels grow from each end, where the function may change quickly, and are a few `spread`s
+    wide near `centre`. With `open_end` the function has died away by `last`.
     """
     if last - first < _ALL_TERMS_UP_TO:
         return lay_evenly(work, first, last, 1.0)
@@ -60,9 +70,9 @@ def lay_run(work: FloatArray, first: float, last: float, centre: float, spread: 
             work[1, count] = _END_WEIGHTS[term]
             count += 1
         reached, goal = float(EXACT_TERMS), EXACT_TERMS + length
-        while reached < goal and count < MOST_NODES - 100:
-            near_peak = max(5 * spread, 0.6 * abs(end + inward * reached - centre))
-            further = min(3 * reached, reached + max(near_peak, 8.0), goal)
+        while reached < goal and count < MOST_NODES - _SPARE_NODES:
+            near_peak = max(_PANEL_SPREADS * spread, _PANEL_SHARE * abs(end + inward * reached - centre))
+            further = min(_PANEL_GROWTH * reached, reached + max(near_peak, _LEAST_PANEL), goal)
             half = (further - reached) / 2
             for point in range(len(_POINTS)):
                 work[0, count] = end + inward * (reached + half * (1 + _POINTS[point]))

@@ -9,7 +9,9 @@ from scipy import special
 from outof.arrays import FloatArray, IntArray
 from outof.families.family import Moments, Tails
 
-_SECANT_STEPS = 12
+_SECANT_STEPS = 12  # a bell needs a few; after these the search only brackets and bisects
+_FIRST_STRIDES_PER_SD = 32  # short, as a secant step seldom misses by much; each step doubles it
+_LARGEST_COUNT = 2.0**52  # sums of two counts are still exact
 _ROUNDING = 1e-12  # a tail this close, relatively, to the probability asked for has reached it
 
 
@@ -28,18 +30,18 @@ def search_quantiles(
     low = np.full(len(probabilities), -1.0)  # the cdf falls short here,
     high = np.where(known, np.where(probabilities > 0, largest, 0.0), np.nan)  # and is enough here
     rows = np.flatnonzero((high > 0) & (probabilities < 1))
-    high[rows] = np.minimum(high[rows], 2.0**52)
+    high[rows] = np.minimum(high[rows], _LARGEST_COUNT)
     target = special.ndtri(probabilities[rows])
     spread = np.sqrt(moments.variance[rows])
     guess = np.round(moments.mean[rows] + spread * target)
-    last_guess, last_miss, stride = guess, guess, np.ceil(spread / 32 + 1e-9)
+    last_guess, last_miss, stride = guess, guess, np.floor(spread / _FIRST_STRIDES_PER_SD) + 1
     for step in count():
         if not len(rows):
             break
         guess = np.clip(guess, low[rows] + 1, high[rows] - 1)
         wanted, (lower, upper) = probabilities[rows], tails(guess, rows)
         # Near 1 the probability itself was rounded, by up to half the spacing of floats there.
-        allowed = (1 - wanted) * (1 + _ROUNDING) + 2.0**-54
+        allowed = (1 - wanted) * (1 + _ROUNDING) + np.finfo(float).epsneg / 2
         enough = np.where(wanted <= 0.5, lower >= wanted * (1 - _ROUNDING), upper <= allowed)
         high[rows[enough]], low[rows[~enough]] = guess[enough], guess[~enough]
         gap = high[rows] - low[rows]

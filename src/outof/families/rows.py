@@ -4,7 +4,7 @@ import numpy as np
 
 from outof.arrays import Counts, FloatArray, IntArray
 from outof.compiled import in_chunks
-from outof.families.chain import add_zeros, apply_link, inflation_plan, ladders, partials
+from outof.families.chain import add_zeros, apply_link, inflation_plan, partials, rows_by_order
 from outof.families.family import Family
 from outof.families.links import WALL, Link, MeanLink
 
@@ -52,10 +52,10 @@ class Rows:
         maps: list[tuple[IntArray, FloatArray, FloatArray, FloatArray]] = []
         if self._maps_mean:
             coordinates[0], first, second, third = self._link.chain(predictors[0])
-            maps.append((ladders(self._own, order, 0), first, second, third))
+            maps.append((rows_by_order(self._own, order, 0), first, second, third))
         if self._maps_dispersion:
             value = np.exp(np.minimum(predictors[1], _LARGEST_LOG_DISPERSION), out=coordinates[1])
-            maps.append((ladders(self._own, order, 1), value, value, value))
+            maps.append((rows_by_order(self._own, order, 1), value, value, value))
         size = predictors.shape[1]
         out = np.empty((len(partials(self._own, order)), size))
 
@@ -82,13 +82,13 @@ class Rows:
         # A large nu can make the slope so steep that the peak would rise above a probability of 1.
         rise = np.maximum(out[1, past], 0)
         stiffness = np.maximum(stiffness, rise**2 / np.maximum(-2 * out[0, past], 1e-100))
-        for level, slope, *higher in ladders(self._own, 3, 0):
+        for level, slope, *higher in rows_by_order(self._own, 3, 0):
             if slope >= 0:
                 out[level, past] += distance * out[slope, past]
             for rung in higher:
                 if rung >= 0:
                     out[rung, past] = 0
-        level, slope, curvature, _ = ladders(self._own, 3, 0)[0]
+        level, slope, curvature, _ = rows_by_order(self._own, 3, 0)[0]
         out[level, past] -= 0.5 * stiffness * distance**2
         out[slope, past] -= stiffness * distance
         out[curvature, past] = -stiffness

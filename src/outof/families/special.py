@@ -1,6 +1,7 @@
 """Scalar functions that stay accurate where differences of log-gammas would cancel.
 
 None calls the C library or looks up a table, so a loop over them compiles to vector instructions.
+Log-probabilities are split into a deviance and Stirling's remainders, as in Loader (2000).
 """
 
 import math
@@ -12,7 +13,13 @@ from outof.arrays import FloatArray
 from outof.compiled import inlined
 
 LEAST_SUM = 1e-240  # `exp` never returns 0, so a smaller sum of its values stands for 0
+MOST_EXPONENT = 600.0  # leaves room for a factor of 1e47 before a float overflows
+_MOST_EXCESS = 1e25  # stands for infinity, so that a product with 0 is 0
 _LOG_2 = math.log(2)
+# The first has so few bits that its multiples are exact (Cody and Waite 1980).
+_LOG_2_HIGH, _LOG_2_LOW = 0.693359375, -2.1219444005469058277e-4
+_MANTISSA_BITS, _EXPONENT_BIAS = 52, 1023  # of a float
+# Taylor coefficients, highest power first, and enough for full precision once the argument is reduced.
 _EXP_SERIES = np.array([1 / math.factorial(power) for power in range(13, -1, -1)])
 _ATANH_SERIES = 2 / np.arange(21.0, 1, -2)
 
@@ -20,15 +27,15 @@ _ATANH_SERIES = 2 / np.arange(21.0, 1, -2)
 @inlined
 def exp(x: float) -> float:
     """The exponential, held within e^±600."""
-    x = -600.0 if x < -600 else 600.0 if x > 600 else x
+    x = -MOST_EXPONENT if x < -MOST_EXPONENT else MOST_EXPONENT if x > MOST_EXPONENT else x
     exponent = np.rint(x * (1 / _LOG_2))
-    rest = (x - exponent * 0.693359375) + exponent * 2.1219444005469058277e-4  # log 2 in two parts
-    square, odd, even = rest * rest, _EXP_SERIES[0], _EXP_SERIES[1]
+    reduced = (x - exponent * _LOG_2_HIGH) - exponent * _LOG_2_LOW
+    square, odd, even = reduced * reduced, _EXP_SERIES[0], _EXP_SERIES[1]
     for power in range(2, 14, 2):  # two short chains of products run side by side
         odd, even = odd * square + _EXP_SERIES[power], even * square + _EXP_SERIES[power + 1]
-    series = even + odd * rest
-    biased = np.float64(exponent + (2.0**52 + 1023)).view(np.int64)
-    return float(series * np.int64(biased << 52).view(np.float64))
+    series = even + odd * reduced
+    biased = np.float64(exponent + (2.0**_MANTISSA_BITS + _EXPONENT_BIAS)).view(np.int64)
+    return float(series * np.int64(biased << _MANTISSA_BITS).view(np.float64))
 
 
 @inlined
@@ -38,16 +45,16 @@ def log_ratio(top: float, bottom: float, excess: float) -> tuple[float, float, f
     Also bottom·L − excess and top·L − excess, which are of second order in the excess.
     """
     bits = np.float64(top).view(np.int64) - np.float64(bottom * math.sqrt(0.5)).view(np.int64)
-    whole = bits & (-1 << 52)  # the nearest power of two to the ratio, as an exponent field
-    nearby = np.int64(np.float64(bottom).view(np.int64) + whole).view(np.float64)
-    s = (excess if whole == 0 else top - nearby) / (top + nearby)
+    power_of_two = bits & (-1 << _MANTISSA_BITS)  # the nearest to the ratio, as an exponent field
+    scaled = np.int64(np.float64(bottom).view(np.int64) + power_of_two).view(np.float64)
+    s = (excess if power_of_two == 0 else top - scaled) / (top + scaled)
     square, odd, even = s * s, _ATANH_SERIES[0], _ATANH_SERIES[1]
     fourth = square * square
     for power in range(2, 10, 2):
         odd, even = odd * fourth + _ATANH_SERIES[power], even * fourth + _ATANH_SERIES[power + 1]
     series = (even + odd * square) * (square * s)
-    logarithm = float(np.int32(whole >> 52)) * _LOG_2 + 2 * s + series
-    if whole == 0:
+    logarithm = float(np.int32(power_of_two >> _MANTISSA_BITS)) * _LOG_2 + 2 * s + series
+    if power_of_two == 0:
         return logarithm, bottom * series - excess * s, top * series + excess * s
     return logarithm, bottom * logarithm - excess, top * logarithm - excess
 
@@ -57,7 +64,7 @@ def _stirling_polynomials(degree: int) -> FloatArray:
     points = chebyshev.chebpts1(degree + 1)
     z = (3 - points) / (1 + points)
     # R(z) − R(z + 1) = Σ (2z + 1)^−2j / (2j + 1) leads up to where the asymptotic series is exact.
-    steps, even = 30, np.arange(2.0, 42, 2)
+    steps, even = 30, np.arange(2.0, 42, 2)  # from z + 30 on, five terms of that series are enough
     odd, far = even[:5] - 1, z[:, None] + steps
     middles = 2 * (z[:, None, None] + np.arange(steps)[:, None]) + 1
     near_terms, far_terms = middles**-even / (even + 1), far**-odd / [12, -360, 1260, -1680, 1188]
@@ -71,15 +78,15 @@ def _stirling_polynomials(degree: int) -> FloatArray:
     return np.array(columns)
 
 
-_TERMS = 20
+_TERMS = 20  # enough for full precision at every z >= 1
 _STIRLING = _stirling_polynomials(_TERMS - 1)
 
 
 @inlined
 def stirling(z: float) -> tuple[float, float, float, float]:
     """R(z) = log Γ(z) − (z − ½) log z + z − ½ log 2π, with z R', z² R'' and z³ R''', for z >= 1."""
-    both = 1 / (z * (1 + z))
-    inverse, point = (1 + z) * both, 4 * z * both - 1
+    reciprocal = 1 / (z * (1 + z))
+    inverse, point = (1 + z) * reciprocal, 4 * z * reciprocal - 1
     value, first, second, third = _STIRLING[0, 0], _STIRLING[1, 0], _STIRLING[2, 0], _STIRLING[3, 0]
     for power in range(1, _TERMS):
         value = value * point + _STIRLING[0, power]
@@ -90,8 +97,8 @@ def stirling(z: float) -> tuple[float, float, float, float]:
 
 
 @inlined
-def shares(logit: float) -> tuple[float, float]:
-    """A probability and its complement."""
+def expit_pair(logit: float) -> tuple[float, float]:
+    """expit(logit) and its complement, each to full relative precision."""
     odds = exp(-abs(logit))
     larger = 1 / (1 + odds)
     return (larger, odds * larger) if logit > 0 else (odds * larger, larger)
@@ -102,7 +109,8 @@ def clipped(value: float, low: float, high: float) -> tuple[float, float]:
     """The value held within low..high, and by how much (finitely) it lay outside. NaN stays NaN."""
     held = low if value < low else high if value > high else value
     outside = value - held
-    return held, -1e25 if outside < -1e25 else 1e25 if outside > 1e25 else outside
+    most = _MOST_EXCESS
+    return held, -most if outside < -most else most if outside > most else outside
 
 
 @inlined

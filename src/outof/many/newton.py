@@ -18,7 +18,7 @@ from outof.compiled import inner
 from outof.families.betabinomial import betabinomial_row
 from outof.families.blocks import BLOCK
 from outof.families.conway.derivatives import conway_row
-from outof.families.special import log_ratio, shares
+from outof.families.special import expit_pair, log_ratio
 
 # The rows of the `sheet`, which has a column a sample. A sample's dispersion is theta · MOVED + SHIFT.
 SUCCESSES, TRIALS, SHIFT, MOVED, VARIANCE, SCORE, WEIGHT = range(7)
@@ -52,7 +52,7 @@ def _fill(batch: FloatArray, size: int, power: float, work: FloatArray | None) -
     """From y, n, logit and dispersion, to the log-likelihood (up to a constant), score, curvature and v."""
     for i in range(size):
         y, n, logit, dispersion = batch[i], batch[BLOCK + i], batch[2 * BLOCK + i], batch[3 * BLOCK + i]
-        mu, rest = shares(logit)
+        mu, rest = expit_pair(logit)
         v = mu * rest
         if work is None:
             jet = betabinomial_row(y, n, 0.0, logit, -dispersion - power * log_ratio(v, 1.0, v - 1)[0])

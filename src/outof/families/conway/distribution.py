@@ -6,10 +6,13 @@ import numpy as np
 
 from outof.arrays import FloatArray
 from outof.compiled import kernel
-from outof.families.conway.solve import Law, describe, solve, workspace
+from outof.families.conway.solve import TINY_NU, Law, describe, solve, workspace
 from outof.families.conway.sums import MASS, POSITION, WEIGHT, fill_masses, fill_shapes, regress_shape
 from outof.families.nodes import EXACT_TERMS, lay_evenly, lay_run
 from outof.families.special import LEAST_SUM
+
+_MOST_TO_SUBTRACT = 0.99  # taking a larger tail from 1 would cost the other more than two digits
+_MOST_LOG_ODDS = 100.0  # against overflow; the mode is n long before
 
 
 @kernel
@@ -38,6 +41,7 @@ def _mass_between(law: Law, slope: float, first: float, last: float, work: Float
 def tails(
     values: FloatArray, trials: FloatArray, at: FloatArray, out: FloatArray, start: int, stop: int
 ) -> None:
+    """P(Y <= value) in out[0], and P(Y > value) in out[1]."""
     work = workspace()
     for row in range(start, stop):
         n = trials[row]
@@ -50,10 +54,10 @@ def tails(
         for _ in range(2):
             first = k + 1 if upper else max(np.floor(min(k, law.mean) - law.below), 0.0)
             last = min(np.ceil(max(k, law.mean) + law.above), n) if upper else k
-            share = _mass_between(law, slope, first, last, work) / total
-            share = share if share > LEAST_SUM else 0.0
-            out[upper ^ flip, row], out[1 - (upper ^ flip), row] = share, 1 - share
-            if share < 0.99:
+            tail = _mass_between(law, slope, first, last, work) / total
+            tail = tail if tail > LEAST_SUM else 0.0
+            out[upper ^ flip, row], out[1 - (upper ^ flip), row] = tail, 1 - tail
+            if tail < _MOST_TO_SUBTRACT:
                 break
             upper = 1 - upper
 
@@ -67,17 +71,22 @@ def _mass_at(law: Law, slope: float, k: float, work: FloatArray) -> float:
 
 @kernel
 def _by_rejection(rng: np.random.Generator, law: Law, slope: float, total: float, work: FloatArray) -> float:
-    """For nu > 0. A log-concave p(mode + j) is at most p·min(1, exp(1 − p|j|)), where p = p(mode)."""
-    odds = (law.anchor + 1) * math.exp(min(slope / law.nu, 100.0))  # neighbours are level at the mode
+    """Devroye's (1987) sampler for log-concave masses, as they are if nu > 0.
+
+    It uses the bound p(mode + j) <= p·min(1, exp(1 − p|j|)), where p = p(mode).
+    """
+    odds = (law.anchor + 1) * math.exp(
+        min(slope / law.nu, _MOST_LOG_ODDS)
+    )  # neighbours are level at the mode
     mode = np.floor(
         odds if law.n == math.inf else min((law.n + 1) * odds / (odds + law.n - law.anchor), law.n)
     )
     peak = _mass_at(law, slope, mode, work)
-    flat = 1 + peak / total / 2
+    flat_width = 1 + peak / total / 2
     while True:
-        place = rng.random() * (flat + 1)
-        height = 1.0 if place <= flat else 1 - rng.random()
-        distance = np.rint((place if place <= flat else flat - math.log(height)) * total / peak)
+        place = rng.random() * (flat_width + 1)
+        height = 1.0 if place <= flat_width else 1 - rng.random()
+        distance = np.rint((place if place <= flat_width else flat_width - math.log(height)) * total / peak)
         k = mode + (distance if rng.random() < 0.5 else -distance)
         if 0 <= k <= law.n and rng.random() * height * peak < _mass_at(law, slope, k, work):
             return float(k)
@@ -92,11 +101,10 @@ def draws(rng: np.random.Generator, trials: FloatArray, at: FloatArray, out: Flo
         if n == 0:
             out[row] = 0.0
             continue
-        law = describe(n, at[0, row], at[1, row] if at[1, row] != 0 else 1e-30)
+        law = describe(n, at[0, row], at[1, row] if at[1, row] != 0 else TINY_NU)
         count, slope, total = solve(law, 0.0, work)
-        if work[WEIGHT, 0] == 1 and (
-            count <= EXACT_TERMS or work[WEIGHT, EXACT_TERMS] in (0.0, 1.0)
-        ):  # no gaps
+        # If every count is a node, invert the cdf.
+        if work[WEIGHT, 0] == 1 and (count <= EXACT_TERMS or work[WEIGHT, EXACT_TERMS] in (0.0, 1.0)):
             node, left = 0, rng.random() * total - work[MASS, 0]
             while left >= 0 and work[WEIGHT, node + 1] > 0:
                 node += 1
