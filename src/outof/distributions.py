@@ -20,13 +20,27 @@ __all__ = ["Distribution", "betabinom", "cmb", "cmb_canonical", "compois"]
 Values = FloatArray | np.float64
 
 _IMPOSSIBLE = -1e20  # the likelihoods stay finite, so they put an impossible count below this
-_MOST_CURVES = 8
-_CURVE_POINTS = 400
+_LARGEST_COUNT = 2.0**53  # past it, floats skip whole numbers
+_MOST_CURVES = 8  # the palette's colours
+_CURVE_POINTS = 400  # about one a pixel
+_UNPLOTTED_TAIL = 1e-4  # too low to be seen
+_MOST_PLOTTED_WHOLE = 40  # up to this n, a plot has room for every count
 
 
 @dataclass(frozen=True, eq=False)
 class Distribution:
-    """A distribution with its parameters fixed. Parameters and arguments broadcast against each other."""
+    """A distribution of counts, with its parameters fixed.
+
+    Make one with `betabinom`, `cmb`, `cmb_canonical` or `compois`. Parameters and arguments broadcast against
+    each other. A result is a scalar if they all are.
+
+    Examples
+    --------
+    >>> import outof
+    >>> broods = outof.distributions.cmb(n=12, mu=0.25, nu=[0.5, 1, 4])
+    >>> broods.pmf([[0], [3]]).shape
+    (2, 3)
+    """
 
     _likelihood: Likelihood = field(repr=False)
     _trials: FloatArray = field(repr=False)
@@ -38,52 +52,239 @@ class Distribution:
         return f"{self._name}({', '.join(f'{name}={value!r}' for name, value in self._given.items())})"
 
     def logpmf(self, k: ArrayLike) -> Values:
+        """log P(Y = k), accurate where the probability itself would underflow.
+
+        Parameters
+        ----------
+        k : array_like
+            Counts.
+
+        Returns
+        -------
+        float or ndarray
+            -inf where k is not a possible count.
+
+        Examples
+        --------
+        >>> import outof
+        >>> donors = outof.distributions.betabinom(n=100, mu=0.1, rho=0.05)
+        >>> print(donors.logpmf(10).round(3))
+        -2.98
+        """
         shape, (values, trials), predictors = self._rows(_numbers("k", k))
-        possible = (values >= 0) & (values <= trials) & (values == np.floor(values)) & (values < 2.0**53)
+        possible = (
+            (values >= 0) & (values <= trials) & (values == np.floor(values)) & (values < _LARGEST_COUNT)
+        )
         out = np.where(np.isnan(values), np.nan, -np.inf)
         rows = self._likelihood.on(Counts(values[possible], trials[possible]))
         out[possible] = rows(predictors.compress(possible, axis=1), 0)[0]
         return _shaped(np.where(out < _IMPOSSIBLE, -np.inf, np.minimum(out, 0)), shape)
 
     def pmf(self, k: ArrayLike) -> Values:
+        """P(Y = k).
+
+        Parameters
+        ----------
+        k : array_like
+            Counts.
+
+        Returns
+        -------
+        float or ndarray
+            0 where k is not a possible count.
+
+        Examples
+        --------
+        >>> import outof
+        >>> donors = outof.distributions.betabinom(n=100, mu=0.1, rho=0.05)
+        >>> donors.pmf([0, 10, 101]).round(4)
+        array([0.0269, 0.0508, 0.    ])
+        """
         return np.exp(self.logpmf(k))
 
     def cdf(self, k: ArrayLike) -> Values:
-        """P(Y <= k)."""
+        """P(Y <= k).
+
+        Parameters
+        ----------
+        k : array_like
+            Counts. A fraction is rounded down.
+
+        Returns
+        -------
+        float or ndarray
+            The probability of k or fewer.
+
+        Examples
+        --------
+        >>> import outof
+        >>> donors = outof.distributions.betabinom(n=100, mu=0.1, rho=0.05)
+        >>> print(donors.cdf(10).round(3))
+        0.607
+        """
         shape, (values, trials), predictors = self._rows(_numbers("k", k))
         return _shaped(self._likelihood.cdf(values, trials, predictors), shape)
 
     def sf(self, k: ArrayLike) -> Values:
-        """P(Y > k), accurate far into the tail."""
+        """P(Y > k), accurate far into the tail, where 1 − cdf would be 0.
+
+        Parameters
+        ----------
+        k : array_like
+            Counts. A fraction is rounded down.
+
+        Returns
+        -------
+        float or ndarray
+            The probability of more than k.
+
+        Examples
+        --------
+        >>> import outof
+        >>> donors = outof.distributions.betabinom(n=100, mu=0.1, rho=0.05)
+        >>> print(f"{donors.sf(99):.1e}")
+        8.4e-20
+        """
         shape, (values, trials), predictors = self._rows(_numbers("k", k))
         return _shaped(self._likelihood.sf(values, trials, predictors), shape)
 
     def ppf(self, q: ArrayLike) -> Values:
-        """The least count whose cdf reaches q."""
+        """Quantiles: the least count whose cdf reaches q.
+
+        Parameters
+        ----------
+        q : array_like
+            Probabilities, from 0 to 1.
+
+        Returns
+        -------
+        float or ndarray
+            Whole numbers, as floats.
+
+        Examples
+        --------
+        >>> import outof
+        >>> donors = outof.distributions.betabinom(n=100, mu=0.1, rho=0.05)
+        >>> donors.ppf([0.1, 0.9])
+        array([ 2., 20.])
+        """
         shape, (values, trials), predictors = self._rows(_probabilities("q", q))
         return _shaped(self._likelihood.quantile(values, trials, predictors), shape)
 
     def median(self) -> Values:
+        """The least count whose cdf reaches ½.
+
+        Returns
+        -------
+        float or ndarray
+            Whole numbers, as floats.
+
+        Examples
+        --------
+        >>> import outof
+        >>> donors = outof.distributions.betabinom(n=100, mu=0.1, rho=0.05)
+        >>> print(donors.median())
+        8.0
+        """
         return self.ppf(0.5)
 
     def interval(self, level: ArrayLike = 0.95) -> tuple[Values, Values]:
-        """The central range that holds at least this share of the probability."""
+        """The central range of counts that holds at least a given probability.
+
+        Parameters
+        ----------
+        level : array_like, default 0.95
+            That probability. Each tail has at most half of the rest.
+
+        Returns
+        -------
+        lower, upper : float or ndarray
+            The least and the greatest count in the range.
+
+        Examples
+        --------
+        >>> import outof
+        >>> donors = outof.distributions.betabinom(n=100, mu=0.1, rho=0.05)
+        >>> print(*donors.interval(0.9))
+        1.0 24.0
+        """
         share = _probabilities("level", level)
         return self.ppf((1 - share) / 2), self.ppf((1 + share) / 2)
 
     def mean(self) -> Values:
+        """The expected count.
+
+        Returns
+        -------
+        float or ndarray
+            Of the parameters' shape.
+
+        Examples
+        --------
+        >>> import outof
+        >>> donors = outof.distributions.betabinom(n=100, mu=0.1, rho=0.05)
+        >>> print(donors.mean().round(2))
+        10.0
+        """
         return _shaped(self._moments().mean, self._trials.shape)
 
     def var(self) -> Values:
+        """The variance of the count.
+
+        Returns
+        -------
+        float or ndarray
+            Of the parameters' shape.
+
+        Examples
+        --------
+        >>> import outof
+        >>> donors = outof.distributions.betabinom(n=100, mu=0.1, rho=0.05)
+        >>> print(donors.var().round(2))  # a binomial's is 9
+        53.55
+        """
         return _shaped(self._moments().variance, self._trials.shape)
 
     def std(self) -> Values:
+        """The standard deviation of the count.
+
+        Returns
+        -------
+        float or ndarray
+            Of the parameters' shape.
+
+        Examples
+        --------
+        >>> import outof
+        >>> donors = outof.distributions.betabinom(n=100, mu=0.1, rho=0.05)
+        >>> print(donors.std().round(2))
+        7.32
+        """
         return np.sqrt(self.var())
 
     def rvs(
         self, size: int | tuple[int, ...] | None = None, seed: int | np.random.Generator | None = None
     ) -> np.int64 | np.typing.NDArray[np.int64]:
-        """Random counts. `size` is the shape of the result, and by default that of the parameters."""
+        """Random counts.
+
+        Parameters
+        ----------
+        size : int or tuple of int, optional
+            The shape of the result, which must end with that of the parameters. By default theirs.
+        seed : int or numpy.random.Generator, optional
+            Makes the draws repeatable.
+
+        Returns
+        -------
+        int or ndarray of int
+            Independent draws.
+
+        Examples
+        --------
+        >>> import outof
+        >>> outof.distributions.cmb(n=12, mu=0.25, nu=[0.5, 1, 4]).rvs(size=(5, 3), seed=1).shape
+        (5, 3)
+        """
         try:
             template = np.broadcast_to(self._trials, self._trials.shape if size is None else size)
         except (TypeError, ValueError):
@@ -96,17 +297,35 @@ class Distribution:
         return counts.astype(np.int64).reshape(shape)[()]
 
     def plot(self, ax: Any = None) -> "Figure":
-        """Each count's probability, with a curve a setting, as in `cmb(30, 0.5, [0.4, 1, 3]).plot()`."""
+        """Each count's probability, with a curve for each of up to eight settings of the parameters.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Axes to draw in. By default those of a new figure.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            A notebook shows it; a script calls its `show` or `savefig`.
+
+        Examples
+        --------
+        >>> import outof
+        >>> outof.distributions.cmb(n=30, mu=0.5, nu=[0.4, 1, 3]).plot().savefig("cmb.png")
+        """
         if not 0 < (size := self._trials.size) <= _MOST_CURVES:
             raise OutofError(f"A plot can hold 1 to {_MOST_CURVES} distributions, not {size:,}. Choose some.")
         from outof.report.plots.mass import mass_plot
 
-        low, high = self.ppf(1e-4), self.ppf(1 - 1e-4)
-        whole = self._trials <= 40
+        low, high = self.ppf(_UNPLOTTED_TAIL), self.ppf(1 - _UNPLOTTED_TAIL)
+        whole = self._trials <= _MOST_PLOTTED_WHOLE
         counts = np.linspace(
             np.where(whole, 0, low), np.where(whole, self._trials, high), _CURVE_POINTS
         ).round()
-        given = {name: np.broadcast_to(own, self._trials.shape).ravel() for name, own in self._given.items()}
+        given = {
+            name: np.broadcast_to(value, self._trials.shape).ravel() for name, value in self._given.items()
+        }
         return mass_plot(self._name, given, counts.reshape(-1, size), self.pmf(counts).reshape(-1, size), ax)
 
     def _moments(self) -> Moments:
@@ -121,7 +340,28 @@ class Distribution:
 
 
 def betabinom(n: ArrayLike, mu: ArrayLike, rho: ArrayLike) -> Distribution:
-    """The beta-binomial with mean n·mu and variance n·mu(1 − mu)(1 + (n − 1)·rho)."""
+    """The beta-binomial, with mean n·mu and variance n·mu(1 − mu)(1 + (n − 1)·rho).
+
+    Parameters
+    ----------
+    n : array_like
+        The number of trials.
+    mu : array_like
+        The mean proportion, from 0 to 1.
+    rho : array_like
+        The correlation between two trials, from 0 (the binomial) to 1 (all succeed or all fail).
+
+    Returns
+    -------
+    Distribution
+        With `pmf`, `cdf`, `ppf`, `rvs` and the other methods.
+
+    Examples
+    --------
+    >>> import outof
+    >>> outof.distributions.betabinom(n=100, mu=0.1, rho=[0, 0.05]).var().round(2)
+    array([ 9.  , 53.55])
+    """
     trials, mean, correlation = _broadcast(
         n=_trials(n, "betabinomial"), mu=_probabilities("mu", mu), rho=_probabilities("rho", rho)
     )
@@ -132,14 +372,56 @@ def betabinom(n: ArrayLike, mu: ArrayLike, rho: ArrayLike) -> Distribution:
 
 
 def cmb(n: ArrayLike, mu: ArrayLike, nu: ArrayLike) -> Distribution:
-    """The Conway-Maxwell-binomial with mean n·mu. nu = 1 is the binomial, and a larger nu varies less."""
+    """The Conway-Maxwell-binomial with mean n·mu, which can vary more or less than the binomial.
+
+    Parameters
+    ----------
+    n : array_like
+        The number of trials.
+    mu : array_like
+        The mean proportion, from 0 to 1.
+    nu : array_like
+        The dispersion. 1 is the binomial, and a larger one varies less. Below 0 the counts gather at 0 and n.
+
+    Returns
+    -------
+    Distribution
+        With `pmf`, `cdf`, `ppf`, `rvs` and the other methods.
+
+    Examples
+    --------
+    >>> import outof
+    >>> outof.distributions.cmb(n=12, mu=0.25, nu=[0.5, 1, 4]).std().round(2)
+    array([1.94, 1.5 , 0.79])
+    """
     trials, mean, power = _broadcast(n=_trials(n, "cmb"), mu=_probabilities("mu", mu), nu=_cmb_nu(nu))
     likelihood = Likelihood.named("cmb", displink="identity")
     return Distribution(likelihood, trials, (special.logit(mean), power), "cmb", {"n": n, "mu": mu, "nu": nu})
 
 
 def cmb_canonical(n: ArrayLike, p: ArrayLike, nu: ArrayLike) -> Distribution:
-    """The same family as P(k) ∝ C(n, k)^nu · p^k (1 − p)^(n − k). Its mean is n·p only if nu = 1 or p = ½."""
+    """The Conway-Maxwell-binomial in its usual form, P(k) ∝ C(n, k)^nu · p^k (1 − p)^(n − k).
+
+    Parameters
+    ----------
+    n : array_like
+        The number of trials.
+    p : array_like
+        From 0 to 1. The mean is n·p only if nu = 1 or p = ½; `cmb` takes the mean itself.
+    nu : array_like
+        The dispersion, as in `cmb`.
+
+    Returns
+    -------
+    Distribution
+        With `pmf`, `cdf`, `ppf`, `rvs` and the other methods.
+
+    Examples
+    --------
+    >>> import outof
+    >>> outof.distributions.cmb_canonical(n=12, p=0.25, nu=[1, 4]).mean().round(2)
+    array([3.  , 5.13])
+    """
     trials, chance, power = _broadcast(n=_trials(n, "cmb"), p=_probabilities("p", p), nu=_cmb_nu(nu))
     _require("nu", power, np.isfinite(power), "finite")
     logit = canonical_logit(trials.flatten(), special.logit(chance).flatten(), power.flatten()).reshape(
@@ -150,7 +432,26 @@ def cmb_canonical(n: ArrayLike, p: ArrayLike, nu: ArrayLike) -> Distribution:
 
 
 def compois(mu: ArrayLike, nu: ArrayLike) -> Distribution:
-    """The Conway-Maxwell-Poisson with mean mu. nu = 1 is the Poisson, and nu = 0 the geometric."""
+    """The Conway-Maxwell-Poisson with mean mu, for counts with no upper bound.
+
+    Parameters
+    ----------
+    mu : array_like
+        The mean count.
+    nu : array_like
+        The dispersion, 0 or more. 1 is the Poisson, 0 the geometric, and a larger one varies less.
+
+    Returns
+    -------
+    Distribution
+        With `pmf`, `cdf`, `ppf`, `rvs` and the other methods.
+
+    Examples
+    --------
+    >>> import outof
+    >>> outof.distributions.compois(mu=4, nu=[0, 1, 2]).var().round(2)
+    array([20.  ,  4.  ,  2.13])
+    """
     mean, power = _broadcast(mu=_numbers("mu", mu), nu=_numbers("nu", nu))
     likelihood = Likelihood.named("compois")
     largest = likelihood.family.max_trials
