@@ -182,8 +182,9 @@ def test_other_formats(tmp_path, read):
 def test_h5ad(tmp_path):
     import anndata
 
-    cells = anndata.AnnData(obs=TABLE[["x", "y"]].set_axis(pd.Index(list("abcd"), dtype=object)))
-    cells.write_h5ad(tmp_path / "t.h5ad")
+    with pd.option_context("future.infer_string", False):  # anndata 0.12 cannot write pandas 3's text
+        cells = anndata.AnnData(obs=pd.DataFrame(TABLE.to_dict("list"), list("abcd")))
+        cells.write_h5ad(tmp_path / "t.h5ad")
     assert read_table(tmp_path / "t.h5ad").to_dict() == cells.obs.to_dict()
 
 

@@ -73,6 +73,12 @@ def test_an_empty_cell_among_aligned_columns_stays_in_its_column(read):
     np.testing.assert_array_equal(table[["dose", "y", "n"]], [[np.nan, 3, 25], [0.5, 4, 25]])
 
 
+@pytest.mark.parametrize("rows", ["a  1        3\nb  2        4\n", "a        1  3\nb        2  4\n"])
+def test_a_name_of_two_words_above_a_rule(read, rows):
+    table = read("g  dose mg  y\n-------------\n" + rows)
+    assert table.to_dict("list") == {"g": ["a", "b"], "dose mg": [1, 2], "y": [3, 4]}
+
+
 def test_a_short_row_among_single_spaces_is_refused(read):
     with pytest.raises(OutofError, match="row 3 has 3 fields"):
         read("g dose y n\na 1 3 25\nb 4 25\nc 2 5 25\n")

@@ -4,7 +4,8 @@ import csv
 import io
 import re
 from collections import Counter
-from itertools import groupby, pairwise
+from functools import partial
+from itertools import groupby, islice, pairwise
 
 import numpy as np
 
@@ -15,39 +16,44 @@ from outof.errors import OutofError
 def with_tabs(text: str, skip: int, quotechar: str, escapechar: str | None) -> str:
     """Split at every run of spaces; or, if that leaves the rows uneven, where the columns line up."""
     lines = [line.expandtabs().rstrip() for line in [""] * skip + text.split("\n")[skip:]]
+    split = partial(csv.reader, delimiter=" ", quotechar=quotechar, escapechar=escapechar)
     try:
-        rows = [
-            next(
-                csv.reader(
-                    [line], delimiter=" ", quotechar=quotechar, escapechar=escapechar, skipinitialspace=True
-                )
-            )
-            for line in lines
-        ]
+        rows = [next(split([line], skipinitialspace=True)) for line in lines]
     except csv.Error as error:
         raise OutofError(f"it cannot be split into columns ({error}). Save it as CSV.") from None
-    table = _longest_paragraph(lines)
-    if len({len(row) for row in rows[table]}) > 1 and not any('"' in line for line in lines[table]):
+    table = _table_lines(lines)
+    if len({len(row) for row in rows[table] if row}) > 1 and not any('"' in line for line in lines[table]):
         rows[table] = _at_gutters(lines[table]) or rows[table]
-    # A title or a note is one cell, however many words it has.
-    width = Counter(map(len, rows[table][::-1])).most_common(1)[0][0]
-    has_values = [any(is_number(cell) or cell == "NA" for cell in row) for row in rows[table][:2]]
-    for number, row in enumerate(rows):
-        is_outside = not table.start <= number < table.stop
-        is_above_header = number < table.start and has_values == [False, True]
-        if (is_above_header or (is_outside and len(row) != width)) and 2 * sum(map(is_number, row)) < len(
-            row
-        ):
-            rows[number] = [" ".join(row)]
+    _join_prose(rows, lines, table)
     written = io.StringIO()
     csv.writer(written, delimiter="\t", lineterminator="\n").writerows(rows)
     return written.getvalue()
 
 
-def _longest_paragraph(lines: list[str]) -> slice:
-    runs = (list(run) for filled, run in groupby(range(len(lines)), lambda k: bool(lines[k])) if filled)
-    longest = max(runs, key=len)
-    return slice(longest[0], longest[-1] + 1)
+def _join_prose(rows: list[list[str]], lines: list[str], table: slice) -> None:
+    """Make one cell of each title and note, however many words it has."""
+    width = Counter(len(row) for row in reversed(rows[table]) if row).most_common(1)[0][0]
+    starts_with_names = [_has_values(line) for line in islice(filter(None, lines[table]), 2)] == [False, True]
+    for number in (*range(table.start), *range(table.stop, len(rows))):
+        row = rows[number]
+        is_mostly_words = 2 * sum(map(is_number, row)) < len(row)
+        if is_mostly_words and (len(row) != width or (number < table.start and starts_with_names)):
+            rows[number] = [" ".join(row)]
+
+
+def _table_lines(lines: list[str]) -> slice:
+    """The longest paragraph, with those above it up to the header, and the padded ones below it."""
+    runs = [list(run) for filled, run in groupby(range(len(lines)), lambda k: bool(lines[k])) if filled]
+    first = last = runs.index(max(runs, key=len))
+    while first > 0 and _has_values(lines[runs[first][0]]):
+        first -= 1
+    while last + 1 < len(runs) and "  " in lines[runs[last + 1][0]]:
+        last += 1
+    return slice(runs[first][0], runs[last][-1] + 1)
+
+
+def _has_values(line: str) -> bool:
+    return any(is_number(word) or word == "NA" for word in line.split())
 
 
 def _at_gutters(lines: list[str]) -> list[list[str]] | None:
@@ -70,15 +76,17 @@ def _at_gutters(lines: list[str]) -> list[list[str]] | None:
 
 
 def _column_starts(lines: list[str], spans: list[list[int]]) -> list[int]:
-    """A span of words with no name above it belongs to a neighbour's cells, unless it holds row names."""
+    """A span with no name or no values is part of a neighbouring column, unless it holds row names."""
     starts: list[int] = []
-    awaits_name, left_end, left_is_text = False, 0, False
-    for start, end in spans:
-        name, *cells = (line[start:end].strip() for line in lines)
-        continues_left = not name and left_is_text and start == left_end + 1
-        if not (awaits_name or continues_left):
+    awaits_right, left_end, left_is_text = False, 0, False
+    for (start, end), (right_start, _) in pairwise([*spans, [0, 0]]):
+        name, *cells = (line[start:end].strip() for line in lines if line)
+        is_close = start == left_end + 1 and left_end > 0
+        continues_left = is_close and (not any(cells) if name else left_is_text)
+        if not (awaits_right or continues_left):
             starts.append(start)
         are_row_names = left_end == 0 and len(set(cells) - {""}) == len(cells)
-        awaits_name = not (name or continues_left or are_row_names)
+        is_whole = any(cells) if name else are_row_names
+        awaits_right = not (is_whole or continues_left) and (not name or right_start == end + 1)
         left_end, left_is_text = end, not all(is_number(cell) for cell in cells if cell)
     return starts

@@ -22,7 +22,7 @@ _SEPARATORS = "\t;,|"
 _SAMPLE_LINES = 50
 _SAMPLE_LINE_LENGTH = 1000
 # A fence, or the rule under a table's header. The opening newline lets the search skip from line to line.
-_MARKDOWN_LINE = re.compile(r"\n *(?:(?:```|~~~)[`~\w ]*|\|? *:?--+:? *\|[-:| ]*)(?=\n|\Z)")
+_MARKDOWN_LINE = re.compile(r"\n *(?:(?:```|~~~)[`~\w ]*|[+|:]? ?:?[-=]{2}[-=+|: ]*)(?=\n|\Z)")
 # After a blank row. A note's commas would make it look like a row of the table.
 _LAST_NOTE = re.compile(
     r"\n[,;\t ]*\n *(?:(?:notes?|(?:data )?sources?) ?:|\*+ ?[a-z]).*\s*\Z", re.IGNORECASE
@@ -124,8 +124,11 @@ def _header_without_row_names(head: Head, dialect: Dialect) -> int | None:
     if not header or len(head[header]) != width - 1 or not all(head[header]) or header + 1 not in head:
         return None
     first, *others = rows = [head[number] for number in split if number > header]
-    if len({row[0] for row in rows} - {""}) < len(rows) or not any(row[-1] for row in rows):
+    row_names = {row[0] for row in rows} - {""}
+    if len(row_names) < len(rows) or not any(row[-1] for row in rows):
         return None
+    if dialect.delimiter == "," and ("0" in row_names or (width == 2 and first[0].isdecimal())):
+        return None  # more likely decimal commas
     # A title can be one field short too, but then names follow it, and not values.
     recurs = any(cell == row[position] for row in others for position, cell in enumerate(first))
     tabbed = dialect.delimiter == "\t" and width > 2
