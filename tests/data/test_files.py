@@ -102,6 +102,7 @@ def test_rows_keep_the_numbers_of_the_file(read, title):
         (CLEAN.replace("Genève", '"Genève'), "row 4.*never closed"),
         ("a,1,5\nb,2,5\na,3,5\n", "row 1 holds values"),
         ("y;n\n3;950\n4;1.000\n", "row 3 has n = 1.000.*thousands"),
+        ("id\tx\tn\n1.1\t0,5\t950\n1.2\t2\t1.000\n", "row 3 has n = 1.000.*thousands"),
         ("y,n\n", "no rows"),
         ("", "no table"),
         (bytes(range(256)), "not text"),

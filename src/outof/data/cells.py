@@ -79,7 +79,11 @@ def iso_dates(cells: Sequence[str]) -> pd.DatetimeIndex | None:
 
 
 def parse_column(column: pd.Series, marks: set[str], point_is_usual: bool) -> Parsed:
-    """A column of text as what it spells. `marks` are the decimal marks seen elsewhere in the file."""
+    """A column of text as what it spells.
+
+    `marks` are the decimal marks seen elsewhere in the file. If they leave 1.500 in doubt, it is 1.5 where
+    `point_is_usual`, and is refused elsewhere.
+    """
     codes, distinct = pd.factorize(column.to_numpy())
     cells = [*map(str.strip, distinct), ""]  # the code of a missing cell is -1
     if not all(map(str.isascii, cells)) and all(
@@ -157,6 +161,13 @@ def record_spellings(table: pd.DataFrame, spellings: Mapping[str, Sequence[str]]
         table.attrs[_SPELLINGS_KEY] = json.dumps(spellings)  # one string, since pandas copies attrs deeply
 
 
-def recorded_spellings(table: pd.DataFrame) -> dict[str, list[str]]:
-    """By column, what `record_spellings` noted."""
-    return dict(json.loads(table.attrs.get(_SPELLINGS_KEY, "{}")))
+def with_spellings(table: pd.DataFrame, names: Iterable[Any]) -> pd.DataFrame:
+    """The table, with these columns' numbers as numerals wherever `record_spellings` noted them."""
+    recorded = json.loads(table.attrs.get(_SPELLINGS_KEY, "{}"))
+    for name in set(names) & recorded.keys() & set(table.columns):
+        if table.columns.is_unique and table[name].dtype.kind in "if":
+            by_number = {float(cell): Numeral(cell) for cell in recorded[name]}
+            cells = [by_number.get(number, number) for number in table[name].tolist()]
+            table = table.copy(deep=False)
+            table[name] = pd.Series(cells, table.index, dtype=object)
+    return table

@@ -13,7 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from outof.arrays import BoolArray, FloatArray, IntArray
-from outof.data.cells import Numeral, iso_dates, recorded_spellings
+from outof.data.cells import Numeral, iso_dates, with_spellings
 from outof.data.frames import check_present, column_names, label_of
 from outof.errors import OutofError
 from outof.formula.factors import Factor, as_factor, from_objects
@@ -94,26 +94,25 @@ def spread(values: NDArray[Any], present: BoolArray, fill: float = np.nan) -> ND
 
 def read_columns(frame: pd.DataFrame, names: Iterable[str], as_written: bool = False) -> Columns:
     """The named columns. With `as_written`, for new data, all numbers from a file keep their spelling."""
-    recorded = recorded_spellings(frame) if as_written else {}
+    names = list(names)
+    frame = with_spellings(frame, names) if as_written else frame
     values, spellings = {}, {}
     for name in names:
         series = _series(frame, name)
         values[name] = as_column(name, series)
-        if not isinstance(values[name], Factor) and (spelt := _as_spelt(series, recorded.get(name, ()))):
+        if not isinstance(values[name], Factor) and (spelt := _as_spelt(series)):
             spellings[name] = spelt
     return Columns(values, frame.index, spellings=spellings)
 
 
-def _as_spelt(numbers: pd.Series, recorded: Sequence[str]) -> Factor | None:
+def _as_spelt(numbers: pd.Series) -> Factor | None:
     """A level for each spelling, in the order of the numbers; None if the column has only numbers."""
-    if numbers.dtype != object and not recorded:
+    if numbers.dtype != object:
         return None
     codes, distinct = pd.factorize(numbers.to_numpy())
-    by_number = {float(cell): Numeral(cell) for cell in recorded}
-    cells = [by_number.get(value, value) for value in distinct.tolist()]
-    if not any(isinstance(cell, Numeral) for cell in cells):
+    if not any(isinstance(cell, Numeral) for cell in distinct):
         return None
-    cells = [Numeral(label_of(cell)) for cell in cells]
+    cells = [Numeral(label_of(cell)) for cell in distinct]
     levels = sorted(set(cells), key=lambda cell: (float(cell), cell))
     return Factor(Factor(codes, cells, "formula").positions_in(levels), levels, "formula")
 

@@ -52,7 +52,8 @@ def read_delimited(content: bytes, skip: int | None) -> pd.DataFrame:
         head[header] = ["", *head[header]]
     header = header or find_header(head, skip is not None)
     marks = decimal_marks(cell for number, row in head.items() if number > header for cell in row)
-    point_is_usual = dialect.delimiter != ";" or len(head[header]) == 1
+    may_be_continental = "," in marks or (dialect.delimiter == ";" and len(head[header]) > 1)
+    point_is_usual = dialect.delimiter == "," or not may_be_continental
     return make_table(_body(content, dialect, header, head), head[header], header, marks, point_is_usual)
 
 

@@ -62,7 +62,7 @@ def _recurs(position: int, cell: str, rows: list[Row]) -> bool:
 
 
 def make_table(
-    body: pd.DataFrame, names: Row, header: int, marks: set[str], point_is_usual: bool = True
+    body: pd.DataFrame, names: Row, header: int, marks: set[str], point_is_usual: bool
 ) -> pd.DataFrame:
     """The table from the cells under the header, indexed by row number; columns of text are typed here."""
     names = [" ".join(name.split()) for name in names] + [""] * (body.shape[1] - len(names))

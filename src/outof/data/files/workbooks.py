@@ -127,7 +127,8 @@ def _table(grid: Grid, skip: int | None) -> pd.DataFrame:
     columns = [_column(cells[1:]) for cells in zip_longest(*grid[header - 1 :], fillvalue="")]
     body = pd.DataFrame(dict(enumerate(columns)), index=pd.RangeIndex(header + 1, len(grid) + 1))
     typed_in = (cell for row in grid[header : header + HEAD_ROWS] for cell in row if isinstance(cell, str))
-    return make_table(body, head[header], header, decimal_marks(map(str.strip, typed_in)))
+    marks = decimal_marks(map(str.strip, typed_in))
+    return make_table(body, head[header], header, marks, point_is_usual="," not in marks)
 
 
 def _column(cells: tuple[Any, ...]) -> Any:
