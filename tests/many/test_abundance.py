@@ -212,3 +212,11 @@ def test_the_demo_says_that_it_is_simulated_and_finds_what_was_planted(capsys):
     text = capsys.readouterr().out
     assert text.startswith("Simulated")
     assert "Plasma on D4" in " ".join(text.split())
+
+
+@pytest.mark.parametrize("name", ["donor", "line"])
+def test_repeated_measures_are_known_by_their_design_and_not_their_name(name):
+    counts, samples = census(4, "aaaabbbbcccc")
+    counts.loc[["s2", "s6", "s10"], "t4"] *= 30
+    table = wide(counts, f"~ x + {name}", samples.assign(**{name: list("pqrs") * 3}), test="x").table
+    assert table.loc["t4", "hangs_on"] == "r"

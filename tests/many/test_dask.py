@@ -27,7 +27,7 @@ def assert_same(found, expected):
 
 @pytest.fixture(autouse=True)
 def small_survey(monkeypatch):
-    monkeypatch.setattr(sharing, "SURVEYED", 100)
+    monkeypatch.setattr(sharing, "MOST_LEARNT_FROM", 100)
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_the_whole_array_is_never_gathered():
 
     with dask.config.set(scheduler=scheduler):
         found = table(da.from_array(Y, chunks=(8, 100)), 100)
-    assert 0 < sum(widths) <= sharing.SURVEYED
+    assert 0 < sum(widths) <= sharing.MOST_LEARNT_FROM
     assert_same(found, table(Y, 100))
 
 

@@ -116,7 +116,7 @@ WIDER = SAMPLES.assign(
         ({"y": Y / N}, "whole numbers"),
         ({"y": Y.T, "n": N.T}, "transpose"),
         ({"y": Y[:, 0]}, "a column an outcome"),
-        ({"y": pd.DataFrame(Y).assign(name=NAMES)}, "not numbers: name"),
+        ({"y": pd.DataFrame(Y).assign(arm=SAMPLES["x"])}, "row 0 has arm = a, where a count"),
         ({"n": N[:, :5]}, "trials has the shape"),
         ({"family": "binomial"}, "not known"),
         ({"level": 95}, "between 0 and 1"),
@@ -158,7 +158,7 @@ def test_ctrl_c_stops_every_thread(request):
         threading.Event().wait(0.01)
 
     with pytest.raises(KeyboardInterrupt):
-        running.in_blocks(work, 1000, 1, lambda _: None)
+        running.in_batches(work, 1000, 1, lambda _: None)
     threading.Event().wait(0.1)
     settled = len(done)
     threading.Event().wait(0.1)
@@ -167,7 +167,7 @@ def test_ctrl_c_stops_every_thread(request):
 
 def test_progress_goes_to_stderr_unless_it_is_turned_off(monkeypatch, capsys):
     monkeypatch.setattr(running, "_QUIET_SECONDS", -1.0)
-    monkeypatch.setattr("outof.many.job._ROWS_IN_A_BLOCK", 50)
+    monkeypatch.setattr("outof.many.job._ROWS_IN_A_BATCH", 50)
     fit()
     assert "of 60 outcomes" in capsys.readouterr().err
     fit(progress=False)

@@ -9,7 +9,9 @@ from many.studies import outcomes, two_groups
 from scipy import optimize, special, stats
 
 import outof
-from outof.many import outcomes as loops
+from outof.data.counts.samples import SampleTable
+from outof.many.kernel import loops
+from outof.many.kernel.rows import BetaBinomialRows
 from outof.many.plan import make_plan
 
 
@@ -52,8 +54,18 @@ def direct_tail(y, n, matrix, power, prior, value):
 def test_p_value_and_limit_match_a_direct_computation(formula):
     y, n = np.array([3.0, 9, 4, 12, 15, 22, 8, 30]), np.array([200.0, 310, 150, 420, 260, 330, 280, 390])
     samples = two_groups(4).assign(batch=list("uvwuvwuv"))
-    plan, prior = make_plan(formula, samples, "x", "pairs"), np.array([[-2.0, 0.6, 30.0, 0.0]])
-    found = loops.test(plan.main.model, loops.Block.of(y[None], n[None]), False, prior, np.zeros(1), 0.025)
+    plan, prior = (
+        make_plan(formula, SampleTable(samples, samples.index), "x", "pairs"),
+        np.array([[-2.0, 0.6, 30.0, 0.0]]),
+    )
+    found = loops.test(
+        plan.main.model,
+        loops.OutcomeBatch.of(y[None], n[None]),
+        BetaBinomialRows(),
+        prior,
+        np.zeros(1),
+        0.025,
+    )
     batches = pd.get_dummies(samples["batch"]) if "batch" in formula else np.ones(8)
     given = (
         y,
@@ -74,16 +86,19 @@ def test_huge_counts_and_a_flat_prior_give_the_linear_model_on_logits(formula, g
     samples = pd.DataFrame({"x": list(groups), "donor": [f"d{k % 4}" for k in range(size)]})
     logits = np.random.default_rng(1).normal(-1, 0.01, size) + 0.015 * (samples["x"] == "b").to_numpy()
     n = np.full((1, size), 1e11)
-    model, flat = make_plan(formula, samples, "x", "none").main.model, np.array([[-9.0, 100.0, 1000.0, 0.0]])
-    block = loops.Block.of(np.rint(n * special.expit(logits)), n)
+    model, flat = (
+        make_plan(formula, SampleTable(samples, samples.index), "x", "none").main.model,
+        np.array([[-9.0, 100.0, 1000.0, 0.0]]),
+    )
+    block = loops.OutcomeBatch.of(np.rint(n * special.expit(logits)), n)
     null = pd.get_dummies(samples["donor"]) if "donor" in formula else np.ones(size)
     designs = np.column_stack([null]), np.column_stack([null, pd.get_dummies(samples["x"], drop_first=True)])
     smaller, larger = (np.linalg.lstsq(design.astype(float), logits)[1][0] for design in designs)
     df = size - designs[1].shape[1]
     exact = stats.f.sf((smaller - larger) / model.tested / (larger / df), model.tested, df)
-    assert loops.test(model, block, False, flat, np.zeros(model.tested), 0.0).p_value[0] == pytest.approx(
-        exact, rel=0.02
-    )
+    assert loops.test(model, block, BetaBinomialRows(), flat, np.zeros(model.tested), 0.0).p_value[
+        0
+    ] == pytest.approx(exact, rel=0.02)
 
 
 @pytest.mark.parametrize("family", ["betabinomial", "cmb"])

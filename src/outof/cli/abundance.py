@@ -1,10 +1,11 @@
 """Find the cell types whose share changed, from cells or counts, with samples as the replicates."""
 
 import argparse
+from pathlib import Path
+from typing import Any
 
 import outof
-from outof.cli.arguments import read
-from outof.cli.outcomes import add_shared, read_samples, shared_arguments, show
+from outof.cli.outcomes import add_shared, read_counts, read_samples, shared_arguments, show
 
 _COLUMNS = {
     "sample": "the column that names the samples",
@@ -29,4 +30,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     arguments = shared_arguments(options) | {name: getattr(options, name) for name in _COLUMNS | _LISTS}
     samples = read_samples(options)
-    return show(outof.abundance(read(options), options.formula, samples=samples, **arguments), options)
+    return show(outof.abundance(_read_data(options), options.formula, samples=samples, **arguments), options)
+
+
+def _read_data(options: argparse.Namespace) -> Any:
+    """Of an h5ad of cells, only `obs` is read. One of samples by types has its counts in X."""
+    from outof.data.counts.layouts import read_anndata
+
+    if options.cell_type is None and Path(options.file).suffix.lower() == ".h5ad":
+        data = read_anndata(options.file)
+        return data.obs if data.X is None else data
+    return read_counts(options)

@@ -4,8 +4,7 @@ import argparse
 from pathlib import Path
 
 import outof
-from outof.cli.arguments import read
-from outof.cli.outcomes import add_shared, read_samples, shared_arguments, show
+from outof.cli.outcomes import add_shared, read_counts, read_samples, shared_arguments, show
 from outof.errors import OutofError
 
 
@@ -27,7 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from outof.many import layouts
+    from outof.data.counts import layouts
+    from outof.formula import parse_formula
 
     arguments = shared_arguments(options)
     samples = read_samples(options)
@@ -38,9 +38,10 @@ def run(options: argparse.Namespace) -> int:
     elif options.layer:
         raise OutofError("--layer is for an h5ad file. Leave it out.")
     elif options.prefixes:
-        given = layouts.from_prefixes(read(options), options.prefixes[0], options.prefixes[1], samples)
+        given = layouts.from_prefixes(read_counts(options), options.prefixes[0], options.prefixes[1], samples)
     else:
-        given = layouts.from_table(read(options), options.formula, options.trials, samples, options.transpose)
+        needed = parse_formula(options.formula).columns
+        given = layouts.from_table(read_counts(options), needed, options.trials, samples, options.transpose)
     return show(
         outof.fit_many(given.successes, given.trials, options.formula, given.samples, **arguments), options
     )

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 import outof
-from outof.cli.arguments import NOT_CONVERGED, add_table, given
+from outof.cli.arguments import NOT_CONVERGED, add_table, given, read
 from outof.cli.output import add_format, write
 from outof.cli.pictures import add_plot, check_plot, save_plot
 from outof.cli.reports import add_report, check_report, save_report
@@ -38,8 +38,16 @@ def shared_arguments(options: argparse.Namespace) -> dict[str, Any]:
     return given(options, _SHARED)
 
 
+def read_counts(options: argparse.Namespace) -> Any:
+    from outof.data.counts.layouts import as_read
+
+    return as_read(read(options))
+
+
 def read_samples(options: argparse.Namespace) -> Any:
-    return outof.read_table(options.samples) if options.samples else None
+    from outof.data.counts.layouts import as_read
+
+    return as_read(outof.read_table(options.samples)) if options.samples else None
 
 
 def show(result: Any, options: argparse.Namespace, text: str | None = None) -> int:

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from outof.arrays import BoolArray, Counts
-from outof.data.frames import as_frame, check_present, column_names
+from outof.data.frames import as_frame, check_present, column_names, library_of
+from outof.data.matching import in_order_of
 from outof.errors import OutofError
 from outof.formula.columns import Column, Columns, as_column, read_columns, spread
 from outof.formula.design import Design, Dropped, Part
@@ -129,9 +130,10 @@ def _argument(name: str, value: object) -> Node | None:
 
 def _read(data: object, names: Iterable[str], given: dict[str, object]) -> Columns:
     names = list(dict.fromkeys(names))
-    frame = as_frame(data, names)
+    is_labelled = any(isinstance(value, pd.Series) for value in given.values())
+    frame = as_frame(data, None if is_labelled else names)  # any column may hold the ids
     arrays = {
-        name: _array(name, value, frame.index)
+        name: _array(name, value, frame)
         for name, value in given.items()
         if name in names and not isinstance(value, str)
     }
@@ -139,16 +141,17 @@ def _read(data: object, names: Iterable[str], given: dict[str, object]) -> Colum
     return replace(columns, values=columns.values | arrays)
 
 
-def _array(name: str, values: Any, index: pd.Index) -> Column:
+def _array(name: str, values: Any, frame: pd.DataFrame) -> Column:
+    if library_of(values) == "xarray" and values.ndim == 1:
+        values = values.to_series() if values.indexes else values.to_numpy()
     if isinstance(values, pd.Series):
-        if not values.index.equals(index) and values.index.is_unique and index.isin(values.index).all():
-            values = values.loc[index]
+        values = in_order_of(frame, values, name.strip("()"))
     elif hasattr(values, "__len__") and not isinstance(values, Mapping | set):
         values = as_frame({name: values})[name]
-    if not isinstance(values, pd.Series) or len(values) != len(index):
+    if not isinstance(values, pd.Series) or len(values) != len(frame):
         raise OutofError(
             f"{name.strip('()')}= must be a column's name, a number, or one value for each of the "
-            f"{len(index):,} rows of the data."
+            f"{len(frame):,} rows of the data."
         )
     return as_column(name, values)
 

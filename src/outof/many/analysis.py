@@ -5,23 +5,27 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from outof.arrays import FloatArray
+from outof.arrays import FloatArray, IntArray
+from outof.data.counts.matrix import CountMatrix
+from outof.data.matching import name_of
 from outof.errors import OutofError, check_choice, listed
 from outof.families import FAMILIES, Family
 from outof.inference.tests.multiplicity import false_discovery_rates
-from outof.many.job import FLAGS, Found, Job, block_size, is_cmb, screen
-from outof.many.plan import Plan, make_plan
+from outof.many.dispersion import DISPERSION_MODELS
+from outof.many.job import FLAGS, FittingJob, ResultArrays, batch_size, screen_counts
+from outof.many.kernel.loops import OutcomeBatch
+from outof.many.plan import AnalysisPlan, make_plan
 from outof.many.running import map_outcomes, progress_of
-from outof.many.sharing import Shared, share, survey_positions
-from outof.many.source import Source, name_of
+from outof.many.sharing import learn_priors, sample_positions
 from outof.many.variability import check_variability
 from outof.validation import check_level
 
 _RULE = "Counts must be whole numbers from 0 to n, and n at most {:,.0f}."
+_MOST_NAMED = 5  # outcomes in the sentence of a flag
 
 
 @dataclass(frozen=True)
-class Request:
+class AnalysisOptions:
     formula: str
     test: str | None
     family: str
@@ -31,7 +35,7 @@ class Request:
     progress: bool
 
     def __post_init__(self) -> None:
-        check_choice("family", self.family, ["betabinomial", "cmb", *FAMILIES["cmb"].aliases])
+        check_choice("family", self.family, [*DISPERSION_MODELS, *FAMILIES["cmb"].aliases])
         check_choice("contrasts", self.contrasts, ["pairs", "control", "none"])
         check_choice("variability", self.variability, [False, True])
         check_level(self.level)
@@ -39,8 +43,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Analysis:
-    source: Source
-    job: Job
+    source: CountMatrix
+    job: FittingJob
     table: pd.DataFrame
     contrasts: pd.DataFrame
     mean: FloatArray  # each outcome's mean proportion
@@ -51,16 +55,21 @@ class Analysis:
     reference: tuple[str, ...] = ()  # the types that the others were tested against
 
 
-def analyse(source: Source, request: Request) -> Analysis:
-    family = FAMILIES[request.family]
-    plan = make_plan(request.formula, source.samples, request.test, request.contrasts, is_cmb(family))
-    if request.variability:
+def analyse(source: CountMatrix, options: AnalysisOptions) -> Analysis:
+    family = FAMILIES[options.family]
+    dispersion = DISPERSION_MODELS[family.name]
+    plan = make_plan(
+        options.formula, source.samples, options.test, options.contrasts, dispersion.follows_mean
+    )
+    if options.variability:
         check_variability(plan)
-    prior = _learn_prior(source, plan, family, request.progress)
-    job = Job(plan, family, prior, float(request.level), request.variability)
-    with progress_of("Fitting", len(source.outcomes), request.progress) as advance:
-        blocks = map_outcomes(job, source, block_size(plan, family), advance)
-    found = {name: np.concatenate([block.pop(name) for block in blocks]) for name in list(blocks[0])}
+    size = batch_size(plan, dispersion)
+    sampled = _sample_outcomes(source, family)
+    priors = learn_priors(plan.main.model, dispersion, *sampled, size, options.progress)
+    job = FittingJob(plan, family, dispersion, priors, float(options.level), options.variability)
+    with progress_of("Fitting", len(source.outcomes), options.progress) as advance:
+        batches = map_outcomes(job, source, size, advance)
+    found = {name: np.concatenate([batch.pop(name) for batch in batches]) for name in list(batches[0])}
     table = _main_table(found, source.outcomes, job)
     contrasts = _contrast_table(found, table, plan)
     flags = _flag_sentences(found, source, family)
@@ -68,26 +77,25 @@ def analyse(source: Source, request: Request) -> Analysis:
     return Analysis(source, job, table, contrasts, *arrays, flags, plan.notes)
 
 
-def _learn_prior(source: Source, plan: Plan, family: Family, progress: bool) -> Shared:
-    positions = survey_positions(len(source.outcomes))
-    block, usable, found = screen(*source.take(positions), family.max_trials)
+def _sample_outcomes(source: CountMatrix, family: Family) -> tuple[OutcomeBatch, IntArray]:
+    """Those that the prior is learnt from, and their positions."""
+    positions = sample_positions(len(source.outcomes))
+    batch, usable, found = screen_counts(*source.take(positions), family.max_trials)
     bad = found["impossible_counts"]
     if bad.sum() > usable.sum():
         raise OutofError(
             f"Outcome {source.describe_entry(positions[bad.argmax()], family.max_trials)}, and most outcomes "
             f"have such an entry. {_RULE.format(family.max_trials)} Give the raw successes, then the trials."
         )
-    return share(
-        plan.main.model, is_cmb(family), block, positions[usable], block_size(plan, family), progress
-    )
+    return batch, positions[usable]
 
 
-def _test_columns(tests: FloatArray) -> Found:
+def _test_columns(tests: FloatArray) -> ResultArrays:
     columns = dict(zip(("estimate", "lower", "upper", "p_value"), tests.T, strict=True))
     return columns | {"q_value": false_discovery_rates(columns["p_value"])}
 
 
-def _main_table(found: Found, outcomes: pd.Index, job: Job) -> pd.DataFrame:
+def _main_table(found: ResultArrays, outcomes: pd.Index, job: FittingJob) -> pd.DataFrame:
     columns, settings = _test_columns(found["test"]), job.plan.settings
     last = len(settings.labels) - 1
     for position in range(last + 1) if settings.values is None else (0, last):
@@ -106,7 +114,7 @@ def _main_table(found: Found, outcomes: pd.Index, job: Job) -> pd.DataFrame:
     return pd.DataFrame(columns, index=named)
 
 
-def _contrast_table(found: Found, table: pd.DataFrame, plan: Plan) -> pd.DataFrame:
+def _contrast_table(found: ResultArrays, table: pd.DataFrame, plan: AnalysisPlan) -> pd.DataFrame:
     """A row for each outcome and contrast. The q-values take in all the rows."""
     single = plan.main.model.tested == 1
     names = np.array([each.name for each in ([plan.main] if single else plan.contrasts)], dtype=object)
@@ -115,12 +123,13 @@ def _contrast_table(found: Found, table: pd.DataFrame, plan: Plan) -> pd.DataFra
     return pd.DataFrame(columns, index=table.index.repeat(len(names)))
 
 
-def _flag_sentences(found: Found, source: Source, family: Family) -> dict[str, str]:
+def _flag_sentences(found: ResultArrays, source: CountMatrix, family: Family) -> dict[str, str]:
     sentences = {}
     for bit, (flag, meaning) in enumerate(FLAGS.items()):
         if len(which := np.flatnonzero(found["flags"] >> bit & 1)):
-            more = f" and {len(which) - 5:,} more" if len(which) > 5 else ""
-            sentences[flag] = f"For {listed(map(name_of, source.outcomes[which[:5]]))}{more}, {meaning}."
+            more = f" and {len(which) - _MOST_NAMED:,} more" if len(which) > _MOST_NAMED else ""
+            names = listed(map(name_of, source.outcomes[which[:_MOST_NAMED]]))
+            sentences[flag] = f"For {names}{more}, {meaning}."
             if flag == "impossible_counts":
                 entry = source.describe_entry(which[0], family.max_trials)
                 sentences[flag] += f" Outcome {entry}. {_RULE.format(family.max_trials)}"

@@ -1,45 +1,39 @@
-"""Cells, a long table or a wide one, to counts with a row a sample and a column a type."""
+"""A table of cells, or a long table of counts, to counts with a row a sample and a column a type.
+
+It reads labels as a formula does, which is why it stands here and not in `outof.data.counts`.
+"""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from outof.arrays import FloatArray
-from outof.data import as_frame
-from outof.data.frames import check_present
-from outof.errors import OutofError, listed
-from outof.formula import parse_formula
+from outof.arrays import IntArray
+from outof.data.counts.advice import DONOR
+from outof.data.counts.containers import as_sample_table
+from outof.data.counts.samples import SampleTable, match_samples
+from outof.data.counts.wide import CellCounts, whole_numbers, with_totals
+from outof.data.frames import label_of, library_of
+from outof.data.matching import find_ids, has_labels
+from outof.errors import OutofError
 from outof.formula.columns import check_spelling, read_columns
-from outof.formula.factors import Factor, label_of
-from outof.many.plan import DONOR
-from outof.many.source import aligned, impossible
+from outof.formula.factors import Factor
 
 _COUNT = re.compile(r"y|n|counts?|freq|cells|n[ _.]?cells|cell[ _.]?counts?", re.I)
-_TOTAL = re.compile(r"(?-i:n)|sum|all|totals?|(total|n)[ _.]?(cells|counts?|reads)", re.I)
-_COVARIATE = re.compile(
-    rf"{DONOR.pattern}|(sample|batch|plate|lane|replicate)[ _.]?(id|no|number)?|id|unnamed.*"
-    r"|age|sex|bmi|weight|dose|time|timepoint|day|week|year|visit|condition|group|treatment|stage",
-    re.I,
-)
-_MOST_ENTRIES = 10**8
-
-
-@dataclass(frozen=True)
-class Census:
-    counts: pd.DataFrame
-    totals: FloatArray
-    samples: pd.DataFrame
+_MOST_ENTRIES = 10**8  # 800 MB of counts
+# A long table repeats a sample and type a few times, for merged types or several lanes; cells repeat them
+# many times. Below these rows a pair, a column named like a count, or any of whole numbers, is in doubt.
+_FEW_ROWS, _VERY_FEW_ROWS = 20, 3
 
 
 def count_cells(
-    data: Any, formula: str, sample: str | None, cell_type: str, count: str | None, samples: Any
-) -> Census:
-    """From a row a cell, or a row for each sample and type. A pair that is absent counts as zero."""
-    frame = as_frame(getattr(data, "obs", data))
+    data: Any, needed: Sequence[str], sample: str | None, cell_type: str, count: str | None, samples: Any
+) -> CellCounts:
+    """The covariates that are `needed` are in `samples` or in `data`. An absent pair counts as zero."""
+    frame = as_sample_table(data)
     if sample is None:
         raise OutofError(
             "Name the column that says which sample each cell came from, with sample=. "
@@ -55,50 +49,38 @@ def count_cells(
             f"{_MOST_ENTRIES:,} pairs. Check that neither is a cell's own name."
         )
     pairs = of_sample.codes * shape[1] + of_type.codes
-    needed = parse_formula(formula).columns
     totals = _total_columns(frame, of_sample, (count, *needed))
-    if count is None and not hasattr(data, "obs"):
+    if count is None and library_of(data) != "anndata":
         count = _count_column(
             frame.drop(columns=totals), sample, cell_type, len(pairs) / len(pd.unique(pairs)), needed
         )
-    weights = None if count is None else _whole_numbers(frame, [count])[:, 0]
+    weights = None if count is None else whole_numbers(frame, [count])[:, 0]
     counts = np.bincount(pairs, weights, shape[0] * shape[1]).reshape(shape).astype(np.int64)
     names = pd.Index(of_sample.levels, name=sample)
-    table = pd.DataFrame(counts, names, pd.Index(of_type.levels, name=cell_type))
-    others = None if samples is None else aligned(as_frame(samples), names, shape)
-    covariates = _covariates(frame, of_sample, names, needed, others)
-    if count and totals:
-        given = frame[totals[0]].iloc[np.unique(of_sample.codes, return_index=True)[1]]
-        return Census(table, _totals(table, given), covariates)
-    return Census(table, _totals(table, _total_among(covariates, needed)), covariates)
+    first_rows = np.unique(of_sample.codes, return_index=True)[1]
+    if samples is None:
+        table = SampleTable(pd.DataFrame(index=names), frame.index[first_rows])
+    else:
+        others = as_sample_table(samples)
+        # The samples are sorted here, so a row's position means nothing unless they came in that order.
+        if (np.diff(first_rows) < 0).any() and not has_labels(find_ids(others, names, "samples")):
+            raise OutofError(f"samples does not say which row is which sample. Give it a column {sample!r}.")
+        table = match_samples(others, names, outcomes=0)
+        if not set(needed) <= set(table.covariates):  # a row's number would not say of which table
+            table = replace(table, rows=names)
+    covariates = _with_covariates(table.covariates, frame, of_sample, first_rows, needed)
+    return with_totals(
+        pd.DataFrame(counts, names, pd.Index(of_type.levels, name=cell_type)),
+        replace(table, covariates=covariates),
+        frame[totals[0]].iloc[first_rows] if count and totals else None,
+        needed,
+    )
 
 
 def _total_columns(frame: pd.DataFrame, of_sample: Factor, taken: Sequence[Any]) -> list[str]:
     """A long table's n: named so, with one value a sample."""
     named = [name for name in ("total", "Total", "n") if name in frame.columns and name not in taken]
     return [name for name in named if frame[name].groupby(of_sample.codes).nunique().max() == 1]
-
-
-def _total_among(samples: pd.DataFrame, needed: Sequence[str]) -> pd.Series | None:
-    """Only the plain name counts here, where total_reads is likely a covariate."""
-    return next(
-        (samples[name] for name in ("total", "Total") if name in samples and name not in needed), None
-    )
-
-
-def _totals(counts: pd.DataFrame, given: pd.Series | None) -> FloatArray:
-    """Each sample's n: as given, or else the sum of its counts."""
-    sums: FloatArray = counts.to_numpy(float).sum(axis=1)
-    if given is None:
-        return sums
-    totals = _whole_numbers(given.to_frame(), [given.name])[:, 0]
-    if (short := totals < sums).any():
-        raise OutofError(
-            f"Sample {counts.index[short.argmax()]} has {given.name} = {label_of(totals[short.argmax()])}, "
-            f"but its counts of {listed(counts.columns, 4)} add up to more. Rename {given.name} if it is no "
-            "total, or name a wide table's columns of counts with types=."
-        )
-    return totals
 
 
 def _labels(frame: pd.DataFrame, name: str) -> Factor:
@@ -130,10 +112,11 @@ def _count_column(
                 f"name that column with count=. If they are cells, {sample} is not the sample."
             )
         return named[0]
-    # A long table repeats a pair a few times, for merged types or several lanes; cells repeat it many times.
     used = (sample, cell_type, *needed)
     whole = [str(name) for name, dtype in frame.dtypes.items() if dtype.kind in "iu" and name not in used]
-    if doubtful := (named if rows_a_pair < 20 else []) or (whole if rows_a_pair < 3 else []):
+    if doubtful := (named if rows_a_pair < _FEW_ROWS else []) or (
+        whole if rows_a_pair < _VERY_FEW_ROWS else []
+    ):
         raise OutofError(
             f"Some rows share a {sample} and a {cell_type}, and {doubtful[0]!r} may hold counts. If so, give "
             f"count={doubtful[0]!r} to add them up. If each row is one cell, drop that column."
@@ -141,16 +124,11 @@ def _count_column(
     return None
 
 
-def _covariates(
-    frame: pd.DataFrame,
-    of_sample: Factor,
-    names: pd.Index,
-    needed: Sequence[str],
-    others: pd.DataFrame | None,
+def _with_covariates(
+    table: pd.DataFrame, frame: pd.DataFrame, of_sample: Factor, first: IntArray, needed: Sequence[str]
 ) -> pd.DataFrame:
-    """The formula's columns, and any that names donors, with a row a sample."""
-    table = pd.DataFrame(index=names) if others is None else others.copy()
-    first = np.unique(of_sample.codes, return_index=True)[1]
+    """`table` with the columns `needed`, and any that names donors, from each sample's `first` row."""
+    table, names = table.copy(), table.index
     donors = [name for name in frame.columns if DONOR.fullmatch(str(name))]
     for name in dict.fromkeys([*needed, *donors]):
         if name in table.columns:
@@ -172,109 +150,3 @@ def _covariates(
                 "sample=, and add (1 | donor)."
             )
     return table
-
-
-def read_wide(
-    data: Any, formula: str, sample: str | None, types: Sequence[Any] | None, samples: Any
-) -> Census:
-    """From a row a sample. The covariates are in `samples`, or beside the counts."""
-    if hasattr(data, "obs"):
-        raise OutofError(
-            "Name the columns of obs that hold each cell's sample and type, with sample= and cell_type=."
-        )
-    if isinstance(data, np.ndarray) or hasattr(data, "toarray"):
-        data = pd.DataFrame(data.toarray() if hasattr(data, "toarray") else data)
-    frame = as_frame(data)
-    others = None if samples is None else as_frame(samples)
-    if sample is not None:
-        if not any(sample in table.columns for table in (frame, others) if table is not None):
-            _labels(frame, sample)
-        frame = _indexed(frame, sample)
-        others = others.set_index(sample, drop=False) if others is not None and sample in others else others
-    frame = frame if sample else named_rows(frame)
-    needed = parse_formula(formula).columns
-    numeric = [
-        name for name, dtype in frame.dtypes.items() if dtype.kind in "iuf" and name not in (*needed, sample)
-    ]
-    wanted = [] if types is None else [types] if isinstance(types, str) else list(types)
-    totals = [name for name in numeric if _TOTAL.fullmatch(str(name)) and name not in wanted]
-    chosen = wanted or _type_columns(frame, numeric, totals, needed)
-    counts = _whole_numbers(frame, chosen)
-    covariates = frame.drop(columns=chosen)
-    if others is not None:
-        others = aligned(others, frame.index, counts.shape)
-        covariates = others.assign(
-            **{name: frame[name].array for name in needed if name in frame and name not in others}
-        )
-    table = pd.DataFrame(
-        counts.astype(np.int64), covariates.index, pd.Index(chosen, name=frame.columns.name or "cell_type")
-    )
-    given = frame[totals[0]] if totals else _total_among(covariates, needed)
-    return Census(table, _totals(table, given), covariates)
-
-
-def named_rows(frame: pd.DataFrame) -> pd.DataFrame:
-    """Indexed by its first column too, if that holds names and the index only row numbers."""
-    if frame.index.dtype.kind in "iu" and frame.shape[1]:
-        first = frame.iloc[:, 0]
-        if first.dtype.kind not in "biuf" and first.is_unique:
-            return _indexed(frame, frame.columns[0])
-    return frame
-
-
-def _indexed(frame: pd.DataFrame, name: Any) -> pd.DataFrame:
-    if name not in frame.columns:
-        return frame
-    if (repeated := frame[name].duplicated()).any():
-        raise OutofError(
-            f"{name} = {frame[name][repeated].iloc[0]} is in several rows, and a wide table has one row "
-            "a sample. For a table of cells, or a long table, name the column of types with cell_type=."
-        )
-    return frame.set_axis(pd.Index(frame[name]))
-
-
-def _type_columns(
-    frame: pd.DataFrame, numeric: list[Any], totals: list[Any], needed: Sequence[str]
-) -> list[Any]:
-    """The numbers that are no covariate; or, beside a total, those after it if they add up to it."""
-    names = [name for name in numeric if name not in totals]
-    if totals:
-        for run in (numeric[numeric.index(totals[0]) + 1 :], names):
-            if run and (frame[run].sum(axis=1) == frame[totals[0]]).all():
-                return run
-    for name, values in frame.items():
-        if values.dtype.kind not in "biuf" and name not in needed and name != frame.index.name:
-            parsed = pd.to_numeric(values.astype(object), errors="coerce")
-            if len(values) > parsed.count() > len(values) / 2:
-                _whole_numbers(frame, [name])  # counts with a slip in them
-    if doubtful := [name for name in names if _COVARIATE.fullmatch(str(name))]:
-        raise OutofError(
-            f"The column {doubtful[0]!r} holds numbers, but does not look like a cell type. "
-            "Name the columns of counts with types=, or give the counts alone, and the rest as samples=."
-        )
-    if len(names) < (1 if totals else 2):
-        raise OutofError(
-            "The table has no columns of counts to compare. For a table of cells, or a long table, "
-            "give sample= and cell_type=."
-        )
-    return names
-
-
-def _whole_numbers(frame: pd.DataFrame, names: list[Any]) -> FloatArray:
-    check_present(list(frame.columns), names)
-    table = frame[names]
-    if not table.columns.is_unique:
-        raise OutofError(
-            f"Two columns are named {table.columns[table.columns.duplicated()][0]!r}. Rename one."
-        )
-    if any(dtype.kind not in "iuf" for dtype in table.dtypes):
-        table = table.astype(object).apply(pd.to_numeric, errors="coerce")
-    values: FloatArray = table.to_numpy(float, na_value=np.nan)
-    if (bad := np.isnan(values) | impossible(values, values, 1e12)).any():
-        row, column = np.argwhere(bad)[0]
-        raise OutofError(
-            f"row {frame.index[row]} has {names[column]} = {label_of(frame[names[column]].iloc[row])}. "
-            "Counts of cells are whole numbers from 0 up. Write 0 for a type that was not seen, and give "
-            "no proportions."
-        )
-    return values

@@ -1,4 +1,7 @@
-"""What shares of a whole need beyond a test of each: a second reading, and a check on single donors."""
+"""What shares of a whole need beyond a test of each: a second reading, against the typical type.
+
+Centring the effects over the types removes what they share by adding up to one, as in Zhou et al. (2022).
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,22 +11,25 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from outof.arrays import BoolArray, FloatArray, IntArray
+from outof.arrays import BoolArray, FloatArray
+from outof.data.counts.matrix import CountMatrix
+from outof.data.counts.wide import CellCounts
+from outof.data.frames import label_of
 from outof.errors import OutofError, listed, suggestion
 from outof.formula.columns import spread
-from outof.formula.factors import label_of
 from outof.inference.tests.multiplicity import false_discovery_rates
-from outof.many.analysis import Analysis, Request, analyse
-from outof.many.cells import Census
-from outof.many.job import Job, screen
-from outof.many.outcomes import Block
-from outof.many.plan import DONOR, Hypothesis
-from outof.many.source import Source
+from outof.many.analysis import Analysis, AnalysisOptions, analyse
+from outof.many.influence import decisive_donors
+from outof.many.job import screen_counts
+from outof.many.kernel.loops import OutcomeBatch
+from outof.many.plan import Hypothesis
 
-_SUSPECTS = 4  # the donors left out in turn for each result: those furthest from the rest
-_TOWERS, _SOME_CELLS = 6.0, 20
-_DRAWS = 10_000
+_DRAWS, _LEAST_ROUNDS = (
+    10_000,
+    50,
+)  # normal draws in all, and for each type; they give a variance to a few percent
 _VAGUE = 1e4  # the variance of an infinite estimate is above this
+_CLEAR_GAP = 2  # standard errors from the median, past which an effect is taken to be real
 _DISAGREEMENTS = (
     "The share changed, but not clearly more than the typical type's: other types may have moved it.",
     "The share did not clearly change, but it moved against the typical type.",
@@ -31,10 +37,12 @@ _DISAGREEMENTS = (
 )
 
 
-def analyse_composition(census: Census, request: Request, reference: Sequence[Any] | None) -> Analysis:
-    counts, types = census.counts.to_numpy(float), census.counts.columns
-    kept = census.totals > 0
-    counts, trials = counts[kept], census.totals[kept, None]
+def analyse_composition(
+    cells: CellCounts, options: AnalysisOptions, reference: Sequence[Any] | None
+) -> Analysis:
+    counts, types = cells.counts.to_numpy(float), cells.counts.columns
+    kept = cells.totals > 0
+    counts, trials = counts[kept], cells.totals[kept, None]
     if len(types) == 1 and (counts == trials).all():
         raise OutofError(
             f"Every cell has the type {types[0]!r}, so there are no shares to compare. Check the types."
@@ -43,14 +51,14 @@ def analyse_composition(census: Census, request: Request, reference: Sequence[An
     if reference is not None:
         chosen = _chosen(reference, types)
         trials = counts[:, chosen].sum(axis=1, keepdims=True) + counts * ~chosen
-    analysis = analyse(Source(counts, trials, census.samples[kept], types), request)
+    analysis = analyse(CountMatrix(counts, trials, cells.samples.take(kept), types), options)
     analysis = replace(analysis, reference=tuple(map(label_of, types[chosen])))
     if not kept.all():
-        note = f"Left out for having no cells: {listed(census.samples.index[~kept])}."
+        note = f"Left out for having no cells: {listed(cells.samples.names[~kept])}."
         analysis = replace(analysis, notes=(*analysis.notes, note))
-    block, usable, _ = screen(*analysis.source.take(slice(None)), analysis.job.family.max_trials)
-    table, contrasts = _with_centred(analysis, block, usable)
-    table["hangs_on"] = _decisive_donors(analysis, block, np.flatnonzero(usable))
+    batch, usable, _ = screen_counts(*analysis.source.take(slice(None)), analysis.job.family.max_trials)
+    table, contrasts = _with_centred(analysis, batch, usable)
+    table["hangs_on"] = decisive_donors(analysis, batch, np.flatnonzero(usable))
     flags = dict(analysis.flags)
     if (hangs := table["hangs_on"] != "").any():
         table.loc[hangs, "flags"] = (table.loc[hangs, "flags"] + ", one_donor").str.removeprefix(", ")
@@ -78,22 +86,29 @@ def _chosen(reference: Sequence[Any], types: pd.Index) -> BoolArray:
     return np.isin(known, names)
 
 
-def _with_centred(analysis: Analysis, block: Block, usable: BoolArray) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _with_centred(
+    analysis: Analysis, batch: OutcomeBatch, usable: BoolArray
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Test each effect again, against the median effect over the types in place of zero."""
     job, table, contrasts = analysis.job, analysis.table.copy(), analysis.contrasts.copy()
 
     def centred(hypothesis: Hypothesis, estimates: FloatArray, effects: FloatArray) -> FloatArray:
         null = np.array([_median(column) for column in effects.T])
-        tests, df = job.test(hypothesis, block, np.flatnonzero(usable), null), hypothesis.model.tested
+        tests, df = job.test(hypothesis, batch, np.flatnonzero(usable), null), hypothesis.model.tested
         last = tests.coefficients[:, hypothesis.model.matrix.shape[1] - 1]
-        p_value = special.chdtrc(df, special.chdtri(df, tests.p_value) / _widening(last, tests.variance))
+        p_value = special.chdtrc(
+            df, special.chdtri(df, tests.p_value) / _median_inflation(last, tests.variance)
+        )
         return np.column_stack([estimates - null[0], spread(p_value, usable)])
 
     estimates = table["estimate"].to_numpy()
     single = job.plan.main.model.tested == 1
     main = centred(job.plan.main, estimates, estimates[:, None] if single else analysis.effects)
     each = contrasts["estimate"].to_numpy().reshape(len(table), len(contrasts) // len(table)).T
-    pairs = [centred(one, own, own[:, None]) for one, own in zip(job.plan.contrasts, each, strict=False)]
+    pairs = [
+        centred(contrast, values, values[:, None])
+        for contrast, values in zip(job.plan.contrasts, each, strict=False)
+    ]
     stacked = np.stack(pairs, axis=1).reshape(-1, 2) if pairs else main[: len(contrasts)]
     for frame, (estimate, p_value) in ((table, main.T), (contrasts, stacked.T)):
         place = frame.columns.get_loc("q_value") + 1
@@ -106,7 +121,7 @@ def _with_centred(analysis: Analysis, block: Block, usable: BoolArray) -> tuple[
     return table, contrasts
 
 
-def _widening(effects: FloatArray, variances: FloatArray) -> FloatArray:
+def _median_inflation(effects: FloatArray, variances: FloatArray) -> FloatArray:
     """The variance of each effect less the median, over that of the effect: the median is an estimate too.
 
     It is found from fixed normal draws, around effects that are typical unless they clearly are not.
@@ -116,9 +131,11 @@ def _widening(effects: FloatArray, variances: FloatArray) -> FloatArray:
         return np.ones(len(effects))
     order = np.flatnonzero(known)[np.argsort(variances[known])]  # so that the types' order does not matter
     gaps, errors = effects[order] - np.median(effects[order]), np.sqrt(variances[order])
-    noise = np.random.default_rng(0).standard_normal((_DRAWS // len(order) + 50, len(order))) * errors
+    noise = (
+        np.random.default_rng(0).standard_normal((_DRAWS // len(order) + _LEAST_ROUNDS, len(order))) * errors
+    )
     noise = np.vstack([noise, -noise])
-    medians = np.median(np.where(np.abs(gaps) > 2 * errors, gaps, 0.0) + noise, axis=1)
+    medians = np.median(np.where(np.abs(gaps) > _CLEAR_GAP * errors, gaps, 0.0) + noise, axis=1)
     factors = np.ones(len(effects))
     factors[order] = (noise - medians[:, None]).var(axis=0) / noise.var(axis=0)
     return np.maximum(factors, 1.0)
@@ -136,68 +153,3 @@ def _disagreements(table: pd.DataFrame, threshold: float) -> list[str]:
     share, centred = table["q_value"] < threshold, table["centred_q_value"] < threshold
     opposed = share & centred & (table["estimate"] * table["centred_estimate"] < 0)
     return list(np.select([share & ~centred, centred & ~share, opposed], _DISAGREEMENTS, "").tolist())
-
-
-def donors_of(source: Source, job: Job) -> tuple[IntArray, list[str]]:
-    """Each sample's donor, where the formula has one; or else the sample itself."""
-    blocks = job.plan.blocks
-    if blocks and (blocks.random or DONOR.search(blocks.name) or np.bincount(blocks.codes).max() == 2):
-        return blocks.codes, list(blocks.labels)
-    return np.arange(len(source.samples)), [*map(label_of, source.samples.index)]
-
-
-def _decisive_donors(analysis: Analysis, block: Block, positions: IntArray) -> list[str]:
-    """For each type, the donor on whom its result hangs, if there is one."""
-    names, p_values = [""] * len(analysis.table), analysis.table["p_value"].to_numpy()
-    codes, labels = donors_of(analysis.source, analysis.job)
-    for y, n, position in zip(block.successes, block.trials, positions, strict=True):
-        donor = _towering(*(np.bincount(codes, part).astype(float) for part in (y, n)))
-        if donor is None and p_values[position] < 1 - analysis.job.level:
-            donor = _sustaining(analysis, y, n, codes, position)
-        names[position] = "" if donor is None else labels[donor]
-    return names
-
-
-def _towering(successes: FloatArray, trials: FloatArray) -> int | None:
-    """The donor whose share is many times any other's, and so sets the type's mean and dispersion."""
-    shares = (successes + 0.5) / (trials + 1) * (successes > 0)
-    second, first = np.argsort(shares)[-2:]
-    return (
-        int(first) if successes[first] >= _SOME_CELLS and shares[first] > _TOWERS * shares[second] else None
-    )
-
-
-def _sustaining(
-    analysis: Analysis, successes: FloatArray, trials: FloatArray, codes: IntArray, position: int
-) -> int | None:
-    """The donor without whom the result is not significant, and is far weaker.
-
-    Losing any donor weakens a small study, so significance alone would name too many.
-    """
-    job, main = analysis.job, analysis.job.plan.main
-    suspects = _suspects(successes, trials, codes, main)
-    kept = codes != suspects[:, None]
-    rest, usable, _ = screen(successes * kept, trials * kept, job.family.max_trials)
-    tests = job.test(main, rest, np.full(usable.sum(), position), np.zeros(main.model.tested))
-    p_values = np.nan_to_num(spread(tests.p_value, usable), nan=1.0)
-    columns = main.model.matrix.shape[1]
-    whole = np.linalg.solve(main.units, analysis.effects[position])
-    along = tests.coefficients[:, columns - main.model.tested : columns] @ whole
-    shrunk = spread(along, usable, 0.0) < 2 / 3 * (whole @ whole)
-    lost = p_values > np.clip(100 * analysis.table["p_value"].iloc[position], 0.1, 0.5)
-    decisive = (p_values >= 1 - job.level) & (shrunk | lost)
-    return int(suspects[np.where(decisive, p_values, -1).argmax()]) if decisive.any() else None
-
-
-def _suspects(successes: FloatArray, trials: FloatArray, codes: IntArray, main: Hypothesis) -> IntArray:
-    """The donors with the largest residuals, on the scale of the proportions and of their logits in turn."""
-    shares, model = (successes + 0.5) / (trials + 1), main.model
-    ranks = []
-    for values in (shares, special.logit(shares) - model.offset):
-        values = values - values.mean()
-        if model.n_blocks and not model.random:
-            values = values - (np.bincount(model.blocks, values) / np.bincount(model.blocks))[model.blocks]
-        residuals = values - model.matrix @ (values @ model.matrix) / len(values)
-        residuals /= np.maximum(1 - (model.matrix**2).sum(axis=1) / len(values), 0.01)  # as if left out
-        ranks.append(np.argsort(-np.bincount(codes, residuals**2), kind="stable")[:_SUSPECTS])
-    return np.unique(ranks)

@@ -1,4 +1,4 @@
-"""All that is computed for one block of outcomes, once the prior is known."""
+"""All that is computed for one batch of outcomes, once the prior is known."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,15 +8,16 @@ from numpy.typing import NDArray
 from scipy import special
 
 from outof.arrays import BoolArray, FloatArray, IntArray
+from outof.data.counts.matrix import impossible
 from outof.families import Family
 from outof.formula.columns import spread
-from outof.many.outcomes import Block, Tests, test
-from outof.many.plan import Hypothesis, Plan
-from outof.many.sharing import Shared
-from outof.many.source import impossible
+from outof.many.dispersion import DispersionModel
+from outof.many.kernel.loops import OutcomeBatch, OutcomeTests, test
+from outof.many.plan import AnalysisPlan, Hypothesis
+from outof.many.sharing import SharedPriors
 from outof.many.variability import compare_variability
 
-Found = dict[str, NDArray[Any]]  # each array has a row an outcome
+ResultArrays = dict[str, NDArray[Any]]  # each array has a row an outcome
 
 FLAGS = {
     "impossible_counts": "a count is negative, fractional or too large, so there is no test",
@@ -30,13 +31,17 @@ FLAGS = {
     "single_sample": "a group has fewer than two samples with trials, so the test leans on other outcomes",
     "missing_values": "a sample's count is missing, and that sample was left out for that outcome",
 }
-_ROWS_IN_A_BLOCK = 30_000  # outcomes times samples: about 0.2 s of the plainest design
+_ROWS_IN_A_BATCH = 30_000  # outcomes times samples: about 0.2 s of the plainest design
+_PRODUCTS_IN_A_ROW = 50  # entries of the information that take as long as a row's likelihood
+_RANDOM_COST = 10  # a random intercept gives the grid about this many times the nodes
 
 
-def screen(successes: FloatArray, trials: FloatArray, most: float) -> tuple[Block, BoolArray, Found]:
+def screen_counts(
+    successes: FloatArray, trials: FloatArray, max_trials: float
+) -> tuple[OutcomeBatch, BoolArray, ResultArrays]:
     """The outcomes that can be fitted, which they are, and the flags that the counts alone give."""
     missing = np.isnan(successes) | np.isnan(trials)
-    bad = np.asarray(impossible(successes, trials, most).any(axis=1))
+    bad = np.asarray(impossible(successes, trials, max_trials).any(axis=1))
     y, n = (np.where(missing | bad[:, None], 0.0, part) for part in (successes, trials))
     hits, total = y.sum(axis=1), n.sum(axis=1)
     usable = (hits > 0) & (hits < total)
@@ -48,33 +53,30 @@ def screen(successes: FloatArray, trials: FloatArray, most: float) -> tuple[Bloc
         "missing_values": (missing & (trials != 0)).any(axis=1),
         "n_samples": (n > 0).sum(axis=1),
     }
-    return Block.of(y[usable], n[usable]), usable, found
+    return OutcomeBatch.of(y[usable], n[usable]), usable, found
 
 
-def block_size(plan: Plan, family: Family) -> int:
+def batch_size(plan: AnalysisPlan, dispersion: DispersionModel) -> int:
     """Outcomes that take a fraction of a second."""
     samples, columns = plan.main.model.matrix.shape
-    cost = samples * (1 + columns**2 / 50) * (1 + len(plan.contrasts))
+    cost = samples * (1 + columns**2 / _PRODUCTS_IN_A_ROW) * (1 + len(plan.contrasts))
     return max(
-        int(_ROWS_IN_A_BLOCK / cost / (10 if plan.main.model.random else 1) / (8 if is_cmb(family) else 1)), 1
+        int(_ROWS_IN_A_BATCH / cost / (_RANDOM_COST if plan.main.model.random else 1) / dispersion.cost), 1
     )
 
 
-def is_cmb(family: Family) -> bool:
-    return family.name == "cmb"
-
-
 @dataclass(frozen=True)
-class Job:
-    plan: Plan
+class FittingJob:
+    plan: AnalysisPlan
     family: Family
-    shared: Shared
+    dispersion: DispersionModel
+    shared: SharedPriors
     level: float
     variability: bool
 
-    def __call__(self, successes: FloatArray, trials: FloatArray, start: int) -> Found:
-        block, usable, found = screen(successes, trials, self.family.max_trials)
-        fitted = self._fit(block, start + np.flatnonzero(usable))
+    def __call__(self, successes: FloatArray, trials: FloatArray, start: int) -> ResultArrays:
+        batch, usable, found = screen_counts(successes, trials, self.family.max_trials)
+        fitted = self._fit(batch, start + np.flatnonzero(usable))
         found |= {
             name: spread(values, usable, False if name in FLAGS else np.nan)
             for name, values in fitted.items()
@@ -84,25 +86,22 @@ class Job:
         return found | {"flags": np.asarray(flags)}
 
     def test(
-        self, hypothesis: Hypothesis, block: Block, positions: IntArray, null: FloatArray | None = None
-    ) -> Tests:
+        self, hypothesis: Hypothesis, batch: OutcomeBatch, positions: IntArray, null: FloatArray | None = None
+    ) -> OutcomeTests:
         """A test that the contrasts are zero, with limits; or that they equal `null`, with none."""
         model, units = hypothesis.model, hypothesis.units
         held = np.zeros(model.tested) if null is None else np.linalg.solve(units, null).astype(float)
-        priors = self.shared.priors(positions, block.variance)
-        tests = test(model, block, is_cmb(self.family), priors, held, (1 - self.level) / 2 * (null is None))
+        priors = self.shared.priors(positions, batch.variance)
+        area = (1 - self.level) / 2 if null is None else 0.0
+        tests = test(model, batch, self.dispersion.make_rows(), priors, held, area)
         unit = units[0, 0]
         return tests._replace(
             estimate=unit * tests.estimate, lower=unit * tests.lower, upper=unit * tests.upper
         )
 
-    def dispersion(self, theta: FloatArray, variance: FloatArray) -> FloatArray:
-        """nu, or rho where mu (1 − mu) is `variance`."""
-        return np.asarray(np.exp(-theta) if is_cmb(self.family) else special.expit(theta + np.log(variance)))
-
-    def _fit(self, block: Block, positions: IntArray) -> Found:
-        plan, cmb = self.plan, is_cmb(self.family)
-        model, main = plan.main.model, self.test(plan.main, block, positions)
+    def _fit(self, batch: OutcomeBatch, positions: IntArray) -> ResultArrays:
+        plan = self.plan
+        model, main = plan.main.model, self.test(plan.main, batch, positions)
         failed, columns = np.isnan(main.theta), model.matrix.shape[1]
         failed |= (
             (model.tested == 1) & ~np.isnan(main.p_value) & (np.isnan(main.lower) | np.isnan(main.upper))
@@ -110,8 +109,8 @@ class Job:
         found = {
             "test": np.where(failed[:, None], np.nan, _reported(main)),
             "effects": main.coefficients[:, columns - model.tested : columns] @ plan.main.units.T,
-            "dispersion": self.dispersion(main.theta, block.variance),
-            "mean": block.mean,
+            "dispersion": self.dispersion.reported(main.theta, batch.variance),
+            "mean": batch.mean,
             "fitted": np.where(failed[:, None], np.nan, self._proportions(main.coefficients)),
             "not_converged": failed,
             "not_estimable": np.isnan(main.p_value) & ~failed,
@@ -121,14 +120,15 @@ class Job:
         if model.random:
             found["block_sd"] = main.block_sd
         if plan.contrasts:
-            tests = [_reported(self.test(hypothesis, block, positions)) for hypothesis in plan.contrasts]
+            tests = [_reported(self.test(hypothesis, batch, positions)) for hypothesis in plan.contrasts]
             found["contrasts"] = np.stack(tests, axis=1)
             found["separation"] = np.isinf(found["contrasts"][..., 0]).any(axis=1)
         if plan.settings.values is None:
-            self._mark_groups(block, found)
+            self._mark_groups(batch, found)
         if self.variability:
             groups = plan.settings.of_samples.astype(np.intp)
-            found["variability"] = np.column_stack(compare_variability(model, groups, block, cmb))
+            compared = compare_variability(model, groups, batch, self.dispersion.make_rows())
+            found["variability"] = np.column_stack(compared)
         return found
 
     def _proportions(self, coefficients: FloatArray) -> FloatArray:
@@ -139,16 +139,16 @@ class Job:
         logits = (coefficients[:, :columns] @ matrix.T + shared for matrix in self.plan.matrices)
         return np.column_stack([special.expit(logit).mean(axis=1) for logit in logits])
 
-    def _mark_groups(self, block: Block, found: Found) -> None:
+    def _mark_groups(self, batch: OutcomeBatch, found: ResultArrays) -> None:
         settings = self.plan.settings
         members = (settings.of_samples[:, None] == np.arange(len(settings.labels))).astype(float)
-        hits, total = block.successes @ members, block.trials @ members
+        hits, total = batch.successes @ members, batch.trials @ members
         with np.errstate(invalid="ignore"):  # a group with no trials has no proportion
             found["fitted"] = np.where((hits == 0) | (hits == total), hits / total, found["fitted"])
         if self.plan.main.model.tested > 1:
             found["separation"] |= (((hits == 0) | (hits == total)) & (total > 0)).any(axis=1)
-        found["single_sample"] = ((block.trials > 0) @ members < 2).any(axis=1) & ~found["not_estimable"]
+        found["single_sample"] = ((batch.trials > 0) @ members < 2).any(axis=1) & ~found["not_estimable"]
 
 
-def _reported(tests: Tests) -> FloatArray:
+def _reported(tests: OutcomeTests) -> FloatArray:
     return np.column_stack([tests.estimate, tests.lower, tests.upper, tests.p_value])

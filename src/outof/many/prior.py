@@ -2,7 +2,8 @@
 
 The quantity is a + b · log(mu (1 − mu)) + scale · t. The level a, slope b, scale and the t's degrees of
 freedom are integrated out on a grid, under flat priors. Many outcomes are split into bands of mu (1 − mu),
-each with its own law.
+each with its own law. This is empirical Bayes shrinkage towards a trend, as in Smyth (2004) and McCarthy,
+Chen and Smyth (2012), but each outcome is left out of its own prior.
 """
 
 from dataclasses import dataclass
@@ -13,34 +14,40 @@ from scipy import special
 
 from outof.arrays import FloatArray, IntArray
 
-SPACING = 0.75
-_BAND = 400
+SPACING = 0.75  # of the points at which a likelihood is computed; cubics then follow it closely
 _FINER = 4
-FINE = SPACING / _FINER
+FINE = SPACING / _FINER  # about the smallest scale below
+_BAND = 400  # outcomes that are enough to learn one law from
+# From outcomes that are nearly alike to nearly unrelated, with heavy tails or nearly normal ones.
 _SCALES, _DFS = (axis.ravel() for axis in np.meshgrid(np.geomspace(0.15, 3.0, 11), [4.0, 50.0]))
-_LEVELS, _SLOPES = 13, 7
+_LEVELS, _SLOPES = 13, 7  # grid points, about one posterior sd apart once the grid has closed in
+_MOST_ZOOMS = 6  # bounds the time; each narrows the grid several times over
+_WORTHWHILE_ZOOM = 0.7  # the grid is kept unless a side would shrink below this share
+_REACH, _EXTRA_REACH = 3.5, 15  # in posterior sds; with few outcomes, leaving one out moves the mass further
+_LEAST_PER_DF = 1e-3  # keeps the degrees of freedom finite
+_VAGUE_SCALE = 3.0  # with no outcome to learn from
 
 
 @dataclass(frozen=True)
 class LearntPrior:
     edges: FloatArray  # between the bands, in log(mu (1 − mu))
     bands: FloatArray  # a row of `_moments` for each
-    surveyed: IntArray  # the positions, in order, of the outcomes that it was learnt from
+    learnt_from: IntArray  # the positions, in order, of the outcomes that it was learnt from
     left_out: FloatArray  # a row of `_moments` for each of those, from the others alone
 
     def of(self, positions: IntArray, variances: FloatArray) -> FloatArray:
         """For each outcome the centre, scale and degrees of freedom of a t like its predictive law."""
         x = np.log(variances)
         moments = self.bands[np.searchsorted(self.edges, x)]
-        own = np.isin(positions, self.surveyed)
-        moments[own] = self.left_out[np.searchsorted(self.surveyed, positions[own])]
+        is_learnt_from = np.isin(positions, self.learnt_from)
+        moments[is_learnt_from] = self.left_out[np.searchsorted(self.learnt_from, positions[is_learnt_from])]
         a, b, aa, ab, bb, square, fourth, per_df = moments.T
         centre = a + b * x
         variance = square + np.maximum(aa + 2 * ab * x + bb * x * x - centre**2, 0)
         # A t is a normal whose variance has a squared coefficient of variation of about 2 / df.
-        doubt = np.maximum(fourth - square**2, 0) / variance**2
-        df = 1 / (per_df * square / variance + doubt / (2 + 4 * doubt) + 1e-3)
-        return np.column_stack([centre, np.sqrt(variance * (1 + doubt) / (1 + 2 * doubt)), df])
+        squared_cv = np.maximum(fourth - square**2, 0) / variance**2
+        df = 1 / (per_df * square / variance + squared_cv / (2 + 4 * squared_cv) + _LEAST_PER_DF)
+        return np.column_stack([centre, np.sqrt(variance * (1 + squared_cv) / (1 + 2 * squared_cv)), df])
 
 
 def refine(curves: FloatArray, grid: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -67,7 +74,7 @@ def learn(
     `levels` has a row an outcome, whose median over a band bounds its level.
     """
     if not len(positions):
-        vague = np.array([[0.0, 0.0, 0.0, 0.0, 0.0, 9.0, 81.0, 0.0]])
+        vague = np.array([[0.0, 0.0, 0.0, 0.0, 0.0, _VAGUE_SCALE**2, _VAGUE_SCALE**4, 0.0]])
         return LearntPrior(np.empty(0), vague, positions, vague[:0])
     x = np.log(variances)
     curves = np.where(np.isfinite(curves).all(axis=1, keepdims=True), curves, 0.0)
@@ -78,14 +85,14 @@ def learn(
     band_of = np.searchsorted(edges, x)
     bands, left_out = np.empty((len(edges) + 1, 8)), np.empty((len(x), 8))
     for band in range(len(bands)):
-        own = band_of == band
-        ranges = np.array([np.median(levels[own], axis=0), slopes])
-        bands[band], left_out[own] = _learn_band(likelihoods[own], grid, x[own], ranges)
+        members = band_of == band
+        ranges = np.array([np.median(levels[members], axis=0), slopes])
+        bands[band], left_out[members] = _learn_band(likelihoods[members], grid, x[members], ranges)
     return LearntPrior(edges, bands, positions, left_out)
 
 
 @lru_cache(maxsize=8)
-def _spreaders(size: int) -> FloatArray:
+def _transition_masses(size: int) -> FloatArray:
     """(theta, centre · law): each law's mass at each point of the fine grid. The ends take all beyond."""
     gaps = (np.arange(-size, size) + 0.5) * FINE
     cdf = special.stdtr(_DFS, gaps[:, None] / _SCALES)
@@ -97,9 +104,9 @@ def _learn_band(
     likelihoods: FloatArray, grid: FloatArray, x: FloatArray, ranges: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
     """The posterior `_moments`, from all the outcomes and without each. The grid closes in on the mass."""
-    evidence = np.log(likelihoods @ _spreaders(len(grid)) + 1e-300).reshape(len(x), len(grid), -1)
+    evidence = np.log(likelihoods @ _transition_masses(len(grid)) + 1e-300).reshape(len(x), len(grid), -1)
     rows, middle, window = np.arange(len(x))[:, None], x.mean(), ranges
-    for _ in range(6):
+    for _ in range(_MOST_ZOOMS):
         cells = np.diff(window).ravel() / (_LEVELS, _SLOPES)
         points = np.indices((_LEVELS, _SLOPES)).reshape(2, -1)
         level, slope = places = window[:, :1] + cells[:, None] * (points + 0.5)
@@ -109,12 +116,11 @@ def _learn_band(
         each = evidence[rows, below] * (1 - part) + evidence[rows, below + 1] * part
         total = each.sum(axis=0) + np.log(_SCALES)
         mass = special.softmax(total).sum(axis=1)
-        # With few outcomes, leaving one out can move the mass a long way.
-        reach = 3.5 + 15 / len(x) ** 2 if len(x) > 2 else np.inf
+        reach = _REACH + _EXTRA_REACH / len(x) ** 2 if len(x) > 2 else np.inf
         centre = places @ mass
         half = reach * np.sqrt((places - centre[:, None]) ** 2 @ mass + cells**2 / 12)
         closer = np.clip(np.column_stack([centre - half, centre + half]), ranges[:, :1], ranges[:, 1:])
-        if (np.diff(closer) > 0.7 * np.diff(window)).all():
+        if (np.diff(closer) > _WORTHWHILE_ZOOM * np.diff(window)).all():
             break
         window = closer
     weights = special.softmax(np.concatenate([total[None], total - each]), axis=(1, 2))

@@ -7,17 +7,17 @@ import numpy as np
 import pandas as pd
 
 from outof.arrays import FloatArray, IntArray
+from outof.data.frames import label_of
 from outof.errors import OutofError, listed, suggestion
 from outof.formula import Part, Recipe, Term
 from outof.formula.columns import read_columns
-from outof.formula.factors import label_of
 
-_CURVE_POINTS = 9
-_MOST_GROUPS = 100
+_CURVE_POINTS = 9  # enough to draw a smooth curve along a covariate
+_MOST_GROUPS = 100  # their pairs already make 4,950 contrasts
 
 
 @dataclass(frozen=True)
-class Settings:
+class TermSettings:
     """The groups, or some values along a covariate."""
 
     name: str
@@ -27,15 +27,17 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Question:
+class TestedTerm:
     term: Term
     joint: FloatArray  # (degrees of freedom, columns): all zero under the null hypothesis
     contrasts: dict[str, FloatArray]
-    settings: Settings
+    settings: TermSettings
     matrices: FloatArray  # (settings, samples, columns): the design, were every sample at that setting
 
 
-def ask(test: str | None, contrasts: str, part: Part, recipe: Recipe, samples: pd.DataFrame) -> Question:
+def read_test(
+    test: str | None, contrasts: str, part: Part, recipe: Recipe, samples: pd.DataFrame
+) -> TestedTerm:
     formula = recipe.components["cond"].formula
     terms = dict(zip(part.terms, formula.fixed.terms, strict=True))
     sources = {
@@ -51,7 +53,7 @@ def ask(test: str | None, contrasts: str, part: Part, recipe: Recipe, samples: p
         _check_group_count(term, len(first))
         rows = [{name: frame[name].iloc[row] for name in factors} for row in first]
         labels = tuple(":".join(map(label_of, row.values())) for row in rows)
-        settings = Settings(":".join(factors), labels, groups.ravel())
+        settings = TermSettings(":".join(factors), labels, groups.ravel())
     else:
         settings = _along(names[0], frame[names[0]].to_numpy(float))
         rows = [{names[0]: value} for value in np.asarray(settings.values)]
@@ -60,7 +62,7 @@ def ask(test: str | None, contrasts: str, part: Part, recipe: Recipe, samples: p
         means = matrices.mean(axis=1)  # with an interaction, the effect is averaged over the samples
         pairs = [(a, b) for a, b in combinations(range(len(means)), 2) if a == 0 or contrasts == "pairs"]
         named = {f"{settings.labels[b]} - {settings.labels[a]}": means[b] - means[a] for a, b in pairs}
-        return Question(term, means[1:] - means[0], named, settings, matrices)
+        return TestedTerm(term, means[1:] - means[0], named, settings, matrices)
     if outer := [other.label for other in part.terms if term.factors < other.factors]:
         raise OutofError(
             f"The effect of {term.label} depends on the other variables of {outer[0]}. "
@@ -68,7 +70,7 @@ def ask(test: str | None, contrasts: str, part: Part, recipe: Recipe, samples: p
         )
     joint = np.eye(len(part.names))[list(term.columns)]
     named = {part.names[column]: row for column, row in zip(term.columns, joint, strict=True)}
-    return Question(term, joint, named, settings, matrices)
+    return TestedTerm(term, joint, named, settings, matrices)
 
 
 def _control_first(name: str, recipe: Recipe) -> list[str]:
@@ -95,11 +97,11 @@ def _find_term(test: str | None, sources: dict[Term, tuple[str, ...]]) -> Term:
     return found[0]
 
 
-def _along(name: str, values: FloatArray) -> Settings:
+def _along(name: str, values: FloatArray) -> TermSettings:
     points = np.unique(values)
     if len(points) > _CURVE_POINTS:
         points = np.linspace(points[0], points[-1], _CURVE_POINTS)
-    return Settings(name, tuple(map(label_of, points)), values, points)
+    return TermSettings(name, tuple(map(label_of, points)), values, points)
 
 
 def _check_group_count(term: Term, count: int) -> None:

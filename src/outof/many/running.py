@@ -1,4 +1,4 @@
-"""Blocks of outcomes on this machine's cores, or on Dask's active scheduler."""
+"""Batches of outcomes on this machine's cores, or on Dask's active scheduler."""
 
 import math
 import sys
@@ -12,15 +12,15 @@ import numpy as np
 
 from outof.arrays import FloatArray
 from outof.compiled import CORES, in_chunks
-from outof.many.source import Source, by_outcome
+from outof.data.counts.matrix import CountMatrix, by_outcome
 from outof.progress import Advance, open_bar
 
 Result = TypeVar("Result")
 Work = Callable[[FloatArray, FloatArray, int], Result]  # successes, trials, and the first outcome's position
 
-_QUIET_SECONDS = 2.0
-_SECONDS_BETWEEN_LINES = 10.0
-_BLOCKS_IN_A_TASK = 8
+_QUIET_SECONDS = 2.0  # a shorter wait needs no report
+_SECONDS_BETWEEN_LINES = 10.0  # keeps a log short
+_BATCHES_IN_A_TASK = 8  # a second or two, beside which the scheduler's overhead is small
 
 
 @contextmanager
@@ -30,7 +30,7 @@ def progress_of(title: str, total: int, shown: bool) -> Iterator[Advance]:
 
     def advance(done: int) -> None:
         nonlocal due, bar
-        if done and due == math.inf:  # the first block may have had to compile
+        if done and due == math.inf:  # the first batch may have had to compile
             due = time.monotonic() + _QUIET_SECONDS
         if bar is None and shown and time.monotonic() > due and done < total:
             bar = open_bar(stack, title, total)
@@ -44,8 +44,8 @@ def progress_of(title: str, total: int, shown: bool) -> Iterator[Advance]:
         yield advance
 
 
-def in_blocks(work: Callable[[slice], Result], count: int, size: int, advance: Advance) -> list[Result]:
-    """`work` on consecutive slices. The calling thread takes its share, so Ctrl-C waits for one block."""
+def in_batches(work: Callable[[slice], Result], count: int, size: int, advance: Advance) -> list[Result]:
+    """`work` on consecutive slices. The calling thread takes its share, so Ctrl-C waits for one batch."""
     size = max(min(size, -(-count // CORES)), 1)
     starts = iter(range(0, count, size))
     results: dict[int, Result] = {}
@@ -67,14 +67,14 @@ def in_blocks(work: Callable[[slice], Result], count: int, size: int, advance: A
     return [results[start] for start in sorted(results)]
 
 
-def map_outcomes(work: Work[Result], source: Source, size: int, advance: Advance) -> list[Result]:
+def map_outcomes(work: Work[Result], source: CountMatrix, size: int, advance: Advance) -> list[Result]:
     if source.is_dask:
         return _on_dask(work, source, size, advance)
-    return in_blocks(lambda part: work(*source.take(part), part.start), len(source.outcomes), size, advance)
+    return in_batches(lambda part: work(*source.take(part), part.start), len(source.outcomes), size, advance)
 
 
-def _on_dask(work: Work[Result], source: Source, size: int, advance: Advance) -> list[Result]:
-    """Only the results come back. A task holds all the samples of a few blocks of outcomes."""
+def _on_dask(work: Work[Result], source: CountMatrix, size: int, advance: Advance) -> list[Result]:
+    """Only the results come back. A task holds all the samples of a few batches of outcomes."""
     import dask
     import dask.array as da
     from dask.callbacks import Callback
@@ -83,7 +83,7 @@ def _on_dask(work: Work[Result], source: Source, size: int, advance: Advance) ->
     arrays = [
         array if isinstance(array, da.Array) else da.from_array(array, asarray=False) for array in arrays
     ]
-    most = size * _BLOCKS_IN_A_TASK
+    most = size * _BATCHES_IN_A_TASK
     widths = tuple(min(most, width - done) for width in arrays[0].chunks[1] for done in range(0, width, most))
     pieces = [array.rechunk((-1, widths)).to_delayed().ravel() for array in arrays]
     if source.shares_trials:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pandas as pd
 
+from outof.data.matching import name_of
 from outof.errors import listed
 from outof.estimands.dispersion import dispersion_table
 from outof.formula import Part, Term
@@ -12,7 +13,6 @@ from outof.inference.coefficients import coefficient_table
 from outof.inference.fitted import Fitted
 from outof.inference.tests.anova import containing
 from outof.many.analysis import Analysis
-from outof.many.source import name_of
 from outof.posterior.marginals.tables import interval_table
 from outof.posterior.reported import Reported
 from outof.report.plots.intervals import ENDS, setting_labels, variables_of

@@ -11,16 +11,16 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 from scipy import special
 
 from outof.arrays import FloatArray, IntArray
+from outof.data.matching import name_of
 from outof.errors import OutofError, check_choice, suggestion
 from outof.many.analysis import Analysis
-from outof.many.composition import donors_of
-from outof.many.job import is_cmb
-from outof.many.source import name_of
+from outof.many.influence import donors_of
 from outof.report.plots.figures import COLOURS, GREY, canvas, label_points, literal
 from outof.report.text.outcomes import effect_title, strongest
 
 _MOST_PANELS = 60
 _MOST_POINTS = 20_000
+_DISPERSION_TITLES = {"nu": "ν (larger is less variable)", "rho": "ρ (larger is more variable)"}
 _PERCENT = FuncFormatter(lambda value, _: f"{100 * value:.4g}%")
 
 
@@ -85,7 +85,7 @@ def _proportions(analysis: Analysis, rows: IntArray, ax: Any) -> Figure:
 
 def _panel(analysis: Analysis, ax: Any, row: int, shares: FloatArray) -> None:
     settings, result = analysis.job.plan.settings, analysis.table.iloc[row]
-    donors, names = donors_of(analysis.source, analysis.job)
+    donors, names = donors_of(analysis)
     x = settings.of_samples.astype(float)
     if settings.values is None:
         places = np.arange(len(settings.labels))
@@ -161,7 +161,7 @@ def _intervals(
 
 def _dispersion(analysis: Analysis, labelled: IntArray, ax: Any) -> Figure:
     job, mean = analysis.job, analysis.mean
-    name, cmb = str(job.family.dispersion), is_cmb(job.family)
+    name = str(job.family.dispersion)
     values = analysis.table[name].to_numpy()
     known = np.flatnonzero(np.isfinite(values))
     if not len(known):
@@ -173,9 +173,11 @@ def _dispersion(analysis: Analysis, labelled: IntArray, ax: Any) -> Figure:
         many = len(drawn) > 300
         style = {"s": 4 if many else 26, "alpha": 0.3 if many else 0.9, "linewidths": 0, "rasterized": many}
         ax.scatter(mean[drawn], values[drawn], color=COLOURS[0], **style)
-        ax.plot(along, job.dispersion(theta, along * (1 - along)), color=COLOURS[1], label="shared trend")
+        ax.plot(
+            along, job.dispersion.reported(theta, along * (1 - along)), color=COLOURS[1], label="shared trend"
+        )
         ax.set(xscale="logit" if along[-1] > 0.7 else "log", yscale="log", xlabel="mean proportion")
-        ax.set_ylabel("ν (larger is less variable)" if cmb else "ρ (larger is more variable)")
+        ax.set_ylabel(_DISPERSION_TITLES[name])
         ax.xaxis.set_major_formatter(_PERCENT)
         ax.xaxis.set_minor_formatter(_PERCENT if along[-1] < 4 * along[0] else NullFormatter())
         ax.legend()

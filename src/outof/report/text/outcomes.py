@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from outof.arrays import IntArray
+from outof.data.matching import name_of
 from outof.errors import listed
 from outof.many.analysis import Analysis
-from outof.many.source import name_of
 from outof.report.text.blocks import Facts, Summary, Table
 from outof.validation import check_count
 

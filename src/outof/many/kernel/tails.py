@@ -1,14 +1,23 @@
-"""Tail areas averaged over the lattice: the p-value, and the limits at which it reaches a level."""
+"""Tail areas averaged over the grid: the p-value, and the limits at which it reaches a level."""
 
 import math
 
 from outof.arrays import FloatArray
 from outof.compiled import inner
-from outof.many.lattice import INFLATION, LOGLIK, MASS, PENALTY, STATISTIC, THETA, Lattice
-from outof.many.newton import Model, Scratch, maximise
+from outof.many.kernel.grid import INFLATION, LOGLIK, MASS, PENALTY, STATISTIC, THETA, DispersionGrid
+from outof.many.kernel.newton import NewtonScratch, OutcomeDesign, maximise
+from outof.many.kernel.rows import FamilyRows
 
 _SLIGHT = 0.02  # nodes that together could not hold this share of the tail area are not refitted
-_FARTHEST = 60.0
+_FARTHEST = 60.0  # a limit this far out is infinite
+_MOST_STEPS = 60  # enough to bisect any bracket
+# The search measures lengths in `unit`s, of about a standard error.
+_LONGEST_STEP = 4
+_LAST_STEP = 0.12  # a Newton step this short leaves an error of about its square,
+_NEAR_AREAS = 0.7, 1.4  # if the tail area is already within these multiples of the target
+_NARROWEST_BRACKET = 1e-4
+_TAIL_RANGE = 1e-300, 0.999  # keeps √(−2 log tail) finite and positive
+_LEAST_DROP = 1e-12  # in log-likelihood, so that its root can be divided by
 
 
 @inner
@@ -31,27 +40,27 @@ def _chi_squared_tail(statistic: float, df: int) -> float:
 
 @inner
 def limit(
-    model: Model,
-    scratch: Scratch,
-    lattice: Lattice,
+    model: OutcomeDesign,
+    scratch: NewtonScratch,
+    grid: DispersionGrid,
     count: int,
-    moving: FloatArray,
+    starts: FloatArray,
     side: float,
     bracket: tuple[float, float],
     guess: float,
     unit: float,
     area: float,
-    work: FloatArray | None,
+    family: FamilyRows,
 ) -> float:
     """The value of the last coefficient, on this side, whose test has the tail area `area`.
 
-    `bracket`, `guess` and the result are values times `side`, so that they grow outwards. `moving` holds
+    `bracket`, `guess` and the result are values times `side`, so that they grow outwards. `starts` holds
     starts for each node, and is overwritten. Newton's method works on the nearly straight √(−2 log tail).
     """
-    nodes, last = lattice.nodes, model.matrix.shape[1] - 1
+    nodes, last = grid.nodes, model.matrix.shape[1] - 1
     near, far = bracket
-    change = moving[count]  # what the node before needed, as a start for the next
-    for _ in range(60):
+    change = starts[count]  # what the node before needed, as a start for the next
+    for _ in range(_MOST_STEPS):
         if not near < guess < far:
             guess = near + unit if far == math.inf else max((near + far) / 2, far - 2 * unit)
         if far == math.inf and guess - max(bracket[0], 0.0) > _FARTHEST:
@@ -60,41 +69,44 @@ def limit(
         for j in range(len(change)):
             change[j] = 0.0
         for index in range(count):
-            node, at = nodes[index], moving[index]
+            node, at = nodes[index], starts[index]
             if node[MASS] * count < _SLIGHT * area:
                 continue
             for j in range(len(at)):
                 at[j], change[j] = at[j] + change[j], at[j]
             at[last] = side * guess
-            value, slope = maximise(model, scratch, at, last, node[THETA], node[PENALTY], work)
+            value, slope = maximise(model, scratch, at, last, node[THETA], node[PENALTY], family)
             for j in range(len(at)):
                 change[j] = at[j] - change[j]
-            size = math.sqrt(2 * max(node[LOGLIK] - value, 1e-12) / node[INFLATION])
+            size = math.sqrt(2 * max(node[LOGLIK] - value, _LEAST_DROP) / node[INFLATION])
             if math.isnan(value):
                 return math.nan
-            tail += node[MASS] * _normal_tail(math.copysign(size, guess - side * lattice.full[index, last]))
+            tail += node[MASS] * _normal_tail(math.copysign(size, guess - side * grid.full[index, last]))
             density += node[MASS] * math.exp(-size * size / 2) * abs(slope) / (size * node[INFLATION])
         near, far = (guess, far) if tail > area else (near, guess)
-        height = math.sqrt(-2 * math.log(min(max(tail, 1e-300), 0.999)))
+        height = math.sqrt(-2 * math.log(min(max(tail, _TAIL_RANGE[0]), _TAIL_RANGE[1])))
         step = (math.sqrt(-2 * math.log(area)) - height) * height * tail * math.sqrt(2 * math.pi) / density
-        if abs(step) < 0.12 * unit and 0.7 < tail / area < 1.4 and near <= guess + step <= far:
+        is_near = _NEAR_AREAS[0] < tail / area < _NEAR_AREAS[1]
+        if abs(step) < _LAST_STEP * unit and is_near and near <= guess + step <= far:
             return guess + step
-        if far - near < 1e-4 * unit:
+        if far - near < _NARROWEST_BRACKET * unit:
             return (near + far) / 2
-        guess += min(max(step, -4 * unit), 4 * unit)
+        guess += min(max(step, -_LONGEST_STEP * unit), _LONGEST_STEP * unit)
     return math.inf if far == math.inf else math.nan
 
 
 @inner
-def tail_areas(model: Model, lattice: Lattice, count: int, null: float) -> tuple[float, float, float, float]:
+def tail_areas(
+    model: OutcomeDesign, grid: DispersionGrid, count: int, null: float
+) -> tuple[float, float, float, float]:
     """The p-value; the weight below and above `null`; and the mean statistic."""
     joint = above = below = statistic = 0.0
     for index in range(count):
-        mass, square = lattice.nodes[index, MASS], lattice.nodes[index, STATISTIC]
+        mass, square = grid.nodes[index, MASS], grid.nodes[index, STATISTIC]
         statistic += mass * square
         if model.tested > 1:
             joint += mass * _chi_squared_tail(square, model.tested)
         else:
-            z = math.copysign(math.sqrt(square), lattice.full[index, model.matrix.shape[1] - 1] - null)
+            z = math.copysign(math.sqrt(square), grid.full[index, model.matrix.shape[1] - 1] - null)
             below, above = below + mass * _normal_tail(z), above + mass * _normal_tail(-z)
     return min(joint if model.tested > 1 else 2 * min(above, below), 1.0), below, above, statistic

@@ -1,0 +1,57 @@
+"""The table of covariates, brought into the order of the counts."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from outof.arrays import BoolArray
+from outof.data.matching import check_distinct, find_ids, for_display, has_labels, match, name_of
+from outof.errors import OutofError, listed
+
+
+@dataclass(frozen=True)
+class SampleTable:
+    covariates: pd.DataFrame  # indexed by the samples' names
+    rows: pd.Index  # where each sample stood in the user's table
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.covariates)
+
+    @property
+    def names(self) -> pd.Index:
+        return self.covariates.index
+
+    def by_row(self) -> pd.DataFrame:
+        """The covariates, indexed so that a refusal gives both a sample's row and its name."""
+        pairs = zip(map(name_of, self.rows), map(name_of, self.names), strict=True)
+        return self.covariates.set_axis([row if row == n else f"{row} (sample {n})" for row, n in pairs])
+
+    def take(self, kept: BoolArray) -> "SampleTable":
+        return replace(self, covariates=self.covariates[kept], rows=self.rows[kept])
+
+
+def match_samples(samples: pd.DataFrame, names: pd.Index, outcomes: int) -> SampleTable:
+    """`samples` in the order of counts that have rows with these `names`, and this many `outcomes`."""
+    ids = find_ids(samples, names, "samples")
+    try:
+        order = match(ids, names, "samples", "samples")
+    except OutofError as error:
+        raise OutofError(f"{error}{_if_transposed(len(samples), len(names), outcomes)}") from None
+    matched, notes = samples.iloc[order], []
+    if len(matched) != len(names):
+        raise OutofError(
+            f"The counts have {len(names):,} rows and samples has {len(samples):,}. Both need a row a "
+            f"sample.{_if_transposed(len(samples), len(names), outcomes)}"
+        )
+    if not isinstance(order, slice):
+        check_distinct(names, "the counts")
+        if len(unused := ids[~np.isin(np.arange(len(ids)), order)]):
+            notes.append(f"Left out for having no counts: {listed(map(name_of, unused))}.")
+    shown = for_display(names if has_labels(names) else matched.index)
+    return SampleTable(matched.set_axis(shown), matched.index, tuple(notes))
+
+
+def _if_transposed(samples: int, rows: int, columns: int) -> str:
+    return " If the counts have a row an outcome, transpose them." if samples == columns != rows else ""
