@@ -95,6 +95,25 @@ def test_samples_of_cells_stay_apart(read):
     assert "12 samples" in str(result.summary())
 
 
+@pytest.mark.parametrize("layout", ["column", "index", "long"])
+@pytest.mark.parametrize("first_in_sheet", [1, 2])
+def test_a_sample_is_not_taken_for_its_absent_twin(read, layout, first_in_sheet):
+    def estimates(prefix):
+        sheet = read("id,g\n" + "".join(f"{prefix}1.{k},{'ab'[k > 6]}\n" for k in range(first_in_sheet, 13)))
+        if layout == "long":
+            rows = (f"{prefix}1.{k},B,{5 * k}\n{prefix}1.{k},T,90\n" for k in range(2, 13))
+            counts, names = read("id,kind,count\n" + "".join(rows)), {"sample": "id", "cell_type": "kind"}
+        else:
+            counts, names = (
+                read("id,B,T\n" + "".join(f"{prefix}1.{k},{5 * k},90\n" for k in range(2, 13))),
+                {},
+            )
+        counts = counts.set_index("id") if layout == "index" else counts
+        return outof.abundance(counts, "~ g", samples=sheet, **names).table["estimate"]
+
+    np.testing.assert_allclose(estimates(""), estimates("s"), rtol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("first", "second", "days"),
     [

@@ -162,12 +162,22 @@ def record_spellings(table: pd.DataFrame, spellings: Mapping[str, Sequence[str]]
 
 
 def with_spellings(table: pd.DataFrame, names: Iterable[Any]) -> pd.DataFrame:
-    """The table, with these columns' numbers as numerals wherever `record_spellings` noted them."""
+    """The table, with numerals in these columns, or in an index so named, if their spellings were noted."""
     recorded = json.loads(table.attrs.get(_SPELLINGS_KEY, "{}"))
-    for name in set(names) & recorded.keys() & set(table.columns):
-        if table.columns.is_unique and table[name].dtype.kind in "if":
-            by_number = {float(cell): Numeral(cell) for cell in recorded[name]}
-            cells = [by_number.get(number, number) for number in table[name].tolist()]
-            table = table.copy(deep=False)
-            table[name] = pd.Series(cells, table.index, dtype=object)
+    if not (noted := recorded.keys() & set(names)) or not table.columns.is_unique:
+        return table
+    table = table.copy(deep=False)
+    for name in noted:
+        if name in table.columns:
+            cells = _spelt(pd.Index(table[name]), recorded[name])
+            table[name] = pd.Series(cells, table.index, cells.dtype)
+        if name == table.index.name:
+            table.index = _spelt(table.index, recorded[name])
     return table
+
+
+def _spelt(numbers: pd.Index, spellings: Sequence[str]) -> pd.Index:
+    if numbers.dtype.kind not in "if":  # the user has converted them since
+        return numbers
+    by_number = {float(cell): Numeral(cell) for cell in spellings}
+    return pd.Index([by_number.get(number, number) for number in numbers], object, name=numbers.name)

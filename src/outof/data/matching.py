@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from outof.arrays import IntArray
+from outof.data.cells import with_spellings
 from outof.data.frames import label_of
 from outof.errors import OutofError, listed
 
@@ -74,6 +75,9 @@ def find_ids(table: pd.DataFrame, labels: pd.Index, name: str) -> pd.Index:
     if not has_labels(labels):
         return table.index
     is_numbered = labels.dtype.kind in "iuf"
+    if not is_numbered:  # a file's 1.10 is not the id 1.1
+        likely = [column for column in table if column in labels.names or SAMPLE_ID.fullmatch(str(column))]
+        table = with_spellings(table, [table.index.name, *(likely or table.columns[:1])])
     for ids in _with_names(table, list(labels.names)):
         if is_numbered or _share(labels, ids):
             return ids

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from outof.arrays import IntArray
+from outof.data.cells import with_spellings
 from outof.data.counts.advice import DONOR
 from outof.data.counts.containers import as_sample_table
 from outof.data.counts.samples import SampleTable, match_samples
@@ -41,6 +42,7 @@ def count_cells(
         )
     if sample == cell_type:
         raise OutofError(f"sample= and cell_type= both name {sample!r}. Give each its own column.")
+    frame = with_spellings(frame, [sample])
     of_sample, of_type = _labels(frame, sample), _labels(frame, cell_type)
     shape = len(of_sample.levels), len(of_type.levels)
     if shape[0] * shape[1] > _MOST_ENTRIES:

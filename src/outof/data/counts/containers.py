@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from outof.data.cells import Numeral
+from outof.data.cells import Numeral, with_spellings
 from outof.data.counts.advice import LABEL, TOTAL
 from outof.data.frames import as_frame, label_of, library_of
 from outof.data.matching import SAMPLE_ID, UNLABELLED, has_labels
@@ -64,7 +64,7 @@ def as_labelled(name: str, counts: Any, samples: pd.DataFrame | None = None) -> 
 
 def from_frame(frame: pd.DataFrame, ids: Any) -> LabelledArray:
     """A table of numbers, whose rows are named by the column `ids`, or by the index if that is None."""
-    rows = frame.index if ids is None else read_ids(frame, ids)
+    rows = read_ids(frame, ids)
     numbers = as_numbers(without_ids(frame, ids))
     is_plain = all(isinstance(dtype, np.dtype) and dtype.kind != "b" for dtype in set(numbers.dtypes))
     values = numbers.to_numpy() if is_plain else numbers.to_numpy(float, na_value=np.nan)
@@ -134,7 +134,10 @@ def _check_not_ids(counts: pd.Series, samples: pd.DataFrame) -> None:
 
 
 def read_ids(frame: pd.DataFrame, name: Any) -> pd.Index:
-    """A column that must name each row once."""
+    """The index if `name` is None, or else a column that must name each row once; as a file spelt them."""
+    frame = with_spellings(frame, [frame.index.name if name is None else name])
+    if name is None:
+        return frame.index
     ids = frame[name]
     if (missing := ids.isna().to_numpy()).any():
         raise OutofError(f"row {frame.index[missing.argmax()]} has no {name}. Fill it in.")

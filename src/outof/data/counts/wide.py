@@ -41,7 +41,7 @@ def read_wide(
     frame, known_types = _as_table(data, others)
     wanted = known_types if types is None else [types] if isinstance(types, str) else list(types)
     ids = _sample_column(frame, sample, others, needed, wanted)
-    names = frame.index if ids is None else read_ids(frame, ids)
+    names = read_ids(frame, ids)
     if sample is not None and has_labels(names) and names.nlevels == 1:
         names = names.rename(sample)
     elif sample is not None and others is not None and sample in others:
