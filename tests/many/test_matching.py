@@ -275,6 +275,15 @@ def test_the_row_numbers_that_r_writes_are_neither_ids_nor_counts(right_shares, 
     np.testing.assert_allclose(found, right_shares)
 
 
+def test_remarks_are_no_outcome_but_counts_with_commas_are_never_passed_over(right, tmp_path, capsys):
+    table = labelled(Y, name="tube").assign(x=GROUPS["x"].to_numpy(), remark=["late", ""] * 4)
+    table.to_csv(tmp_path / "y.csv"), labelled(N, name="tube").to_csv(tmp_path / "n.csv")
+    found = printed(capsys, "many", tmp_path / "y.csv", "~ x", "--trials", tmp_path / "n.csv")
+    np.testing.assert_allclose(found, right)
+    with pytest.raises(outof.OutofError, match="row s0 has V = 1,200"):
+        shares(table.assign(V=[f"1,20{k}" for k in range(8)]))
+
+
 @pytest.mark.parametrize("command", [["abundance"], ["many", "--trials", "total"]])
 @pytest.mark.parametrize("apart", [False, True])
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from outof.data.cells import Numeral, with_spellings
+from outof.data.cells import Numeral, is_number, with_spellings
 from outof.data.counts.advice import LABEL, TOTAL
 from outof.data.frames import as_frame, label_of, library_of
 from outof.data.matching import SAMPLE_ID, UNLABELLED, has_labels
@@ -78,12 +78,12 @@ def as_numbers(frame: pd.DataFrame) -> pd.DataFrame:
     frame = frame.copy(deep=False) if text else frame
     for position in text:
         cells = frame.iloc[:, position]
-        numbers = _parsed(cells)
+        numbers = pd.to_numeric(cells.astype(object), errors="coerce")
         if (unread := (numbers.isna() & cells.notna()).to_numpy()).any():
             row = unread.argmax()
             remedy = (
-                "Correct it."
-                if numbers.count()
+                "Write it in digits alone."
+                if not holds_labels(cells)
                 else "Keep only the counts and one column of names here, and the covariates in samples=."
             )
             raise OutofError(
@@ -106,7 +106,7 @@ def id_column(frame: pd.DataFrame, samples: pd.DataFrame | None, covariates: Col
     text = [name for name, dtype in frame.dtypes.items() if dtype.kind not in "biuf"]
     choices = [
         *(name for name in shared if name in text or LABEL.fullmatch(str(name))),
-        *(name for name in text if _holds_names(frame[name])),
+        *(name for name in text if holds_labels(frame[name])),
         *(name for name in shared if len(shared) == 1 and not TOTAL.fullmatch(str(name))),
         *(name for name in frame.columns if isinstance(name, str) and SAMPLE_ID.fullmatch(name)),
         *([first] if _UNNAMED.fullmatch(str(first)) else []),
@@ -165,14 +165,14 @@ def as_sample_table(samples: Any) -> pd.DataFrame:
     return as_frame(samples.obs if library_of(samples) == "anndata" else samples)
 
 
-def _parsed(cells: pd.Series) -> pd.Series:
-    return pd.to_numeric(cells.astype(object), errors="coerce")
-
-
-def _holds_names(cells: pd.Series) -> bool:
-    """As against counts that a slip has turned into text. Ids such as 007 or 1.10 stay text."""
-    is_spelt_as_id = (isinstance(cell, Numeral) or re.match(r"0\d", str(cell)) for cell in cells)
-    return bool(2 * _parsed(cells).count() <= cells.count() or any(is_spelt_as_id))
+def holds_labels(cells: pd.Series) -> bool:
+    """As against counts, which a slip may have turned into text. Ids such as 007 or 1.10 are labels."""
+    if cells.dtype.kind in "iuf":
+        return False
+    present = [cell if isinstance(cell, str) else label_of(cell) for cell in cells.dropna()]
+    if any(isinstance(cell, Numeral) or re.fullmatch(r"0\d+", cell) for cell in present):
+        return True
+    return 2 * sum(map(is_number, present)) <= len(present)
 
 
 def _named_rows(annotations: pd.DataFrame, samples: pd.DataFrame | None) -> pd.Index:

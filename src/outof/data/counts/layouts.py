@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from outof.data import read_table
-from outof.data.counts.containers import LabelledArray, as_labelled, from_frame, id_column
+from outof.data.counts.containers import LabelledArray, as_labelled, from_frame, holds_labels, id_column
 from outof.data.matching import UNLABELLED
 from outof.errors import OutofError, listed, suggestion
 
@@ -42,7 +42,9 @@ def from_table(
     if samples is None and not beside:
         raise OutofError("The table has none of the formula's columns. Give the covariates with --samples.")
     ids = id_column(table, samples, beside)
-    outcomes = [name for name in table.columns if name not in (*beside, ids)]
+    outcomes = [
+        name for name, cells in table.items() if name not in (*beside, ids) and not holds_labels(cells)
+    ]
     if trials in table.columns:
         after = set(table.columns[table.columns.get_loc(trials) + 1 :])
         outcomes = [name for name in outcomes if name in after] or outcomes

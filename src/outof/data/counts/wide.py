@@ -13,6 +13,7 @@ from outof.data.counts.containers import (
     as_labelled,
     as_numbers,
     as_sample_table,
+    holds_labels,
     id_column,
     read_ids,
     without_ids,
@@ -149,10 +150,8 @@ def _type_columns(frame: pd.DataFrame, numeric: list[Any], totals: list[Any]) ->
             if run and (frame[run].sum(axis=1) == frame[totals[0]]).all():
                 return run
     for name, values in frame.items():
-        if values.dtype.kind not in "biuf" and name != frame.index.name:
-            parsed = pd.to_numeric(values.astype(object), errors="coerce")
-            if len(values) > parsed.count() > len(values) / 2:
-                whole_numbers(frame, [name])  # counts with a slip in them
+        if name not in numeric and name != frame.index.name and not holds_labels(values):
+            as_numbers(frame[[name]])  # refuses counts with a slip in them
     names = [name for name in names if name != frame.index.name]
     check_not_covariates(names)
     if len(names) < (1 if totals else 2):
