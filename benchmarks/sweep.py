@@ -103,7 +103,7 @@ def nested_models(model):
 
 def best_of_random_starts(result, rng, starts=10):
     estimates = result.model.estimates
-    objective = estimates.method.objective(estimates.whole)
+    objective = estimates.integrator.objective(estimates.whole)
     optima = [
         maximise(objective, objective.at(rng.normal(0, 1.5, estimates.whole.size))) for _ in range(starts)
     ]

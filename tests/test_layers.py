@@ -1,6 +1,7 @@
 """Imports point down the list of layers, never up."""
 
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import outof
@@ -62,3 +63,23 @@ def test_imports_point_one_way():
 
 def test_every_public_name_loads():
     assert all(getattr(outof, name) for name in outof.__all__)
+
+
+def imported_modules(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            yield from ((node.module, f"{node.module}.{alias.name}") for alias in node.names)
+
+
+def test_no_modules_import_each_other():
+    """Not within a function either, nor only for types. `outof` itself loads its names on first use."""
+    paths = {
+        ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in SOURCE.rglob("*.py")
+    }
+    del paths["outof"]
+    graph = {
+        name: {member if member in paths else module for module, member in imported_modules(path)}
+        for name, path in paths.items()
+    }
+    assert set(TopologicalSorter(graph).static_order()) >= set(paths)

@@ -1,6 +1,8 @@
 """Array types, and the counts that every stage hands on."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,16 @@ from numpy.typing import NDArray
 FloatArray = NDArray[np.float64]
 IntArray = NDArray[np.integer[Any]]
 BoolArray = NDArray[np.bool_]
+
+
+def consecutive(lengths: Iterable[int]) -> list[slice]:
+    """Spans of these lengths, laid end to end."""
+    return [slice(start, stop) for start, stop in pairwise(accumulate(lengths, initial=0))]
+
+
+def chunks(count: int, size: int) -> list[slice]:
+    """Spans that cover 0..count, each of this size or of 1."""
+    return [slice(start, start + max(size, 1)) for start in range(0, count, max(size, 1))]
 
 
 @dataclass(frozen=True)
@@ -34,6 +46,11 @@ class Counts:
     @property
     def proportions(self) -> FloatArray:
         return self.successes / self.denominators
+
+    @property
+    def response_name(self) -> str:
+        """What `proportions` are."""
+        return "count" if np.isnan(self.trials).all() else "proportion"
 
     def repeated(self, times: int) -> "Counts":
         """Copies laid end to end, without weights."""

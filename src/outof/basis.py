@@ -9,6 +9,7 @@ from outof.arrays import BoolArray, FloatArray
 
 # A cubic in calendar years keeps about 1e-8 of its length, and an exact alias 1e-15.
 _ALIASED = 1e-11
+_ESTIMABLE = 1e-8  # the cosine between a function and an alias that rounding can explain
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,16 @@ class Basis:
     kept: BoolArray  # a column that repeats earlier ones is left out, as in R
     aliases: FloatArray  # (columns, columns − rank): combinations that are zero in every row
     scales: FloatArray  # root mean square of each column
+
+    def estimable(self, functions: FloatArray) -> BoolArray:
+        """Whether each function of the coefficients is the same whichever aliased column is left out."""
+        if self.kept.all():
+            return np.ones(len(functions), bool)
+        scales = np.where(self.scales > 0, self.scales, 1.0)  # measured with all columns on one scale
+        sizes = np.outer(
+            np.linalg.norm(functions / scales, axis=1), np.linalg.norm(self.aliases.T * scales, axis=1)
+        )
+        return np.asarray((np.abs(functions @ self.aliases) <= _ESTIMABLE * sizes).all(axis=1))
 
 
 def orthogonalise(matrix: FloatArray) -> Basis:

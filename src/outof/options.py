@@ -14,12 +14,13 @@ from outof.families import FAMILIES, Likelihood
 from outof.formula import FORMULAS, Design, as_frame, build_design, parse_formula
 
 QUASI = "quasibinomial"
+DEFAULT_FAMILY = "betabinomial"
 
 
 @dataclass(frozen=True)
 class Options:
     formula: str
-    family: str = "betabinomial"
+    family: str = DEFAULT_FAMILY
     trials: Any = None
     link: str | None = None
     dispformula: str = "~ 1"
@@ -29,6 +30,8 @@ class Options:
     reml: bool = False
     nagq: int | str = "auto"
     inference: str = "small-sample"
+    # Where the user named no family: why it is the binomial, or "" if it is the usual one.
+    family_reason: str | None = None
 
     def __post_init__(self) -> None:
         check_choice("family", self.family, [*FAMILIES, QUASI])
@@ -45,17 +48,51 @@ class Options:
     def is_quasi(self) -> bool:
         return self.family == QUASI
 
+    @classmethod
+    def of(cls, formula: str, family: str | None = None, **arguments: Any) -> "Options":
+        """With no family, `with_design` chooses one."""
+        if family is None:
+            return cls(formula, DEFAULT_FAMILY, **arguments, family_reason="")
+        return cls(formula, family, **arguments)
+
+    def changed(self, changes: Mapping[str, Any]) -> "Options":
+        """As if the call were made again with some other arguments."""
+        for name in changes:
+            check_choice("argument", name, ARGUMENTS)
+        arguments = {name: getattr(self, name) for name in ARGUMENTS}
+        if self.family_reason is not None:
+            arguments["family"] = None
+        return Options.of(**arguments | dict(changes))
+
+    @property
+    def family_title(self) -> str:
+        """As it stands within a sentence."""
+        likelihood = self.likelihood()
+        title = "quasi-binomial" if self.is_quasi else likelihood.family.title
+        return f"zero-inflated {title}" if likelihood.zero_inflated else title
+
     def with_family(self, family: str) -> "Options":
         """Without the arguments that this family has no use for."""
-        dispformula = "~ 1" if family in ("binomial", QUASI) else self.dispformula
-        displink = self.displink if family == "cmb" else "log"
-        return replace(self, family=family, dispformula=dispformula, displink=displink)
+        dispersions = {} if family == QUASI else FAMILIES[family].dispersions
+        dispformula = self.dispformula if dispersions else "~ 1"
+        displink = self.displink if self.displink in dispersions else "log"
+        return replace(self, family=family, dispformula=dispformula, displink=displink, family_reason=None)
+
+    @property
+    def models_dispersion(self) -> bool:
+        return parse_formula(self.dispformula) != parse_formula("~ 1")
+
+    def check_has_distribution(self) -> None:
+        if self.is_quasi:
+            raise OutofError(
+                'The quasi-binomial has no distribution to draw counts from. Use family="betabinomial".'
+            )
 
     def likelihood(self) -> Likelihood:
         zero_inflated = not parse_formula(self.ziformula).is_empty
         family = "binomial" if self.is_quasi else self.family
         likelihood = Likelihood.named(family, self.link, self.displink, zero_inflated)
-        if "disp" not in likelihood.components and parse_formula(self.dispformula) != parse_formula("~ 1"):
+        if "disp" not in likelihood.components and self.models_dispersion:
             raise OutofError(
                 f"family={self.family!r} has no dispersion for dispformula={self.dispformula!r} to model. "
                 'Leave dispformula out, or use family="betabinomial" or "cmb".'
@@ -79,13 +116,35 @@ class Options:
             keep_missing_response=keep_missing_response,
         )
 
+    def with_design(self, data: object, keep_missing_response: bool = False) -> tuple["Options", Design]:
+        """The design, and the options with the family that suits it if none was named."""
+        design = self.design(data, keep_missing_response)
+        if self.family_reason is None or self.models_dispersion or not (reason := _why_no_dispersion(design)):
+            return self, design
+        options = replace(self, family="binomial", family_reason=reason)
+        return options, design.with_parts(options.likelihood().components)
+
+
+ARGUMENTS = [field.name for field in fields(Options) if field.name != "family_reason"]
+
+
+def _why_no_dispersion(design: Design) -> str:
+    """Why ρ cannot be told from something else; "" if it can."""
+    observed = ~np.isnan(design.counts.successes)
+    counts = design.counts.take(observed)
+    if (counts.trials == 1).all():
+        return "every row is one trial, which cannot vary more than a binomial"
+    for term in design.parts["cond"].random:
+        has_intercept = "(Intercept)" in term.names
+        if has_intercept and np.bincount(term.codes[observed], counts.frequencies).max(initial=0) == 1:
+            return f"{term.group} has one row a level, so its random intercept takes up any extra spread"
+    return ""
+
 
 def on_same_rows(
     options: Options, design: Design, data: object, changes: Mapping[str, Any]
 ) -> tuple[Options, pd.DataFrame]:
     """Changed options, and the rows that `design` uses, with the other columns of any `data`."""
-    for name in changes:
-        check_choice("argument", name, [own.name for own in fields(options)])
     frame, changes = design.frame, dict(changes)
     if data is not None:
         frame = as_frame(data)[design.used].assign(**{name: frame[name].array for name in frame})
@@ -95,4 +154,4 @@ def on_same_rows(
             changes[name] = design.frame[f"({name})"].to_numpy()
         elif np.ndim(value) and len(value) == len(design.used):
             changes[name] = np.asarray(value)[design.used]
-    return replace(options, **changes), frame
+    return options.changed(changes), frame

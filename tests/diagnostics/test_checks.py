@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
 import outof
-from outof.diagnostics.conditional import conditional_draws
 from outof.diagnostics.influence import group_distances, row_distances
-from outof.diagnostics.linearised import linearise
 from outof.diagnostics.moments import Sums
+from outof.inference.conditional_draws import conditional_draws
+from outof.inference.linearised import linearised
 
 FIXED, MIXED = "cbind(y, n - y) ~ x + arm", "cbind(y, n - y) ~ x + arm + (1 | id)"
 
@@ -101,7 +101,7 @@ def test_conditional_draws_follow_a_skewed_distribution():
     data = pd.DataFrame({"y": [0, 3, 20, 35, 1, 12], "n": 40, "id": list("abcdef")})
     fit = outof.fit("cbind(y, n - y) ~ 1 + (1 | id)", data, "binomial")
     centre, sd = fit.fixef().estimate.iloc[0], fit.varcorr().estimate.iloc[0]
-    draws = conditional_draws(linearise(fit.model), 20_000, np.random.default_rng(0))
+    draws = conditional_draws(linearised(fit.model), 20_000, np.random.default_rng(0))
     drawn, grid = draws.by_copy(draws.predictors)[0, :, 0], np.linspace(-20, 5, 5001)
     exact = integrate.cumulative_trapezoid(
         special.expit(-grid) ** 40 * stats.norm.pdf(grid, centre, sd), initial=0
@@ -156,7 +156,7 @@ def exact_distance(fit, kept, **arguments):
 def test_row_distances_match_refits(formula, sd):
     data, _ = study(7, sd=sd)
     fit = outof.fit(formula, data, "binomial")
-    distances = row_distances(fit.model, linearise(fit.model)).observed
+    distances = row_distances(fit.model, linearised(fit.model)).observed
     for row in np.argsort(-distances)[:3]:
         assert distances[row] == pytest.approx(exact_distance(fit, data.drop(row)), rel=0.1)
 
@@ -168,7 +168,7 @@ def test_group_distances_match_refits(extra):
     shift = rng.normal(0, 0.4, 80)[data.batch if "batch" in extra else 2 * data.id + (data.arm == "a")]
     data["y"] = rng.binomial(data.n, special.expit(special.logit(data.p) + shift * bool(extra)))
     fit = outof.fit(MIXED + extra, data, "binomial")
-    linear = linearise(fit.model)
+    linear = linearised(fit.model)
     distances = group_distances(fit.model, linear, linear.latent, data.id.to_numpy()).observed
     for group in np.argsort(-distances)[:2]:
         assert distances[group] == pytest.approx(exact_distance(fit, data[data.id != group]), rel=0.15)

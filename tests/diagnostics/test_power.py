@@ -9,7 +9,7 @@ import outof
 from outof import parallel
 from outof.cli import main
 from outof.options import Options
-from outof.simulation.stated import Stated, as_truth, blank_design
+from outof.simulation.stated import as_truth, blank_design
 from outof.simulation.studies import Template
 
 TWO = {"group": ["a", "b"]}
@@ -85,7 +85,7 @@ def test_a_pilot_is_resized_however_it_gave_its_trials(formula, arguments):
 def test_a_pilots_variances_are_not_the_small_ones_of_maximum_likelihood():
     data = {"y": [2000, 3100, 2500, 4000, 5200, 4400], "group": list("aaabbb"), "id": list("uvwxyz")}
     fit = outof.fit("y ~ group + (1 | id)", data, "binomial", trials=10_000)
-    theta = [own.estimates.parameters[-1] for own in (as_truth(fit.model, Stated()), fit.model)]
+    theta = [own.estimates.parameters[-1] for own in (as_truth(fit.model, {}), fit.model)]
     assert (theta[0] / theta[1]) ** 2 == pytest.approx(6 / 4, rel=0.03)
 
 

@@ -103,7 +103,11 @@ SLOPES = np.array([[1, 0], [1, 1], [1, 2]])
     ],
 )
 def test_random_effects_have_the_stated_covariance(term, sd, corr, covariance):
-    data = {"id": np.repeat(range(20_000), 3), "x": np.tile(range(3), 20_000), "t": list("abc") * 20_000}
+    data = {
+        "id": np.repeat(range(20_000), 3),
+        "x": np.tile(range(3), 20_000),
+        "t": ["t1", "t2", "t3"] * 20_000,
+    }
     counts = outof.simulate(f"~ {term}", data, "binomial", coef=[0], sd=sd, corr=corr, trials=HUGE, seed=1)
     predictors = special.logit(counts.to_numpy() / HUGE).reshape(-1, 3)
     np.testing.assert_allclose(np.cov(predictors.T), covariance, rtol=0.04, atol=0.008)

@@ -7,8 +7,8 @@ from scipy.special import expit
 from simulated import RESPONSE, herds
 
 import outof
-from outof.engine.estimates import Method
-from outof.engine.integrate.laplace import Laplace
+from outof.engine.integrate.integrator import Laplace, Quadrature
+from outof.engine.integrate.laplace import LaplaceObjective
 from outof.engine.model import build_model
 from outof.engine.optimise.starts import first_start
 from outof.options import Options
@@ -48,16 +48,16 @@ def check_derivatives(objective, parameters, tolerance=1e-4):
 @pytest.mark.parametrize(("terms", "arguments"), MODELS)
 def test_laplace_derivatives(terms, arguments):
     model, parameters = model_and_point(terms, arguments)
-    check_derivatives(Method().objective(model), parameters)
+    check_derivatives(Laplace().objective(model), parameters)
 
 
 @pytest.mark.parametrize(("terms", "arguments"), MODELS[:1] + MODELS[3:4] + MODELS[7:8])
 def test_restricted_derivatives(terms, arguments):
     model, parameters = model_and_point(terms, arguments)
-    check_derivatives(Laplace(model.integrating((0,))), parameters[model.spans[0].stop :])
+    check_derivatives(LaplaceObjective(model.integrating((0,))), parameters[model.spans[0].stop :])
 
 
-@pytest.mark.parametrize("method", [Method(2), Method(5), Method(15, accurate=True)])
+@pytest.mark.parametrize("method", [Quadrature(2), Quadrature(5), Quadrature(15, refined=True)])
 @pytest.mark.parametrize(
     ("terms", "arguments"), [MODELS[1], ("x + (0 + x | id)", {}), ("x", {"dispformula": "~ (1 | id)"})]
 )

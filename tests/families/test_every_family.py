@@ -22,7 +22,7 @@ MODELS = [
     Likelihood.named(name, link, displink, inflated)
     for name in NAMES
     for link, displink, inflated in product(
-        MEAN_LINKS if name in BOUNDED else ["log"], FAMILIES[name].dispersion_limits or ["log"], [False, True]
+        MEAN_LINKS if name in BOUNDED else ["log"], FAMILIES[name].dispersions or ["log"], [False, True]
     )
 ]
 DEFAULT_LINK = [model for model in MODELS if model.link.name == ("logit" if model.family.bounded else "log")]
@@ -187,7 +187,7 @@ def test_limits_are_reached(model):
         if component == "cond" and side == 1 and (model.link.name == "log"):
             continue  # the wall, or no limit at all
         predictors = predictors_at(model, n, 0.4321, 0.5, 2)
-        predictors[axis] = model.limits(component)[side] * np.array([1, 1.5])
+        predictors[axis] = model.components[component].limits[side] * np.array([1, 1.5])
         y = np.floor(n * 0.4321)  # a count that keeps its probability in the limit
         if component == "cond":
             y = side * n
@@ -238,13 +238,16 @@ def test_links_invert(link):
     assert_array_equal(link.inverse(link.forward(np.array([0.0, 1.0]))), [0, 1])
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if FAMILIES[name].dispersion])
+@pytest.mark.parametrize("name", [name for name in NAMES if FAMILIES[name].dispersions])
 def test_dispersion_for_gives_about_that_variance(name):
     model = Likelihood.named(name)
     predictors = predictors_at(model, 500, 0.3, model.dispersion_for(3.0, 500))
     reference = 150 * (0.7 if model.family.bounded else 1)
     assert model.moments(500, predictors).variance[0] / reference == pytest.approx(3, rel=0.02)
-    assert_array_equal(model.dispersion([-np.inf, np.inf]), [1, 0] if name == "betabinomial" else [0, np.inf])
+    assert_array_equal(
+        model.dispersion.scale.inverse(np.array([-np.inf, np.inf])),
+        [1, 0] if name == "betabinomial" else [0, np.inf],
+    )
 
 
 def test_packing():

@@ -192,7 +192,7 @@ def test_a_column_named_pi_is_not_the_constant():
     [
         ("(x | site)", [("site", "us", ("(Intercept)", "x"))]),
         ("(x || site)", [("site", "diag", ("(Intercept)", "x"))]),
-        ("diag(0 + x | site)", [("site", "us", ("x",))]),
+        ("diag(0 + x | site)", [("site", "diag", ("x",))]),
         ("cs(g + 0 | site)", [("site", "cs", ("g[B2]", "g[a]", "g[b]"))]),
         ("(1 | g/site) + (1 | g)", [("g", "us", ("(Intercept)",)), ("g:site", "us", ("(Intercept)",))]),
         ("ar1(t + 0 | g)", [("g", "ar1", ("1", "2", "10"))]),
@@ -218,8 +218,6 @@ def test_random_levels_and_times():
 def test_random_terms_that_cannot_be_meant():
     with pytest.raises(OutofError, match="site has the single level"):
         part("(1 | site)", DATA.assign(site="s"))
-    with pytest.raises(OutofError, match="'t10' would come before 't2'"):
-        part("ar1(t + 0 | g)", DATA.assign(t="t" + DATA["t"].astype(str)))
 
 
 def test_long_ids_stay_apart():
@@ -233,10 +231,12 @@ def test_new_data_keep_their_rows():
     rebuilt, fitted = recipe.parts(new)["cond"], built.parts["cond"]
     assert_allclose(rebuilt.matrix[[0, 2, 3]], fitted.matrix[[2, 2, 2]])
     assert np.isnan(rebuilt.matrix[1]).all()
-    assert rebuilt.random[0].codes.tolist() == [fitted.random[0].codes[2]] * 2 + [-1, -1]
+    assert rebuilt.random[0].codes[:2].tolist() == [fitted.random[0].codes[2]] * 2
+    assert rebuilt.random[0].seen.tolist() == [True, True, False, False]
+    assert rebuilt.random[0].codes[2] != rebuilt.random[0].codes[3]
     assert_array_equal(rebuilt.random[0].values, [[1, 2]] * 3 + [[np.nan] * 2])
     population = recipe.parts({"x": [np.nan], "g": [None], "t": [3]}, random=False)["cond"].random[0]
-    assert (population.codes.tolist(), population.values.tolist()) == ([-1], [[1, 3]])
+    assert (population.seen.tolist(), population.values.tolist()) == ([False], [[1, 3]])
     assert recipe.trials(new) is None
 
 

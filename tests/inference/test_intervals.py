@@ -10,7 +10,6 @@ from simulated import AS_GLMMTMB, RESPONSE, herds
 import outof
 from outof import OutofError, OutofWarning
 from outof.inference.intervals import coefficients as intervals
-from outof.inference.random_effects import placed_terms
 
 SEEDS, CBPP, DONORS = map(outof.datasets.load, ("orob2", "cbpp", "donors"))
 
@@ -78,11 +77,11 @@ def test_the_interval_for_rho_is_the_profile_of_scipys_likelihood():
 @pytest.mark.parametrize("row", [0, 1, 2])
 def test_intervals_for_sds_and_a_correlation_are_profiles(row):
     fit = outof.fit(RESPONSE + "x + (x | id)", herds(rows=88, rho=0, sd=1.3), "binomial", **AS_GLMMTMB)
-    estimates, (term,) = fit.model.estimates, placed_terms(fit.model)
-    objective = estimates.method.objective(estimates.model)
+    estimates, (term,) = fit.model.estimates, fit.model.estimates.model.terms
+    objective = estimates.integrator.objective(estimates.model)
 
     def quantity(parameters):
-        (first, both), (_, second) = term.covariance(parameters)
+        (first, both), (_, second) = term.covariance(parameters[estimates.model.theta])
         return [first**0.5, second**0.5, both / (first * second) ** 0.5][row]
 
     for limit in fit.varcorr().loc[row, ["lower", "upper"]]:
@@ -104,10 +103,12 @@ def test_a_zero_variance_has_an_upper_limit(options):
     assert rho["estimate"] == rho["lower"] == 0 and 0.005 < rho["upper"] < 0.02 and rho["at_boundary"]
 
 
-def test_a_series_lists_powers_of_its_correlation():
+def test_a_series_lists_its_sd_and_the_correlation_of_one_step():
     table = outof.fit(RESPONSE + "x + ar1(0 + time | id)", herds(), "binomial").varcorr()
-    first, second = table.query("kind == 'corr'")["estimate"].iloc[:2]
-    assert second == pytest.approx(first**2) and len(table) == 4 + 6
+    assert table[["term", "partner", "kind"]].fillna("").to_numpy().tolist() == [
+        ["time", "", "sd"],
+        ["time", "time + 1", "corr"],
+    ]
     assert (table["lower"] <= table["estimate"]).all() and (table["estimate"] <= table["upper"]).all()
 
 

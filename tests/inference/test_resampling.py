@@ -7,12 +7,12 @@ import sys
 
 import numpy as np
 import pytest
+from dense import effects_covariance
 from numpy.testing import assert_allclose
 from simulated import RESPONSE, herds
 
 import outof
 from outof import parallel
-from outof.inference.random_effects import placed_terms
 from outof.inference.resampling import refit, sampler, unweighted
 
 UNGUARDED = """
@@ -34,9 +34,10 @@ if hasattr(os, "fork"):
 def test_new_effects_have_the_fitted_covariance(random):
     data = herds()
     fitted, rng = outof.fit(RESPONSE + f"x + {random}", data, "binomial").model, np.random.default_rng(0)
-    (term,), rows = placed_terms(fitted), np.flatnonzero(data["id"] == "u0")
-    values = term.written.values if term.written.times is None else np.eye(4)[term.written.times]
-    expected = values[rows] @ term.covariance(fitted.estimates.parameters) @ values[rows].T
+    (term,), rows = fitted.estimates.model.terms, np.flatnonzero(data["id"] == "u0")
+    expected = effects_covariance(fitted.estimates.model, term, fitted.estimates.parameters)[
+        np.ix_(rows, rows)
+    ]
     source = sampler(fitted)
     draws = np.array([source.predictors(rng)[0, rows] for _ in range(4000)])
     assert_allclose(np.cov(draws.T), expected, atol=0.08 * expected.max())

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from dense import effects_covariance
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -13,8 +14,7 @@ from scipy.special import expit, logit
 from simulated import RESPONSE, herds
 
 import outof
-from outof.engine.latent.working import Working
-from outof.inference.random_effects import placed_terms
+from outof.engine.latent.working import WorkingModel
 from outof.inference.reference.satterthwaite import covariance_slopes
 
 
@@ -82,10 +82,9 @@ def test_the_slopes_match_dense_algebra(random):
 
     def random_part(parameters):
         total = np.zeros((96, 96))
-        for term in placed_terms(fitted):
-            rows = term.written
-            values = rows.values if rows.times is None else np.eye(len(rows.names))[rows.times]
-            total += values @ term.covariance(parameters) @ values.T * (rows.codes[:, None] == rows.codes)
+        for term in model.terms:
+            rows = term.design
+            total += effects_covariance(model, term, parameters) * (rows.codes[:, None] == rows.codes)
         return total
 
     steps = 1e-5 * np.eye(model.size)[model.theta]
@@ -95,7 +94,9 @@ def test_the_slopes_match_dense_algebra(random):
     projection = inverse - inverse @ columns.T @ estimator
     information = [[np.sum((projection @ a).T * (projection @ b)) / 2 for a in lines] for b in lines]
     moves = np.array([np.diag(estimator @ line @ estimator.T) for line in lines])
-    slopes = covariance_slopes(Working.of(model, 0), weights, np.ones(96), at[model.theta], np.ones((1, 96)))
+    slopes = covariance_slopes(
+        WorkingModel.of(model, 0), weights, np.ones(96), at[model.theta], np.ones((1, 96))
+    )
     # A series' correlation moves along a chord, not the tangent.
     assert_allclose(
         (np.einsum("kii->ki", slopes) ** 2).sum(axis=0),

@@ -149,7 +149,7 @@ def test_draws_predictions_and_means_agree(herds):
     assert means.pairs()["lower"][0] == pytest.approx(
         np.exp(-summary.loc["period[p2]", "0.975quant"]), rel=1e-3
     )
-    assert means.pairs("difference")["estimate"][0] == pytest.approx(gap.mean(), abs=0.002)
+    assert means.pairs(effect="difference")["estimate"][0] == pytest.approx(gap.mean(), abs=0.002)
     assert means.pairs()["p_above"][3] == pytest.approx(
         (draws["period[p2]"] > draws["period[p3]"]).mean(), abs=0.02
     )
@@ -167,7 +167,7 @@ def test_arviz_gets_draws_and_pointwise_likelihoods(herds):
     assert log_likelihood.var(axis=0).sum() == pytest.approx(herds.waic["p_eff"], rel=0.1)
 
 
-@pytest.mark.parametrize("kind", PLOTS)
+@pytest.mark.parametrize("kind", [*PLOTS, "groups", "observed", "residuals", "qq"])
 def test_plots_draw(herds, kind):
     figure = herds.plot(kind)
     figure.savefig(io.BytesIO(), dpi=30)
@@ -177,10 +177,10 @@ def test_plots_draw(herds, kind):
 @pytest.mark.parametrize("term", ["(0 + period | herd)", "cs(0 + period | herd)", "(1 + n || herd)"])
 def test_the_engine_gets_the_reported_covariance(term):
     options = Options(f"y ~ {term}", "binomial", "n")
-    (own,) = pose(options.design(CBPP), options.likelihood(), None, Conventions()).covariances
+    (own,) = pose(options.design(CBPP), options.likelihood(), None, Conventions()).term_priors
     coordinates = np.linspace(-1, 1, len(own.free))
-    values, transform = own.values(coordinates), own.held.transform
-    covariance = transform @ own.held.structure.covariance(own.theta(coordinates)) @ transform.T
+    values = own.values(coordinates)
+    covariance = own.term.covariance(own.theta(coordinates))
     sds = np.sqrt(covariance.diagonal())
     correlations = (covariance / sds / sds[:, None])[np.triu_indices(len(sds), 1)]
     assert values == pytest.approx(np.append(sds, correlations)[: len(values)])

@@ -1,5 +1,7 @@
 """Walks and constraints against dense linear algebra."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,9 +9,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.linalg import null_space
 
+from outof.formula import design_matrix
 from outof.options import Options
 from outof.posterior.problem import Conventions, pose
-from outof.terms.walks import Walk
+from outof.terms import random_term
+
+
+def walk_at(times, order):
+    (rows,) = design_matrix(f"~ rw{order}(t)", {"t": times})[0].random
+    return random_term(rows, "cond", "t")
 
 
 def dense(walk):
@@ -21,7 +29,7 @@ def dense(walk):
 @settings(derandomize=True, deadline=None, max_examples=25)
 @given(st.sampled_from([1, 2]), st.lists(st.floats(0.3, 4), min_size=3, max_size=12))
 def test_a_scaled_walk_has_typical_variance_one_and_the_right_determinant(order, gaps):
-    walk = Walk(len(gaps), order, np.cumsum(gaps), scaled=True, centred=True)
+    walk = walk_at(np.cumsum(gaps), order)
     bends, axes = np.linalg.eigh(dense(walk))
     assert dense(walk) @ walk.null_space == pytest.approx(0, abs=1e-9 * bends[-1])
     assert np.log((axes[:, order:] ** 2 / bends[order:]).sum(axis=1)).mean() == pytest.approx(0, abs=1e-7)
@@ -32,7 +40,9 @@ def test_a_scaled_walk_has_typical_variance_one_and_the_right_determinant(order,
 @pytest.mark.parametrize("order", [1, 2])
 def test_even_steps_give_plain_differences(order):
     differences = np.diff(np.eye(7), order, axis=0)
-    assert dense(Walk(7, order, np.arange(7.0), False, True)) == pytest.approx(differences.T @ differences)
+    assert dense(replace(walk_at(np.arange(7.0), order), scaled=False)) == pytest.approx(
+        differences.T @ differences
+    )
 
 
 def test_a_constrained_factor_is_the_inverse_on_the_constraints():
@@ -46,7 +56,7 @@ def test_a_constrained_factor_is_the_inverse_on_the_constraints():
 
     design = np.array([field.spread(shape.loadings, row, np.zeros((1, 12)))[0] for row in unit])
     curvature = design @ design.T + [field.times_prior(shape.prior, row) for row in unit]
-    free = null_space(unit[field.index[0]].sum(axis=1))
+    free = null_space(unit[next(iter(field.index.values()))].sum(axis=1))
     inverse = free @ np.linalg.inv(free.T @ curvature @ free) @ free.T
     assert factor.log_determinant == pytest.approx(np.linalg.slogdet(free.T @ curvature @ free)[1])
     assert factor.inverse_entries(*np.indices(inverse.shape)) == pytest.approx(inverse, abs=1e-9)

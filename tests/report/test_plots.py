@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from scipy import special
 
 import outof
-from outof.api.plotting import KINDS
 from outof.report.plots.figures import literal
 from outof.report.plots.intervals import Scale
+from outof.report.plots.model import KINDS
 from outof.report.plots.residuals import _envelope
 
 RESPONSE = "cbind(y, n - y) ~ "

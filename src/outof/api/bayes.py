@@ -14,7 +14,7 @@ from outof.priors import Prior
 def bayes(
     formula: str,
     data: Any,
-    family: str = "betabinomial",
+    family: str | None = None,
     *,
     trials: Any = None,
     link: str | None = None,
@@ -37,7 +37,16 @@ def bayes(
     Raises:
         OutofError: The input or a prior cannot be used, or the posterior is improper.
     """
-    options = Options(formula, family, trials, link, dispformula, displink, ziformula, weights)
+    options = Options.of(
+        formula,
+        family,
+        trials=trials,
+        link=link,
+        dispformula=dispformula,
+        displink=displink,
+        ziformula=ziformula,
+        weights=weights,
+    )
     if options.is_quasi:
         raise OutofError(
             'The quasi-binomial has no likelihood, and so no posterior. Use family="betabinomial".'

@@ -8,7 +8,6 @@ from typing import Any
 from outof.api.results.comparison import Comparison
 from outof.api.results.fit import Fit, compared
 from outof.errors import OutofError, OutofWarning, check_choice
-from outof.formula import parse_formula
 from outof.inference.comparison import comparable, criteria_table
 from outof.inference.fitted import fit_design
 from outof.inference.tests.likelihood_ratio import ratio_table
@@ -89,5 +88,5 @@ def _candidates(options: Options) -> Iterator[tuple[str, Options]]:
         replace(options.with_family("compois"), link=None),
     ):
         yield own.family, replace(own, dispformula="~ 1")
-        if parse_formula(own.dispformula) != parse_formula("~ 1"):
+        if own.models_dispersion:
             yield f"{own.family}, dispersion {own.dispformula.strip()}", own

@@ -9,7 +9,7 @@ from outof.options import Options
 def fit(
     formula: str,
     data: Any,
-    family: str = "betabinomial",
+    family: str | None = None,
     *,
     trials: Any = None,
     link: str | None = None,
@@ -26,7 +26,8 @@ def fit(
     Args:
         formula: As in R: "cbind(y, n - y) ~ group + (1 | id)".
         data: A pandas, polars or pyarrow table, or a dict of columns.
-        family: "betabinomial", "binomial", "cmb", "compois" or "quasibinomial".
+        family: "betabinomial", "binomial", "cmb", "compois" or "quasibinomial". By default the
+            beta-binomial, or the binomial where ρ cannot be told from something else.
         trials: A column's name, an array or a number, where the response is counts or proportions.
         link: "logit" (the default), "probit", "cloglog", "cauchit" or "log" (that of "compois").
         dispformula: Models log φ or log ν. Larger means less variable.
@@ -41,7 +42,17 @@ def fit(
     Raises:
         OutofError: The input or the request cannot be used; the message says why.
     """
-    options = Options(
-        formula, family, trials, link, dispformula, displink, ziformula, weights, reml, nagq, inference
+    options = Options.of(
+        formula,
+        family,
+        trials=trials,
+        link=link,
+        dispformula=dispformula,
+        displink=displink,
+        ziformula=ziformula,
+        weights=weights,
+        reml=reml,
+        nagq=nagq,
+        inference=inference,
     )
     return Fit.of(options, data)

@@ -15,11 +15,13 @@ from outof.formula import parse_formula
 from outof.many.analysis import Analysis, AnalysisOptions, analyse
 from outof.many.cells import count_cells
 from outof.many.composition import analyse_composition
-from outof.report.text.blocks import Summary
 from outof.report.text.outcomes import outcomes_summary
+from outof.report.text.summary import Summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from outof.report.html.pages import Report
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -171,6 +173,11 @@ class Outcomes(Reportable):
         from outof.report.plots.outcomes import plot_outcomes
 
         return plot_outcomes(self.analysis, kind, outcomes, ax)
+
+    def _report(self, level: float | None) -> "Report":
+        from outof.report.html.outcomes import outcomes_report
+
+        return outcomes_report(self.analysis, isinstance(self, Abundance), level)
 
     def __repr__(self) -> str:
         return self.summary()

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
@@ -12,21 +12,21 @@ import pandas as pd
 from outof.api.results.fit import Fit
 from outof.api.results.noted import noted
 from outof.errors import OutofError, OutofWarning, check_choice
+from outof.families.likelihood import dispersion_names
 from outof.formula import as_frame
+from outof.inference.evaluator import FitEvaluator
 from outof.inference.fitted import Fitted
-from outof.inference.resampling import sampler
-from outof.options import Options
+from outof.options import DEFAULT_FAMILY, Options
 from outof.report.text.power import plot_power, power_text
-from outof.simulation.counts import counts_table, draw_counts
+from outof.simulation.counts import simulated_counts
 from outof.simulation.power import Question, Study, analysis_options, power_table, tested
-from outof.simulation.stated import Stated, as_truth, blank_design, with_stated
+from outof.simulation.stated import as_truth, blank_design, stated_names, with_stated
 from outof.simulation.studies import Template
 from outof.validation import check_count
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_STATED = [own.name for own in fields(Stated)]
 _OF_THE_MODEL = ["trials", "link", "dispformula", "displink", "ziformula"]
 _OF_THE_FIT = ["weights", "reml", "nagq", "inference"]
 
@@ -59,7 +59,7 @@ def simulate(
     Args:
         formula: A formula, whose response need not be in `data`; or a `Fit`, for its estimates.
         data: The design. With a fit, by default its own rows.
-        family: As in `outof.fit`; by default "betabinomial".
+        family: As in `outof.fit`; by default "betabinomial" if a dispersion is stated.
         **arguments: `trials`, `link`, `dispformula`, `displink` and `ziformula`, as in `outof.fit`; and the
             parameters, which replace those of a fit.
             `coef`: the mean's coefficients, as a dict by name or a list in order.
@@ -71,7 +71,7 @@ def simulate(
         return formula.simulate(n_sim, data, seed)
     truth = _truth(formula, None if isinstance(formula, Fit) else data, family, arguments, _OF_THE_MODEL)
     newdata = data if isinstance(formula, Fit) else None
-    return counts_table(draw_counts(sampler(truth, "new", newdata), n_sim, seed), truth.design, newdata)
+    return simulated_counts(FitEvaluator(truth), n_sim, newdata, "new", seed)
 
 
 def power(
@@ -111,7 +111,7 @@ def power(
         product(_tried("donors", donors), _tried("trials", None if isinstance(trials, str) else trials))
     )
     if trials is not None and (isinstance(trials, str) or not isinstance(formula, Fit)):
-        arguments["trials"] = trials if isinstance(trials, str) else sizes[0][1]
+        arguments["trials"] = trials if isinstance(trials, str) else max(size[1] or 0 for size in sizes)
     if isinstance(formula, Fit) and data is not None:
         raise OutofError("A fit brings its own design. Leave data out, or give a formula and the parameters.")
     truth = _truth(formula, data, family, arguments, [*_OF_THE_MODEL, *_OF_THE_FIT])
@@ -142,10 +142,11 @@ def _tried(argument: str, values: Any) -> list[int | None]:
 def _truth(
     model: str | Fit, data: Any, family: str | None, arguments: dict[str, Any], allowed: list[str]
 ) -> Fitted:
+    parameters = stated_names()
     for name in arguments:
-        check_choice("argument", name, [*_STATED, *allowed])
-    stated = Stated(**{name: value for name, value in arguments.items() if name in _STATED})
-    settings = {name: value for name, value in arguments.items() if name not in _STATED}
+        check_choice("argument", name, [*parameters, *allowed])
+    stated = {name: value for name, value in arguments.items() if name in parameters and value is not None}
+    settings = {name: value for name, value in arguments.items() if name not in parameters}
     settings |= {} if family is None else {"family": family}
     if isinstance(model, Fit):
         if settings:
@@ -158,19 +159,25 @@ def _truth(
         raise OutofError(
             'Give a fit, or a formula and a design, such as "~ group" and {"group": ["a", "b"]}.'
         )
-    if stated.zprob is not None:
+    if "zprob" in stated:
         settings.setdefault("ziformula", "~ 1")
-    known = blank_design(Options(model, **settings), as_frame(data))
+    if _states_dispersion(stated):
+        settings.setdefault("family", DEFAULT_FAMILY)
+    known = blank_design(Options.of(model, **settings), as_frame(data))
     for dropped in known.design.dropped:
         warnings.warn(f"rows_dropped: The design leaves out {dropped}.", OutofWarning, stacklevel=3)
     return with_stated(known, stated)
+
+
+def _states_dispersion(arguments: Mapping[str, Any]) -> bool:
+    return bool({"dispcoef", *dispersion_names()} & set(arguments))
 
 
 def _doubts(model: str | Fit, arguments: dict[str, Any], table: pd.DataFrame) -> list[str]:
     doubts = []
     flags = model.flags if isinstance(model, Fit) else {}
     if ("variance_boundary" in flags and "sd" not in arguments) or (
-        "dispersion_boundary" in flags and not {"rho", "nu", "dispcoef"} & set(arguments)
+        "dispersion_boundary" in flags and not _states_dispersion(arguments)
     ):
         doubts.append(
             "The pilot put a variance or dispersion at its limit, which small studies often do by chance. "

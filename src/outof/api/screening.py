@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import fields
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -98,7 +98,7 @@ def _by_family(family: str, design: Design, options: Options, column: int, level
     components = own.likelihood().components
     if design.counts.trials.max() > (most := own.likelihood().family.max_trials):
         raise OutofError(f"It allows {most:,.0f} trials in a row.")
-    fitted = fit_design(replace(design, parts={name: design.parts[name] for name in components}), own)
+    fitted = fit_design(design.with_parts(components), own)
     flags = [*find_flags(fitted), *["not converged"] * (not fitted.estimates.converged)]
     return coefficient_table(fitted, "cond", level).iloc[[column]].assign(flags=", ".join(flags))
 

@@ -29,7 +29,9 @@ def _number_or_word(text: str) -> int | str:
 
 
 MODEL: dict[str, dict[str, Any]] = {
-    "family": {"help": "betabinomial (default), binomial, cmb, compois or quasibinomial"},
+    "family": {
+        "help": "betabinomial (default, where the rows allow it), binomial, cmb, compois or quasibinomial"
+    },
     "trials": {"type": _number_or_word, "help": "a column or a number, where the formula has no cbind"},
     "link": {"help": "logit (default), probit, cloglog, cauchit or log"},
     "dispformula": {"metavar": "FORMULA", "help": 'a model for the dispersion, such as "~ group"'},

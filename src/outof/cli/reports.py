@@ -21,6 +21,6 @@ def check_report(options: argparse.Namespace) -> None:
 def save_report(options: argparse.Namespace, result: Any, asked: Mapping[str, Any] | None = None) -> None:
     """`asked` holds the tables that other options added."""
     if options.report:
-        from outof.api.reports import write_report
+        from outof.api.results.reportable import write_report
 
         write_report(result, options.report, getattr(options, "level", None), asked, options.command)

@@ -10,11 +10,11 @@ from outof.arrays import FloatArray
 from outof.diagnostics import influence, spread
 from outof.diagnostics.curvature import curvature
 from outof.diagnostics.explained import explained
-from outof.diagnostics.linearised import linearise
 from outof.diagnostics.moments import Evidence
 from outof.diagnostics.residuals import quantile_residuals
 from outof.diagnostics.verdict import Verdict
 from outof.inference.fitted import Fitted
+from outof.inference.linearised import linearised
 
 Check = Callable[[Evidence], Verdict]
 
@@ -57,7 +57,7 @@ def check_fit(fitted: Fitted, rng: np.random.Generator) -> Checked:
         sentence = "The fit did not converge, so no check can be trusted. Simplify the model."
         verdicts["convergence"] = Verdict(sentence, caution=True)
     with np.errstate(all="ignore"):  # rows at a limit have no variance
-        if linear := linearise(fitted):
+        if linear := linearised(fitted):
             evidence = Evidence.gather(fitted, linear, rng)
             for name, check in _OF_THE_DISTRIBUTION.items():
                 verdicts[name] = _QUASI if fitted.options.is_quasi else check(evidence)

@@ -6,11 +6,10 @@ import numpy as np
 from scipy import special
 
 from outof.arrays import FloatArray
-from outof.diagnostics.conditional import prior_precision
-from outof.diagnostics.linearised import pseudo_inverse, understatement
 from outof.diagnostics.moments import Evidence
 from outof.diagnostics.spread import variance_ratio
 from outof.diagnostics.verdict import LEVEL, Verdict, smallest
+from outof.inference.linearised import pseudo_inverse, understatement
 
 _NEW_SHARE = 1e-7  # of a square's information, below which the model already holds it
 
@@ -35,16 +34,16 @@ def _scores(evidence: Evidence, added: FloatArray) -> tuple[FloatArray, FloatArr
     """
     linear, fitted, frequencies = evidence.linear, evidence.fitted, evidence.counts.frequencies
     columns = np.vstack([linear.columns, added])
-    absorbed = linear.absorbed(columns)
-    left = linear.remainder(columns, absorbed)
+    absorbed = linear.absorb(columns)
+    left = linear.subtract(columns, absorbed)
     scores = left @ (frequencies * evidence.observed_rows[1].mean(axis=0))
     inflation = fitted.estimates.scale or np.fmax(variance_ratio(evidence), 1)
     weights = frequencies * (evidence.simulated_rows[1] ** 2).mean(axis=0) * inflation
     covariance = left * weights @ left.T * understatement(fitted)
     if linear.latent:
-        pulled = absorbed @ prior_precision(linear.latent)
+        pulled = absorbed @ linear.latent.prior_precision
         scores += pulled @ evidence.draws.latent.mean(axis=0)
-        units = min(index.size for index in linear.latent.field.index)
+        units = min(index.size for index in linear.latent.field.index.values())
         covariance += pulled @ absorbed.T * understatement(fitted, units)
     return scores, covariance
 

@@ -6,7 +6,7 @@ from scipy import special
 
 from outof.arrays import BoolArray, Counts, FloatArray, IntArray
 from outof.errors import OutofError
-from outof.estimands.dispersion import beside
+from outof.estimands.settings import beside
 from outof.families.binomial import saturated_rows
 from outof.formula import Design, build_design, parse_formula
 from outof.formula.evaluation import Scope, evaluate

@@ -1,42 +1,44 @@
 """R² and the intraclass correlation, from the variance of the observed proportions."""
 
-from collections.abc import Callable
+from itertools import product
 
 import numpy as np
-from scipy import special
 
 from outof.arrays import FloatArray
 from outof.diagnostics.moments import Evidence
 from outof.diagnostics.verdict import Verdict
-from outof.inference.delta import random_variance
-from outof.normal import gauss_hermite
+from outof.inference.fitted import Fitted
+from outof.normal import normal_average
 
-_NODES = 31
 # The variance of the noise whose sign gives one trial's outcome.
 _THRESHOLD_VARIANCES = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
+
+
+def _random_variance(fitted: Fitted, component: str) -> FloatArray:
+    """What a component's random effects add to the variance of each row's predictor."""
+    model, parameters = fitted.estimates.model, fitted.estimates.parameters
+    terms = (term for term in model.terms if term.component == component)
+    variances = (term.variances(term.design, parameters[model.theta_span(term)]) for term in terms)
+    return np.asarray(sum(variances, np.zeros(len(model.counts))))
 
 
 def _over_random_effects(evidence: Evidence, scale: FloatArray) -> tuple[FloatArray, FloatArray]:
     """The first two moments of each row's expected proportion."""
     fitted, likelihood = evidence.fitted, evidence.fitted.likelihood
-    fixed, moments = evidence.linear.model.fixed(fitted.estimates.parameters), np.ones((2, len(scale)))
-    factors: dict[str, Callable[[FloatArray], FloatArray]] = {
-        "cond": likelihood.link.inverse,
-        "zi": lambda logit: special.expit(-logit),
-    }
-    for name in filter(factors.__contains__, likelihood.components):
-        part, own = fitted.part(name), np.zeros_like(moments)
-        sd = np.sqrt(random_variance(fitted, name, part).value) if part.random else 0.0
-        nodes, weights = gauss_hermite(_NODES if part.random else 1)
-        for node, weight in zip(nodes, weights, strict=True):
-            value = factors[name](fixed[likelihood.components.index(name)] + node * sd)
-            value = np.minimum(value, 1) if likelihood.family.bounded else value
-            own[0] += weight * value
-            own[1] += weight * value**2
-        moments *= own
-    return (
-        (moments[0], moments[1]) if likelihood.family.bounded else (moments[0] / scale, moments[1] / scale**2)
-    )
+    fixed, corners = evidence.linear.model.fixed(fitted.estimates.parameters), []
+    for name in likelihood.mean_components:
+        inverse, centre = likelihood.components[name].scale.inverse, fixed[likelihood.position(name)]
+        mean, sd = inverse(centre), np.zeros(len(centre))
+        if fitted.part(name).random:
+            spread = np.sqrt(_random_variance(fitted, name))
+            mean = normal_average(inverse, centre, spread)
+            square = normal_average(lambda at, inverse=inverse: inverse(at) ** 2, centre, spread)  # type: ignore[misc]
+            sd = np.sqrt(np.maximum(square - mean**2, 0))
+        corners.append([(name, mean - sd), (name, mean + sd)])
+    # The mean is linear in each parameter, so any two points with its moments stand for its distribution.
+    means = np.array([likelihood.mean(dict(corner)) for corner in product(*corners)])
+    means /= 1.0 if likelihood.family.bounded else scale
+    return means.mean(axis=0), (means**2).mean(axis=0)
 
 
 def explained(evidence: Evidence) -> dict[str, Verdict]:
@@ -58,10 +60,8 @@ def explained(evidence: Evidence) -> dict[str, Verdict]:
             f"With the random effects they explain {conditional:.0%}.", conditional
         )
         found["icc"] = Verdict(f"Groups account for {icc:.0%} of what the fixed effects leave.", icc)
-    if (part := fitted.part("cond")).random and (
-        noise := _THRESHOLD_VARIANCES.get(fitted.likelihood.link.name)
-    ):
-        between = shares @ random_variance(fitted, "cond", part).value
+    if fitted.part("cond").random and (noise := _THRESHOLD_VARIANCES.get(fitted.likelihood.link.name)):
+        between = shares @ _random_variance(fitted, "cond")
         latent = between / (between + noise)
         sentence = (
             f"For single trials on the {fitted.likelihood.link.name} scale, they account for {latent:.0%}."

@@ -7,12 +7,12 @@ import numpy as np
 from scipy import special
 
 from outof.arrays import FloatArray, IntArray
-from outof.diagnostics.linearised import Latent, Linearised, membership, understatement
 from outof.diagnostics.moments import Evidence
 from outof.diagnostics.verdict import LEVEL, Verdict
+from outof.engine.latent.gaussian import LatentGaussian
 from outof.errors import listed
 from outof.inference.fitted import Fitted
-from outof.inference.random_effects import placed_terms
+from outof.inference.linearised import Linearised, membership, understatement
 
 _COOK_LIMIT = 1.0  # the estimates move to about the edge of their 50% confidence region
 _REGION = 0.01
@@ -78,15 +78,8 @@ class Distances(NamedTuple):
 def row_distances(fitted: Fitted, linear: Linearised) -> Distances:
     """For one occurrence of each row."""
     frequencies = linear.model.counts.frequencies
-    variances = linear.variances
-    if latent := linear.latent:
-        field, loadings, inverse = latent.field, latent.shape.loadings, latent.factor.selected_inverse()
-        slots = np.flatnonzero(field.owner == 0)
-        for slot in slots:
-            for other in slots[slots <= slot]:
-                entries = inverse[field.positions[field.pairs[slot, other, 0]]]
-                variances = variances + (1 + (other < slot)) * loadings[slot] * loadings[other] * entries
-    weights, moves = linear.weights[0] / frequencies, linear.variances / max(len(linear.columns), 1)
+    variances = linear.variances + linear.random_variances
+    weights, moves = linear.weights / frequencies, linear.variances / max(len(linear.columns), 1)
     left = np.where((left := 1 - weights * variances) > _ALONE, left, np.inf)
     observed = (
         (linear.scores[0] / frequencies / left) ** 2
@@ -115,23 +108,24 @@ def _influence(named: str, labels: tuple[object, ...], first: str, distance: flo
     return Verdict(sentence, distance, caution=True, labels=labels)
 
 
-def group_distances(fitted: Fitted, linear: Linearised, latent: Latent, codes: IntArray) -> Distances:
+def group_distances(fitted: Fitted, linear: Linearised, latent: LatentGaussian, codes: IntArray) -> Distances:
     """The effects that lie within a level are deleted with it; the others stay."""
-    levels, staying = codes.max() + 1, linear.design_absorbed.copy()
-    for term, index in zip(latent.field.terms, latent.field.index, strict=True):
+    levels, staying = codes.max() + 1, linear.absorbed.copy()
+    for term, index in latent.field.index.items():
         homes = np.zeros(term.levels, codes.dtype)
-        homes[term.codes] = codes
-        if (homes[term.codes] == codes).all():
+        homes[term.design.codes] = codes
+        if (homes[term.design.codes] == codes).all():
             staying[:, index.ravel()] = 0
-    columns, weights = linear.remainder(linear.columns, staying), linear.weights[0]
+    columns, weights = linear.subtract(linear.columns, staying), linear.weights
+    covariance = linear.root @ linear.root.T
     members, count = membership(codes, levels).T.tocsr(), max(len(columns), 1)
     scores = members @ (columns * linear.scores[0]).T
-    leverages = members @ (weights * np.einsum("ai,ai->i", columns, linear.covariance @ linear.slopes))
-    distances = np.einsum("ga,ga->g", scores @ linear.covariance, scores)
+    leverages = members @ (weights * np.einsum("ai,ai->i", columns, covariance @ linear.remainder))
+    distances = np.einsum("ga,ga->g", scores @ covariance, scores)
     left = np.maximum(1 - leverages, 0.1)
     for level in np.argsort(-distances / left**2)[:_CLOSELY_JUDGED]:
         rows = members.indices[members.indptr[level] : members.indptr[level + 1]]
-        lost = columns[:, rows] * weights[rows] @ linear.slopes[:, rows].T
+        lost = columns[:, rows] * weights[rows] @ linear.remainder[:, rows].T
         shares, axes = np.linalg.eigh(linear.root.T @ (lost + lost.T) @ linear.root / 2)
         step = scores[level] @ linear.root @ axes / np.where(shares < 1 - _ALONE, 1 - shares, np.inf)
         distances[level] = step @ step
@@ -139,7 +133,7 @@ def group_distances(fitted: Fitted, linear: Linearised, latent: Latent, codes: I
 
 
 def influential_groups(evidence: Evidence) -> Verdict:
-    terms = {own.written.group: own.written for own in placed_terms(evidence.fitted) if own.held.levels > 2}
+    terms = {term.design.group: term.design for term in evidence.linear.model.terms if term.levels > 2}
     if not (terms and (latent := evidence.linear.latent)):
         return Verdict("The model has no grouping with more than two levels.")
     largest, flagged = [], []
@@ -156,8 +150,8 @@ def influential_groups(evidence: Evidence) -> Verdict:
 def few_groups(evidence: Evidence) -> Verdict:
     """A series has its time points to learn from as well."""
     sizes = {
-        own.written.group: own.held.levels if own.written.times is None else own.index.size
-        for own in placed_terms(evidence.fitted)
+        term.design.group: term.levels * (term.width if term.is_series else 1)
+        for term in evidence.linear.model.terms
     }
     if not sizes:
         return Verdict("The model has no random effects.")

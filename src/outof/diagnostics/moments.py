@@ -12,10 +12,10 @@ import numpy as np
 from scipy import sparse, special
 
 from outof.arrays import Counts, FloatArray
-from outof.diagnostics.conditional import Draws, conditional_draws
-from outof.diagnostics.linearised import Linearised, pseudo_inverse
 from outof.families import packed_index
+from outof.inference.conditional_draws import ConditionalDraws, conditional_draws
 from outof.inference.fitted import Fitted
+from outof.inference.linearised import Linearised, pseudo_inverse
 
 _DRAWN_ROWS = 20_000  # enough to get a variance within about 3%
 _MOST_COPIES = 1_000
@@ -53,7 +53,7 @@ class Evidence:
 
     fitted: Fitted
     linear: Linearised
-    draws: Draws
+    draws: ConditionalDraws
     mean: FloatArray
     variance: FloatArray
     skewness: FloatArray

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from outof.arrays import FloatArray, IntArray
-from outof.diagnostics.linearised import membership
 from outof.diagnostics.moments import Evidence
 from outof.diagnostics.verdict import LEVEL, Verdict, smallest
 from outof.inference.fitted import Fitted
+from outof.inference.linearised import membership
 
 _MOST_LEVELS = 50
 _FEWEST_ROWS = 5  # in a level
@@ -37,22 +37,23 @@ def dispersion(evidence: Evidence) -> Verdict:
     found = f"The counts vary {ratio:.2f} times as much as the model expects"
     if p_value >= LEVEL:
         return Verdict(f"{found}, which is within chance.", ratio, p_value)
-    family = evidence.fitted.likelihood.family
+    likelihood = evidence.fitted.likelihood
+    spread = likelihood.dispersion
     if sums.excess[0] < 0:
         remedy = (
             'Use family="cmb".'
-            if family.dispersion != "nu"
+            if not (spread and spread.allows_underdispersion)
             else "Look for counts that were copied or capped."
         )
         return Verdict(f"{found}, so its intervals are too wide. {remedy}", ratio, p_value)
-    remedy = 'Use family="betabinomial", or add' if family.dispersion != "rho" else "Add"
+    remedy = 'Use family="betabinomial", or add' if likelihood.family.name != "betabinomial" else "Add"
     return Verdict(
         f"{found}, so its p-values are too small. {remedy} a missing term or random effect.", ratio, p_value
     )
 
 
 def _with_dispformula(fitted: Fitted, term: str) -> str:
-    family = "" if fitted.likelihood.family.dispersion else 'family="betabinomial" or "cmb" with '
+    family = "" if fitted.likelihood.dispersion else 'family="betabinomial" or "cmb" with '
     return f"{family}{term} in the dispformula"
 
 

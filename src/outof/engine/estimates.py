@@ -1,30 +1,19 @@
 """What the engine returns."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from outof.arrays import BoolArray, FloatArray
+from outof.arrays import BoolArray, FloatArray, IntArray
 from outof.basis import Basis
 from outof.engine.boundaries.limits import Limit
-from outof.engine.integrate.laplace import Laplace
-from outof.engine.integrate.quadrature import Quadrature
+from outof.engine.integrate.integrator import Integrator
+from outof.engine.integrate.laplace import LaplaceObjective
+from outof.engine.latent.gaussian import LatentGaussian
 from outof.engine.model import Model
-from outof.engine.objective import FixedEffects, Objective, Point
-
-
-@dataclass(frozen=True)
-class Method:
-    """How the random effects are integrated out."""
-
-    nodes: int = 1  # 1 is Laplace
-    accurate: bool = False  # the nodes were chosen so that more would change nothing
-    reml: bool = False
-
-    def objective(self, model: Model) -> Objective:
-        if not model.field:
-            return FixedEffects(model)
-        return Laplace(model) if self.nodes == 1 else Quadrature(model, self.nodes, self.accurate)
+from outof.engine.objective import FixedEffects, Point
 
 
 @dataclass(frozen=True)
@@ -36,6 +25,14 @@ class Linear:
     # Where the functions are exactly linear: (functions, parameters of the whole model), to profile them by.
     exact: FloatArray | None = None
     shift: FloatArray | float = 0.0  # the part of `value` that no parameter gives, such as an offset
+    latent_variance: FloatArray | float = 0.0  # what the random effects add, given the parameters
+
+    def take(self, rows: IntArray | BoolArray | list[int]) -> "Linear":
+        shift, variance = (
+            np.broadcast_to(part, len(self.value))[rows] for part in (self.shift, self.latent_variance)
+        )
+        exact = None if self.exact is None else self.exact[rows]
+        return Linear(self.value[rows], self.gradient[rows], exact, shift, variance)
 
 
 @dataclass(frozen=True)
@@ -45,45 +42,58 @@ class Estimates:
     bases: tuple[Basis, ...]  # from the user's columns to those of `whole`
     limits: tuple[Limit, ...]  # from those of `whole` to those of `model`
     model: Model
-    method: Method
+    integrator: Integrator
     parameters: FloatArray  # of `model`
     covariance: FloatArray
     flat: FloatArray  # (parameters, some): directions in which the likelihood has no curvature
     predictors: FloatArray  # (predictors, rows), random effects included; ±∞ at a limit
     loglik: float  # NaN for a quasi-likelihood
     converged: bool
+    reml: bool = False
     scale: float | None = None  # Pearson χ²/df of a quasi-likelihood
 
-    def owner(self, component: str) -> int:
-        return int(self.model.likelihood.components.index(component))
+    def __getstate__(self) -> dict[str, Any]:
+        """What is computed on first use can be large, and is not pickled."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def point(self) -> Point:
-        """The marginal likelihood of `model` at the estimates, with the random effects' mode."""
-        return self.method.objective(self.model).at(self.parameters)
+    @cached_property
+    def at_mode(self) -> Point:
+        """The rows' predictors and derivatives, with any random effects at their conditional mode."""
+        if self.model.field:
+            return LaplaceObjective(self.model).at_mode(self.parameters)
+        return FixedEffects(self.model).at(self.parameters)
+
+    @property
+    def latent(self) -> LatentGaussian | None:
+        """The random effects given the data and the estimates. None if there are none, or no mode."""
+        return self.at_mode.mode if self.model.field else None
+
+    @cached_property
+    def mode_slopes(self) -> FloatArray:
+        """(latent variables, parameters): how that mode moves with the parameters."""
+        return LaplaceObjective(self.model).mode_slopes(self.at_mode)
+
+    def position(self, component: str) -> int:
+        return self.model.likelihood.position(component)
 
     def coefficients(self, component: str) -> Linear:
         """The user's coefficients, with aliased columns left out as in R."""
-        basis = self.bases[self.owner(component)]
+        basis = self.bases[self.position(component)]
         linear = self._in_basis(component, basis.transform)
         return replace(linear, value=np.where(basis.kept, linear.value, np.nan))
 
     def linear(self, component: str, matrix: FloatArray, offset: FloatArray | float = 0.0) -> Linear:
         """`matrix @ coefficients + offset`, for rows in the user's columns."""
-        basis = self.bases[self.owner(component)]
+        basis = self.bases[self.position(component)]
         missing = np.asarray(np.isnan(matrix).any(axis=1))
         if missing.any():
             matrix = np.where(missing[:, None], 0.0, matrix)
-        if not basis.kept.all():  # measured with all columns on one scale
-            scales = np.where(basis.scales > 0, basis.scales, 1.0)
-            sizes = np.outer(
-                np.linalg.norm(matrix / scales, axis=1), np.linalg.norm(basis.aliases.T * scales, axis=1)
-            )
-            missing |= (np.abs(matrix @ basis.aliases) > 1e-8 * sizes).any(axis=1)
+        missing |= ~basis.estimable(matrix)
         linear = self._in_basis(component, matrix @ basis.transform)
         return replace(linear, value=np.where(missing, np.nan, linear.value + offset), shift=offset)
 
     def _in_basis(self, component: str, functions: FloatArray) -> Linear:
-        owner = self.owner(component)
+        owner = self.position(component)
         limit, gradient = self.limits[owner], np.zeros((len(functions), self.model.size))
         gradient[:, self.model.spans[owner]] = functions @ limit.free if limit.null.shape[1] else functions
         value = gradient @ self.parameters + limit.values(functions)

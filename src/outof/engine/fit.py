@@ -8,43 +8,46 @@ from outof.arrays import FloatArray
 from outof.basis import Basis
 from outof.engine.boundaries.limits import no_limit, pin, pinned_parameters
 from outof.engine.boundaries.settle import Settled, settle
-from outof.engine.estimates import Estimates, Method
-from outof.engine.integrate.laplace import Laplace
-from outof.engine.integrate.quadrature import Quadrature, enough_nodes, has_one_scalar_effect
+from outof.engine.estimates import Estimates
+from outof.engine.integrate.integrator import Integrator, Laplace, Quadrature
+from outof.engine.integrate.laplace import LaplaceObjective
+from outof.engine.integrate.quadrature import enough_nodes, has_one_scalar_effect
 from outof.engine.model import Model
 from outof.engine.optimise.search import climb, first_point, search
 from outof.engine.optimise.starts import first_start
 from outof.engine.optimise.trust_region import Optimum, maximise
 
 
-def estimate(whole: Model, bases: tuple[Basis, ...], nodes: int | None = 1, reml: bool = False) -> Estimates:
-    """Maximise the likelihood. With `nodes=None`, quadrature is used where it applies, with enough nodes."""
+def estimate(
+    whole: Model, bases: tuple[Basis, ...], integrator: Integrator | None, reml: bool = False
+) -> Estimates:
+    """Maximise the likelihood. With no `integrator`, quadrature with enough nodes is used if it applies."""
     start = first_start(whole)
-    if nodes is None and has_one_scalar_effect(whole) and not reml:
-        method, optimum = _with_enough_nodes(whole, start)
+    if integrator is None and has_one_scalar_effect(whole) and not reml:
+        integrator, optimum = _with_enough_nodes(whole, start)
     else:
-        method = Method(nodes or 1)
-        optimum = search(method.objective(whole), start)
-    settled = settle(whole, method, optimum)
-    estimates = _collect(whole, optimum.point.parameters, bases, method, settled)
+        integrator = integrator or Laplace()
+        optimum = search(integrator.objective(whole), start)
+    settled = settle(whole, integrator, optimum)
+    estimates = _collect(whole, optimum.point.parameters, bases, integrator, settled)
     return _restricted(estimates, start) if reml and settled.model.spans[0].stop else estimates
 
 
-def _with_enough_nodes(model: Model, start: FloatArray) -> tuple[Method, Optimum]:
+def _with_enough_nodes(model: Model, start: FloatArray) -> tuple[Integrator, Optimum]:
     """Nodes are added until more change nothing at the optimum."""
     checked, information, nodes = _approach_by_laplace(model, start)
-    optimum = search(Quadrature(model, nodes, accurate=True), checked, information)
+    optimum = search(Quadrature(nodes, refined=True).objective(model), checked, information)
     while np.abs(optimum.point.parameters - checked).max() > 0.02:
         checked = optimum.point.parameters
         if (enough := enough_nodes(model, optimum.point, nodes)) > nodes:
-            objective, nodes = Quadrature(model, enough, accurate=True), enough
+            objective, nodes = Quadrature(enough, refined=True).objective(model), enough
             optimum = climb(objective, checked, optimum.information)
-    return Method(nodes, accurate=True), optimum
+    return Quadrature(nodes, refined=True), optimum
 
 
 def _approach_by_laplace(model: Model, start: FloatArray) -> tuple[FloatArray, FloatArray | None, int]:
     """Parameters close to the optimum, the information there, and the nodes needed there."""
-    laplace = Laplace(model)
+    laplace = LaplaceObjective(model)
     rough = maximise(laplace, first_point(laplace, start), tolerance=1e-2, exact_information=False)
     if not rough.converged:  # perhaps on a spike
         point = first_point(laplace, start)
@@ -53,7 +56,7 @@ def _approach_by_laplace(model: Model, start: FloatArray) -> tuple[FloatArray, F
 
 
 def _collect(
-    whole: Model, approach: FloatArray, bases: tuple[Basis, ...], method: Method, settled: Settled
+    whole: Model, approach: FloatArray, bases: tuple[Basis, ...], integrator: Integrator, settled: Settled
 ) -> Estimates:
     point, limits = settled.optimum.point, settled.limits
     predictors = point.predictors if point.predictors.size else settled.model.fixed(point.parameters)
@@ -66,7 +69,7 @@ def _collect(
         bases=bases,
         limits=limits,
         model=settled.model,
-        method=method,
+        integrator=integrator,
         parameters=point.parameters,
         covariance=covariance,
         flat=flat,
@@ -91,27 +94,28 @@ def _restricted(ordinary: Estimates, start: FloatArray) -> Estimates:
     """REML. Separated rows stay pinned, since the integral over a diverging coefficient is infinite."""
     whole, separation = ordinary.whole, ordinary.limits[0]
     limits = (separation, *map(no_limit, whole.predictors[1:]))
-    model, method = pin(whole, limits), Method(reml=True)
+    model, integrator = pin(whole, limits), Laplace()
     means, integrated = model.spans[0].stop, model.integrating((0,))
-    objective = Laplace(integrated)
+    objective = LaplaceObjective(integrated)
     optimum = search(objective, pinned_parameters(whole, limits, start)[means:])
-    settled = settle(integrated, method, optimum)
-    point, objective = settled.optimum.point, Laplace(settled.model)
+    settled = settle(integrated, integrator, optimum)
+    point, objective = settled.optimum.point, LaplaceObjective(settled.model)
     if not point.mode:
         return replace(ordinary, converged=False)
     limits = (separation, *settled.limits[1:])
-    rest = _collect(whole, ordinary.approach, ordinary.bases, method, replace(settled, limits=limits))
-    border = objective.field.border_index
+    rest = _collect(whole, ordinary.approach, ordinary.bases, integrator, replace(settled, limits=limits))
+    coefficients = objective.field.coefficient_index
     # β given the rest has covariance H⁻¹, and moves with the rest.
-    slopes = np.vstack([objective.mode_slopes(point)[border], np.eye(len(rest.parameters))])
+    slopes = np.vstack([objective.mode_slopes(point)[coefficients], np.eye(len(rest.parameters))])
     covariance = slopes @ rest.covariance @ slopes.T
-    covariance[:means, :means] += point.mode.factor.inverse_entries(*np.meshgrid(border, border))
+    covariance[:means, :means] += point.mode.factor.inverse_entries(*np.meshgrid(coefficients, coefficients))
     # The flat prior has density 1 in the user's coefficients.
     log_volume = _log_volume(ordinary)
     return replace(
         rest,
+        reml=True,
         model=pin(whole, limits),
-        parameters=np.append(point.mode.latent[border], rest.parameters),
+        parameters=np.append(point.mode.mean[coefficients], rest.parameters),
         covariance=covariance,
         flat=np.vstack([np.zeros((means, rest.flat.shape[1])), rest.flat]),
         loglik=rest.loglik + means * np.log(2 * np.pi) / 2 + log_volume,

@@ -3,19 +3,20 @@
 The parameters are each predictor's coefficients in an orthogonal basis, then θ of the random terms.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from outof.arrays import Counts, FloatArray
+from outof.arrays import Counts, FloatArray, consecutive
 from outof.basis import Basis, orthogonalise
 from outof.compiled import in_chunks
-from outof.engine.latent.field import Border, Field, Term, consecutive
-from outof.errors import OutofError
+from outof.engine.latent.constraints import ConstrainedField
+from outof.engine.latent.field import Field, LatentCoefficients
 from outof.families import Likelihood, packed_index
-from outof.formula import Design, RandomTerm
-from outof.terms.grouped import STRUCTURES, Structure, Structures
+from outof.formula import Design
+from outof.terms import RandomTerm, random_term
 
 _CACHED_ROWS = 8192
 
@@ -40,11 +41,35 @@ class Model:
 
     @cached_property
     def theta(self) -> slice:
-        return slice(self.spans[-1].stop, self.spans[-1].stop + (self.field.parameters if self.field else 0))
+        return slice(self.spans[-1].stop, self.spans[-1].stop + (self.field.theta_size if self.field else 0))
 
     @property
     def size(self) -> int:
         return int(self.theta.stop)
+
+    @property
+    def terms(self) -> list[RandomTerm]:
+        return list(self.field.terms) if self.field else []
+
+    def theta_span(self, term: RandomTerm) -> slice:
+        """Where a term's θ stands among the parameters."""
+        span = self.latent_field.theta_spans[term]
+        return slice(self.theta.start + span.start, self.theta.start + span.stop)
+
+    @property
+    def latent_field(self) -> Field:
+        """Of a model that is known to have one."""
+        assert self.field
+        return self.field
+
+    @cached_property
+    def latent_predictors(self) -> list[int]:
+        """The positions of the predictors that the field adds to."""
+        return sorted(set(self.latent_field.slot_predictors.tolist()))
+
+    @cached_property
+    def frequencies(self) -> FloatArray:
+        return self.counts.frequencies
 
     @cached_property
     def _offsets(self) -> FloatArray:
@@ -92,24 +117,29 @@ class Model:
                 products[span, self.spans[other]], products[self.spans[other], span] = block, block.T
         return products
 
-    def integrating(self, owners: tuple[int, ...], precision: FloatArray | None = None) -> "Model":
+    def integrating(
+        self,
+        positions: tuple[int, ...],
+        precision: FloatArray | None = None,
+        terms: list[RandomTerm] | None = None,
+    ) -> "Model":
         """The model with these predictors' coefficients in the latent field, under a flat prior if none."""
-        columns = [self.predictors[owner].columns for owner in owners]
-        owner = np.repeat(owners, [len(own) for own in columns])
-        if not len(owner):
-            return self
-        precision = np.zeros((len(owner), len(owner))) if precision is None else precision
+        columns = [self.predictors[position].columns for position in positions]
+        of_columns = np.repeat(positions, [len(block) for block in columns])
+        precision = np.zeros((len(of_columns),) * 2) if precision is None else precision
         predictors = tuple(
-            replace(own, columns=own.columns[:0]) if index in owners else own
-            for index, own in enumerate(self.predictors)
+            replace(predictor, columns=predictor.columns[:0]) if position in positions else predictor
+            for position, predictor in enumerate(self.predictors)
         )
-        field = Field(self.field.terms if self.field else (), Border(owner, np.vstack(columns), precision))
-        return replace(self, predictors=predictors, field=field)
+        coefficients = (
+            LatentCoefficients(of_columns, np.vstack(columns), precision) if len(of_columns) else None
+        )
+        return replace(
+            self, predictors=predictors, field=_field(terms or self.terms, self.likelihood, coefficients)
+        )
 
 
-def build_model(
-    design: Design, likelihood: Likelihood, structures: Structures = STRUCTURES
-) -> tuple[Model, tuple[Basis, ...]]:
+def build_model(design: Design, likelihood: Likelihood) -> tuple[Model, tuple[Basis, ...]]:
     """The model, and the basis of each of its predictors."""
     parts = [design.parts[component] for component in likelihood.components]
     bases = tuple(orthogonalise(part.matrix) for part in parts)
@@ -117,24 +147,26 @@ def build_model(
         Predictor(basis.transform.T @ part.matrix.T, part.offset)
         for part, basis in zip(parts, bases, strict=True)
     )
-    terms = tuple(
-        _scaled(term, owner, structures) for owner, part in enumerate(parts) for term in part.random
-    )
-    return Model(likelihood, design.counts, predictors, Field(terms) if terms else None), bases
+    field = _field(list(random_terms(design)), likelihood)
+    return Model(likelihood, design.counts, predictors, field), bases
 
 
-def _scaled(term: RandomTerm, owner: int, structures: Structures) -> Term:
-    width = len(term.names)
-    structure = structures[term.structure](width) if width > 1 else Structure(1)
-    basis = orthogonalise(term.values)
-    if not basis.scales.all() or (term.structure == "us" and not basis.kept.all()):
-        redundant = term.names[int(np.argmin(basis.kept if basis.scales.all() else basis.scales))]
-        raise OutofError(
-            f"The random effect {redundant} of {term.group} is zero or repeats the others in every row, so "
-            "its variance cannot be estimated. Remove it from the random term."
-        )
-    # Only an unstructured covariance is the same model after its columns are mixed.
-    transform = basis.transform if term.structure == "us" else np.diag(1 / basis.scales)
-    effects = np.arange(width)[:, None] if term.times is None else term.times[None]
-    values = transform.T @ term.values.T
-    return Term(owner, structure, len(term.levels), term.codes, effects, values, transform)
+def random_terms(design: Design) -> Iterator[RandomTerm]:
+    """A term goes by its group; a second on the same group adds what sets it apart."""
+    taken: list[str] = []
+    for component, part in design.parts.items():
+        for rows in part.random:
+            name = rows.group if component == "cond" else f"{component}:{rows.group}"
+            if name in taken:
+                name += f": {rows.structure if rows.series else rows.names[0]}"
+            taken.append(name + "'" * taken.count(name))
+            yield random_term(rows, component, taken[-1])
+
+
+def _field(
+    terms: list[RandomTerm], likelihood: Likelihood, coefficients: LatentCoefficients | None = None
+) -> Field | None:
+    if not (terms or coefficients):
+        return None
+    kind = ConstrainedField if any(term.centred for term in terms) else Field
+    return kind({term: likelihood.position(term.component) for term in terms}, coefficients)

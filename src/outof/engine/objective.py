@@ -6,19 +6,8 @@ from typing import Protocol
 import numpy as np
 
 from outof.arrays import FloatArray
-from outof.engine.latent.field import Shape
+from outof.engine.latent.gaussian import LatentGaussian
 from outof.engine.model import Model
-from outof.engine.sparse.cholesky import Factor
-
-
-@dataclass(frozen=True)
-class Mode:
-    """The latent field at its conditional mode."""
-
-    shape: Shape
-    latent: FloatArray
-    factor: Factor  # of the curvature there
-    remainder: FloatArray  # the Newton step that was too small to take
 
 
 @dataclass(frozen=True)
@@ -30,7 +19,8 @@ class Point:
     gradient: FloatArray
     predictors: FloatArray  # (predictors, rows), at the mode
     rows: FloatArray  # the likelihood's packed derivatives there
-    mode: Mode | None = None
+    mode: LatentGaussian | None = None  # the latent field at its conditional mode
+    last_step: FloatArray | None = None  # towards that mode: the Newton step that was too small to take
 
     @staticmethod
     def impossible(parameters: FloatArray) -> "Point":
@@ -67,3 +57,15 @@ class FixedEffects:
 
     def information(self, point: Point) -> FloatArray:
         return self.model.coefficient_information(point.rows)
+
+
+def differenced_information(objective: Objective, point: Point, step: float, central: bool) -> FloatArray:
+    """Minus the Hessian, from differences of the gradient."""
+    nudges = step * np.eye(len(point.parameters))
+    ahead = np.array([objective.at(point.parameters + nudge, point).gradient for nudge in nudges])
+    if central:
+        behind = np.array([objective.at(point.parameters - nudge, point).gradient for nudge in nudges])
+        slopes = (behind - ahead) / (2 * step)
+    else:
+        slopes = (point.gradient - ahead) / step
+    return np.asarray((slopes + slopes.T) / 2)

@@ -1,7 +1,7 @@
-"""A log-likelihood with a cheap function of the parameters added to it."""
+"""An objective with a cheap function of the parameters added to it: a prior, or Cox and Reid's adjustment."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -9,36 +9,50 @@ from outof.arrays import FloatArray
 from outof.engine.objective import Objective, Point
 
 
-@dataclass(frozen=True)
-class TiltedPoint(Point):
-    plain: Point | None = None  # without the addition
+class Penalty(Protocol):
+    def at(self, parameters: FloatArray) -> tuple[float, FloatArray]:
+        """What is added to the log-likelihood, and its gradient."""
 
-
-class Tilted(ABC):
-    information_is_cheap = False  # it is only approximate, so secant updates improve on it
-
-    def __init__(self, plain: Objective) -> None:
-        self.plain, self.model = plain, plain.model
-
-    @abstractmethod
-    def tilt(self, parameters: FloatArray) -> tuple[float, FloatArray]:
-        """What is added, and its gradient."""
-
-    @abstractmethod
-    def bend(self, parameters: FloatArray) -> FloatArray:
+    def information(self, parameters: FloatArray) -> FloatArray:
         """Roughly, minus its Hessian."""
 
-    def at(self, parameters: FloatArray, near: Point | None = None, plain: Point | None = None) -> Point:
-        """`plain` is the point without the addition, if that is known."""
-        plain = plain or self.plain.at(parameters, near.plain if isinstance(near, TiltedPoint) else None)
-        if not np.isfinite(plain.value):
-            return plain
-        value, gradient = self.tilt(parameters)
+
+@dataclass(frozen=True)
+class WrappedPoint(Point):
+    """A point of an objective that is built on another."""
+
+    inner: Point | None = None
+
+    @staticmethod
+    def around(inner: Point, parameters: FloatArray, value: float, gradient: FloatArray) -> Point:
         if not np.isfinite(value + gradient.sum()):
             return Point.impossible(parameters)
-        value, gradient = plain.value + value, plain.gradient + gradient
-        return TiltedPoint(parameters, value, gradient, plain.predictors, plain.rows, plain.mode, plain=plain)
+        return WrappedPoint(
+            parameters, value, gradient, inner.predictors, inner.rows, inner.mode, inner=inner
+        )
+
+
+def inner_point(point: Point | None) -> Point | None:
+    return point.inner if isinstance(point, WrappedPoint) else None
+
+
+class Penalised:
+    information_is_cheap = False  # it is only approximate, so secant updates improve on it
+
+    def __init__(self, plain: Objective, penalty: Penalty) -> None:
+        self.plain, self.penalty, self.model = plain, penalty, plain.model
+
+    def at(self, parameters: FloatArray, near: Point | None = None) -> Point:
+        return self.penalise(self.plain.at(parameters, inner_point(near)))
+
+    def penalise(self, plain: Point) -> Point:
+        """From a point of the plain objective."""
+        if not np.isfinite(plain.value):
+            return plain
+        value, gradient = self.penalty.at(plain.parameters)
+        return WrappedPoint.around(plain, plain.parameters, plain.value + value, plain.gradient + gradient)
 
     def information(self, point: Point) -> FloatArray:
-        assert isinstance(point, TiltedPoint) and point.plain
-        return self.plain.information(point.plain) + self.bend(point.parameters)
+        plain = inner_point(point)
+        assert plain
+        return self.plain.information(plain) + self.penalty.information(point.parameters)

@@ -69,12 +69,7 @@ def averaged_part(grid: Grid, component: str, weights: str) -> Part:
     for term, variables in zip(part.terms, fixed, strict=True):
         matrix[:, term.columns] = average(part.matrix[:, term.columns], variables)
     terms = tuple(
-        replace(
-            term,
-            codes=np.full(count, -1),
-            values=average(term.values, variables),
-            times=None if term.times is None else np.zeros(count, int),
-        )
+        term.in_one_new_level(average(term.values, variables))
         for term, variables in zip(part.random, random, strict=True)
     )
     return replace(part, matrix=matrix, offset=average(part.offset[:, None], offsets)[:, 0], random=terms)

@@ -9,8 +9,8 @@ import pandas as pd
 
 from outof.arrays import BoolArray, FloatArray
 from outof.errors import OutofError, listed
-from outof.estimands.dispersion import beside
 from outof.estimands.grid import Grid
+from outof.estimands.settings import beside
 from outof.formula.factors import label_of, level_position
 
 MAX_MEANS = 200  # in all pairs, of which there are then 19,900
@@ -21,6 +21,7 @@ _MAX_WEIGHTS = 2 * 10**7
 class Scheme:
     weights: FloatArray  # (contrasts, means)
     names: list[tuple[str, ...]]  # the two means of a difference, or the user's name for a contrast
+    method: str = "weights"
 
     @property
     def are_pairs(self) -> BoolArray:
@@ -48,7 +49,9 @@ def mean_labels(grid: Grid) -> list[str]:
     return [" ".join(map(label, grid.compared, row)) for row in table.astype(object).to_numpy()]
 
 
-def build_scheme(grid: Grid, method: Any, control: object = None, reverse: bool = False) -> Scheme:
+def build_scheme(
+    grid: Grid, method: Any, control: object, reverse: bool, base_levels: Mapping[str, Any]
+) -> Scheme:
     labels = mean_labels(grid)
     is_control = isinstance(method, str) and method == "control"
     if control is not None and not is_control:
@@ -65,14 +68,16 @@ def build_scheme(grid: Grid, method: Any, control: object = None, reverse: bool 
     if method == "pairs":
         first, second = np.triu_indices(len(labels), 1)
     elif is_control:
-        base = 0 if control is None else _position(grid, labels, control)
+        base = _base_position(grid, base_levels) if control is None else _position(grid, labels, control)
         first, second = np.delete(means, base), np.full(len(labels) - 1, base)
     else:
         first, second = means[1:], means[:-1]
     if reverse:
         first, second = second, first
     weights = (first[:, None] == means).astype(float) - (second[:, None] == means)
-    return Scheme(weights, [(labels[one], labels[other]) for one, other in zip(first, second, strict=True)])
+    return Scheme(
+        weights, [(labels[one], labels[other]) for one, other in zip(first, second, strict=True)], method
+    )
 
 
 def contrast_table(grid: Grid, labels: list[str], results: pd.DataFrame) -> pd.DataFrame:
@@ -93,6 +98,15 @@ def _check_count(grid: Grid, method: str, count: int) -> None:
             f"There are {count:,} means to compare, and the limit for {method!r} is {most:,}. "
             'Compare them within groups, as in "a | b", or choose some with at=.'
         )
+
+
+def _base_position(grid: Grid, base_levels: Mapping[str, Any]) -> int:
+    """The mean at each factor's base level, or at its first value where that is not shown."""
+    codes = {}
+    for name in grid.compared:
+        labels, base = list(map(label_of, grid.values[name])), label_of(base_levels.get(name))
+        codes[name] = np.array([labels.index(base) if name in base_levels and base in labels else 0])
+    return int(grid.position(grid.compared, codes, 1)[0])
 
 
 def _position(grid: Grid, labels: list[str], level: object) -> int:

@@ -121,16 +121,6 @@ def covariate(design: Design, name: str) -> FloatArray:
     return evaluate(call("as.numeric", column(name)), Scope(design.columns, {})).numbers()
 
 
-def without_random(design: Design) -> Design:
-    """The design with only its fixed effects and offsets."""
-    components = {
-        name: replace(own, formula=replace(own.formula, random=()), random=())
-        for name, own in design.recipe.components.items()
-    }
-    parts = {name: replace(part, random=()) for name, part in design.parts.items()}
-    return replace(design, parts=parts, recipe=replace(design.recipe, components=components))
-
-
 def _variables(design: Design, components: Sequence[str]) -> tuple[dict[str, Levels], set[str]]:
     """Each variable's levels if it is a factor, and the variables that are more than part of an offset."""
     levels: dict[str, Levels] = {}

@@ -1,29 +1,28 @@
-"""Marginal means and slopes: functions of the estimates, one for each cell of a grid."""
+"""Marginal means and slopes (Searle, Speed and Milliken, 1980): an estimand for each cell of a grid."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from outof.arrays import FloatArray
-from outof.engine.estimates import Linear
+from outof.engine.model import Model
 from outof.errors import check_choice
 from outof.estimands.averaging import WEIGHTS, averaged_part, shares, whole_part
-from outof.estimands.grid import Grid, Names, covariate, reference_grid, without_random
-from outof.estimands.predictions import Linked, linked_quantity
-from outof.families.links import Identity, Link
-from outof.formula import Design, Part
-from outof.inference.fitted import Fitted
-from outof.inference.reference.distribution import critical_value
-from outof.inference.wald import Inferred, infer
+from outof.estimands.estimand import Estimand, Function, LinearPredictor, Selection, combined, relinked
+from outof.estimands.expectations import expectation, linear_predictor, parameter
+from outof.estimands.grid import Grid, Names, covariate, reference_grid
+from outof.families import Component, Likelihood, Link
+from outof.families.links import IDENTITY
+from outof.formula import FORMULAS, Design
 
-MOST_PROFILES = 300
-_RELATIVE_STEP = 1e-4
+_RELATIVE_STEP = 1e-4  # of a covariate's range; a central difference then errs by 1e-8
 
 
 @dataclass(frozen=True)
-class Request:
+class MeansRequest:
     component: str  # a part of the model, or "response" for the mean with its extra zeros
     type: str
     weights: str
@@ -31,7 +30,7 @@ class Request:
     trend: str | None = None
 
     def __post_init__(self) -> None:
-        check_choice("component", self.component, ["cond", "disp", "zi", "response"])
+        check_choice("component", self.component, [*FORMULAS, "response"])
         check_choice("type", self.type, ["link", "response"])
         check_choice("weights", self.weights, WEIGHTS)
         check_choice("random", self.random, ["zero", "average"])
@@ -40,94 +39,124 @@ class Request:
     def part(self) -> str:
         return "cond" if self.component == "response" else self.component
 
-    def components(self, design: Design) -> list[str]:
-        design.part(self.part)
-        return [self.part, *["zi"] * (self.component == "response" and "zi" in design.parts)]
-
-    def grid(self, design: Design, specs: Names, by: Names | None, at: Mapping[str, Any] | None) -> Grid:
-        used = design if self.random == "average" else without_random(design)
-        return reference_grid(used, self.components(design), specs, by, at, self.trend)
+    def components(self, likelihood: Likelihood) -> list[str]:
+        return likelihood.mean_components if self.component == "response" else [self.component]
 
 
 @dataclass(frozen=True)
-class Cells:
-    fitted: Fitted
+class MarginalMeans:
+    model: Model
     grid: Grid
-    request: Request
-    linked: Linked
-    part: Part  # the linear predictor of each cell; it is the mean itself where `linked` is exact
-    points: dict[str, Part]  # the rows that `linked` is made from
+    request: MeansRequest
+    estimand: Estimand
+    predictor: LinearPredictor  # of each cell, on the link scale; the estimand itself if that is linear
 
     @property
     def on_response_scale(self) -> bool:
         return self.request.type == "response"
 
     @property
-    def is_exact(self) -> bool:
-        return self.linked.linear.exact is not None
+    def component(self) -> Component:
+        return self.model.likelihood.components[self.request.part]
 
     @property
     def has_extra_zeros(self) -> bool:
-        return len(self.points) > 1
+        return self.request.component == "response" and self.model.likelihood.zero_inflated
 
-    def inferred(self, level: float) -> Inferred:
-        """On the link scale. A mean that diverges has a one-sided profile limit."""
-        linear = self.linked.linear
-        inferred = infer(self.fitted, linear, level, test=False, most_profiles=MOST_PROFILES)
-        if self.is_exact or self.request.trend:
-            return inferred
-        for end, side in ((inferred.upper, -np.inf), (inferred.lower, np.inf)):
-            if (diverging := linear.value == side).any():
-                end[diverging] = self._with_limits(side, level)[diverging]
-        if (
-            unbounded := (linear.value == -np.inf) & (inferred.upper == np.inf)
-        ).any() and self.has_extra_zeros:
-            inferred.upper[unbounded] = self._limit_of_zeros(level)[unbounded]
-        return inferred
-
-    def _limit_of_zeros(self, level: float) -> FloatArray:
-        """For a cell that could be all extra zeros: k rows are zero with chance at most (1 − mean)^k."""
-        grid, fitted = self.grid, self.fitted
-        names = [name for name in grid.shown if name in grid.discrete]
-        codes = {name: grid.observed(name) for name in names}
-        zero = np.all(
-            [fitted.estimates.predictors[0] == -np.inf, *(own >= 0 for own in codes.values())], axis=0
-        )
-        positions = grid.position(names, codes, len(zero))[zero]
-        rows = np.bincount(positions, fitted.design.counts.frequencies[zero], grid.size(names))
-        rows = rows[grid.position(names, grid.combinations(grid.shown), grid.size(grid.shown))]
-        with np.errstate(divide="ignore"):
-            limit = self.linked.link.forward(-np.expm1(-(critical_value(level) ** 2) / (2 * rows)))
-        return limit if fitted.likelihood.family.bounded else np.full(len(rows), np.inf)
-
-    def _with_limits(self, side: float, level: float) -> FloatArray:
-        """The means once each predictor that takes them to `side` is put at its profile limit."""
-        points = {}
-        for name, part in self.points.items():
-            linear = self.fitted.estimates.linear(name, part.matrix, part.offset)
-            own = -side if name != self.request.part else side  # extra zeros lower the mean
-            inferred = infer(self.fitted, linear, level, test=False, most_profiles=MOST_PROFILES)
-            limit = np.where(linear.value == own, inferred.upper if own < 0 else inferred.lower, -own)
-            moved = (linear.value == own) | (np.isnan(linear.value) & (name != self.request.part))
-            points[name] = replace(
-                part, matrix=part.matrix * ~moved[:, None], offset=np.where(moved, limit, part.offset)
-            )
-        return _linked(self.fitted, self.grid, self.request, points).linear.value
+    @property
+    def is_per_trial(self) -> bool:
+        return self.on_response_scale and _has_exposure(self.model, self.grid.design)
 
 
-def marginal_means(fitted: Fitted, grid: Grid, request: Request) -> Cells:
-    if request.type == "response" and is_per_trial(fitted):
-        grid = replace(grid, design=_without_trials(fitted.design))
+@dataclass(frozen=True, kw_only=True)
+class Slope(Function):
+    """The difference between two estimands on the scale of some link, over the distance between them."""
+
+    scale: Link
+    distance: FloatArray
+
+    def apply(self, *values: FloatArray) -> FloatArray:
+        below, above = values
+        with np.errstate(invalid="ignore"):  # a mean at its limit has no slope
+            rise = self.scale.inverse(above) - self.scale.inverse(below)
+        return np.where(np.isfinite(above), rise / self.distance, np.nan)
+
+    def slopes(self, *values: FloatArray) -> Sequence[FloatArray | float]:
+        return -self.scale.slope(values[0]) / self.distance, self.scale.slope(values[1]) / self.distance
+
+    def take(self, rows: Selection) -> Self:
+        return replace(super().take(rows), distance=self.distance[rows])
+
+
+def marginal_means(
+    model: Model,
+    design: Design,
+    request: MeansRequest,
+    specs: Names,
+    by: Names | None = None,
+    at: Mapping[str, Any] | None = None,
+) -> MarginalMeans:
+    design.part(request.part)
+    design = design if request.random == "average" else design.without_random()
+    grid = reference_grid(design, request.components(model.likelihood), specs, by, at, request.trend)
+    if request.type == "response" and _has_exposure(model, design):
+        grid = replace(grid, design=_without_trials(design))
+    return (
+        _means_on(model, grid, request)
+        if request.trend is None
+        else _slopes_on(model, grid, request, request.trend)
+    )
+
+
+def _means_on(model: Model, grid: Grid, request: MeansRequest) -> MarginalMeans:
     part = averaged_part(grid, request.part, request.weights)
-    points = {request.part: part}
     if request.component == "response":
-        points = {name: whole_part(grid, name) for name in request.components(fitted.design)}
-    return Cells(fitted, grid, request, _linked(fitted, grid, request, points), part, points)
+        estimand = _averaged_expectation(model, grid, request)
+    else:
+        estimand = parameter(model, request.part, part, request.random)
+    return MarginalMeans(model, grid, request, estimand, linear_predictor(model, request.part, part, "zero"))
 
 
-def is_per_trial(fitted: Fitted) -> bool:
+def _averaged_expectation(model: Model, grid: Grid, request: MeansRequest) -> Estimand:
+    """The proportions are averaged, and not their links."""
+    parts = {name: whole_part(grid, name) for name in model.likelihood.mean_components}
+    each = expectation(model, parts, request.random)
+    if not grid.averaged:
+        return each
+    cells, count = grid.size(grid.shown), grid.size(grid.averaged)
+    weights = np.broadcast_to(shares(grid, grid.averaged, request.weights), (cells, count))
+    by_cell = sparse.csr_array((weights.flatten(), np.arange(weights.size), count * np.arange(cells + 1)))
+    by_cell.eliminate_zeros()
+    return relinked(combined(relinked(each, IDENTITY), by_cell), each.link)
+
+
+def _slopes_on(model: Model, grid: Grid, request: MeansRequest, name: str) -> MarginalMeans:
+    """By central differences, since the covariate may enter through any function."""
+    column, at = covariate(grid.design, name), np.array(grid.values[name])
+    reach = np.full(len(at), np.ptp(column) or 1.0)
+    if column.min() >= 0:  # it may be under a logarithm or a root
+        reach = np.where(at > 0, np.minimum(reach, at), reach)
+    if name not in grid.shown:
+        reach[:] = reach.min()
+    steps = _RELATIVE_STEP * reach
+    below, above = (_means_on(model, grid.shifted(name, sign * steps), request) for sign in (-1, 1))
+    distance = 2 * steps[grid.combinations(grid.shown).get(name, np.zeros(grid.size(grid.shown), int))]
+    predictor = replace(
+        above.predictor,
+        matrix=(above.predictor.matrix - below.predictor.matrix) / distance[:, None],
+        offset=(above.predictor.offset - below.predictor.offset) / distance,
+        link=IDENTITY,
+    )
+    if request.type == "link" and isinstance(above.estimand, LinearPredictor):
+        return MarginalMeans(model, grid, request, predictor, predictor)
+    scale = above.estimand.link if request.type == "response" else IDENTITY
+    slope = Slope(inputs=(below.estimand, above.estimand), scale=scale, distance=distance)
+    return MarginalMeans(model, grid, request, slope, predictor)
+
+
+def _has_exposure(model: Model, design: Design) -> bool:
     """Whether the mean is a count with an offset of log n, which the response scale shows as a proportion."""
-    return not fitted.likelihood.family.bounded and fitted.design.recipe.total is not None
+    return not model.likelihood.family.bounded and design.recipe.total is not None
 
 
 def _without_trials(design: Design) -> Design:
@@ -137,65 +166,3 @@ def _without_trials(design: Design) -> Design:
     )
     mean = replace(mean, formula=replace(mean.formula, offsets=offsets))
     return replace(design, recipe=replace(recipe, components=recipe.components | {"cond": mean}))
-
-
-def marginal_slopes(fitted: Fitted, grid: Grid, request: Request, name: str) -> Cells:
-    """By central differences, since the covariate may enter through any function."""
-    column, at = covariate(fitted.design, name), np.array(grid.values[name])
-    reach = np.full(len(at), np.ptp(column) or 1.0)
-    if column.min() >= 0:  # it may be under a logarithm or a root
-        reach = np.where(at > 0, np.minimum(reach, at), reach)
-    if name not in grid.shown:
-        reach[:] = reach.min()
-    steps = _RELATIVE_STEP * reach
-    below, above = (marginal_means(fitted, grid.shifted(name, sign * steps), request) for sign in (-1, 1))
-    width = 2 * steps[grid.combinations(grid.shown).get(name, np.zeros(grid.size(grid.shown), int))]
-    part = replace(
-        above.part,
-        matrix=(above.part.matrix - below.part.matrix) / width[:, None],
-        offset=(above.part.offset - below.part.offset) / width,
-    )
-    if request.type == "link" and above.is_exact:
-        linear = fitted.estimates.linear(request.part, part.matrix, part.offset)
-    else:
-        low, high = (
-            relinked(own.linked, Identity() if request.type == "response" else own.linked.link)
-            for own in (below, above)
-        )
-        finite = np.isfinite(above.linked.linear.value)
-        with np.errstate(invalid="ignore"):
-            value = np.where(finite, (high.value - low.value) / width, np.nan)
-        linear = Linear(value, (high.gradient - low.gradient) / width[:, None])
-    return Cells(fitted, grid, request, Linked(linear, Identity()), part, {})
-
-
-def relinked(linked: Linked, link: Link) -> Linear:
-    """The same quantity on the scale of another link, by the delta method."""
-    linear = linked.linear
-    if link == linked.link:
-        return linear
-    with np.errstate(divide="ignore", invalid="ignore"):  # at a limit
-        value = link.forward(linked.link.inverse(linear.value))
-        slope = np.nan_to_num(linked.link.slope(linear.value) / link.slope(value), posinf=0)
-    return Linear(value, slope[:, None] * linear.gradient)
-
-
-def unlinked(inferred: Inferred, link: Link) -> Inferred:
-    """Estimates and intervals through the inverse link. Tests stay as they are."""
-    estimate, lower, upper = link.inverse(np.array([inferred.estimate, inferred.lower, inferred.upper]))
-    with np.errstate(invalid="ignore"):
-        se = link.slope(inferred.estimate) * inferred.se
-    return replace(inferred, estimate=estimate, se=se, lower=lower, upper=upper)
-
-
-def _linked(fitted: Fitted, grid: Grid, request: Request, points: dict[str, Part]) -> Linked:
-    linked = linked_quantity(fitted, points, request.random)
-    if request.component != "response" or not grid.averaged:
-        return linked
-    # The proportions are averaged, and not their links.
-    each, cells = relinked(linked, Identity()), grid.size(grid.shown)
-    weights = shares(grid, grid.averaged, request.weights)
-    value = np.where(weights == 0, 0.0, weights * each.value.reshape(cells, -1)).sum(axis=1)
-    value[np.where(weights == 0, True, each.value.reshape(cells, -1) == 1).all(axis=1)] = 1.0  # not 1 ± 1e-16
-    gradient = (np.nan_to_num(weights)[:, None] @ each.gradient.reshape(cells, weights.shape[1], -1))[:, 0]
-    return Linked(relinked(Linked(Linear(value, gradient), Identity()), linked.link), linked.link)

@@ -1,9 +1,24 @@
 """Distributions of counts, a row at a time, with their links and extra zeros. Arrays only."""
 
 from outof.families.chain import packed_index
+from outof.families.components import DISPERSION, MEAN, ZEROS, Component, Dispersion
 from outof.families.family import Family, Moments, Tails
 from outof.families.likelihood import FAMILIES, Likelihood
 from outof.families.links import Link
 from outof.families.rows import Rows
 
-__all__ = ["FAMILIES", "Family", "Likelihood", "Link", "Moments", "Rows", "Tails", "packed_index"]
+__all__ = [
+    "DISPERSION",
+    "FAMILIES",
+    "MEAN",
+    "ZEROS",
+    "Component",
+    "Dispersion",
+    "Family",
+    "Likelihood",
+    "Link",
+    "Moments",
+    "Rows",
+    "Tails",
+    "packed_index",
+]

@@ -9,6 +9,7 @@ No part is large unless the total is, so nothing cancels at any n or phi.
 """
 
 import math
+from types import MappingProxyType
 
 import numpy as np
 from scipy import special
@@ -18,7 +19,9 @@ from outof.compiled import in_chunks, inlined, kernel
 from outof.families.binomial import saturated_rows
 from outof.families.blocks import BLOCK, load, new_block, put, unload
 from outof.families.chain import Jet
+from outof.families.components import ALL_OR_NOTHING, Dispersion
 from outof.families.family import Family, Moments, Tails
+from outof.families.links import LOG, NegativeLogit
 from outof.families.nodes import MOST_NODES, lay_evenly, lay_run
 from outof.families.special import (
     LEAST_SUM,
@@ -30,6 +33,7 @@ from outof.families.special import (
     saturated,
     stirling,
 )
+from outof.priors import Normal
 
 _LOGIT_RANGE = 100.0
 _LOG_PHI_RANGE = (-100.0, 200.0)
@@ -195,12 +199,27 @@ def _tails(
             side = 1 - side
 
 
+RHO = Dispersion(
+    parameter="rho",
+    symbol="ρ",
+    scale=NegativeLogit(),
+    modelled="phi",
+    link=LOG,
+    quantity="the dispersion phi = 1/rho - 1",
+    baseline=0,
+    limits=(-30.0, 80.0),
+    prior=Normal(0, precision=0.4),  # INLA's
+    at_least_variable="vary no more than a binomial, so rho is 0 and "
+    "they are fitted as binomial, which needs no action",
+    at_most_variable=ALL_OR_NOTHING,
+)
+
+
 class BetaBinomial(Family):
     name = "betabinomial"
-    title = "Beta-binomial"
+    title = "beta-binomial"
     max_trials = 1e12
-    dispersion = "rho"
-    dispersion_limits = {"log": (-30.0, 80.0)}  # noqa: RUF012
+    dispersions = MappingProxyType({"log": RHO})
     log_dispersion = True
     grain = 1500
 
@@ -224,9 +243,6 @@ class BetaBinomial(Family):
             trials.astype(np.int64), rng.beta(phi * special.expit(-logit), phi * special.expit(logit))
         )
         return np.where(coordinates[0] > 0, trials - rare, rare)
-
-    def natural_dispersion(self, parameter: FloatArray) -> FloatArray:
-        return 1 / (1 + parameter)
 
     def parameter_for(self, variance_ratio: FloatArray, trials: FloatArray) -> FloatArray:
         rho = np.minimum(np.maximum(variance_ratio - 1, 0.01) / np.maximum(trials - 1, 1), 0.95)

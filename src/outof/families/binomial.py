@@ -47,7 +47,7 @@ def saturated_rows(successes: FloatArray, trials: FloatArray) -> FloatArray:
 
 class Binomial(Family):
     name = "binomial"
-    title = "Binomial"
+    title = "binomial"
     max_trials = 1e12
     grain = 10_000
 

@@ -12,6 +12,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from outof.arrays import FloatArray
+from outof.families.components import Dispersion
 
 
 class Moments(NamedTuple):
@@ -31,15 +32,19 @@ class Family(ABC):
     """A distribution for y out of n."""
 
     name: ClassVar[str]
-    title: ClassVar[str]
+    title: ClassVar[str]  # as it stands within a sentence
+    remark: ClassVar[str] = ""  # for the methods of a paper
     aliases: ClassVar[tuple[str, ...]] = ()
     bounded: ClassVar[bool] = True
     max_trials: ClassVar[float]  # for an unbounded family, the largest count
-    dispersion: ClassVar[str | None] = None
-    # Each dispersion link that it takes, with the predictors at which the dispersion has reached its limits.
-    dispersion_limits: ClassVar[Mapping[str, tuple[float, float]]] = {}
+    dispersions: ClassVar[Mapping[str, Dispersion]] = {}  # by each `displink` that it takes
     log_dispersion: ClassVar[bool] = False  # whether the second coordinate is a logarithm
     grain: ClassVar[int]  # rows that are worth a thread
+
+    @property
+    def baseline(self) -> str:
+        """The family of counts that vary by chance alone."""
+        return "binomial" if self.bounded else "Poisson"
 
     def constants(self, successes: FloatArray, trials: FloatArray) -> FloatArray:
         """The part of each row's log-likelihood that `fill` wants computed once."""
@@ -63,10 +68,6 @@ class Family(ABC):
     @abstractmethod
     def draw(self, rng: np.random.Generator, trials: FloatArray, coordinates: FloatArray) -> FloatArray:
         """A count a row, or NaN where the family leaves the draw to inversion of its cdf."""
-
-    def natural_dispersion(self, parameter: FloatArray) -> FloatArray:
-        """The reported dispersion, from the parameter that the dispersion link is applied to."""
-        return parameter
 
     def parameter_for(self, variance_ratio: FloatArray, trials: FloatArray) -> FloatArray:
         """Roughly the parameter that gives this multiple of the binomial or Poisson variance."""

@@ -1,6 +1,8 @@
 """A family with its links and extra zeros: all that the rest of the package knows of a distribution."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,9 +12,18 @@ from outof.arrays import Counts, FloatArray
 from outof.errors import OutofError, check_choice, listed
 from outof.families.betabinomial import BetaBinomial
 from outof.families.binomial import Binomial
+from outof.families.components import (
+    DISPERSION,
+    EXTRA_ZEROS,
+    MEAN,
+    ZEROS,
+    Component,
+    Dispersion,
+    mean_component,
+)
 from outof.families.conway.family import ConwayMaxwellBinomial, ConwayMaxwellPoisson
 from outof.families.family import Family, Moments, Tails
-from outof.families.links import DISPERSION_LINKS, MEAN_LINKS, Link, MeanLink
+from outof.families.links import IDENTITY, LOG, MEAN_LINKS, Link, MeanLink
 from outof.families.quantiles import search_quantiles
 from outof.families.rows import Rows
 
@@ -22,8 +33,16 @@ FAMILIES: dict[str, Family] = {
     for name in (family.name, *family.aliases)
 }
 
-_LOG_MEAN_LIMITS = (-52.0, 28.0)
-_ZERO_LOGIT_LIMITS = (-52.0, 52.0)
+_DISPERSION_LINKS = {"log": LOG, "identity": IDENTITY}
+_LOG_MEAN_LIMITS = (-52.0, 28.0)  # a mean of 1e-22, and one past the largest count that is taken
+MILD_OVERDISPERSION = 1.25  # a variance ratio from which the likelihood slopes both ways
+_FEW_EXTRA_ZEROS = -2.0  # a logit to start from
+
+
+def dispersion_names() -> list[str]:
+    """Of every family's parameter: "rho", "nu"."""
+    names = (kind.parameter for family in FAMILIES.values() for kind in family.dispersions.values())
+    return list(dict.fromkeys(names))
 
 
 @dataclass(frozen=True)
@@ -44,49 +63,74 @@ class Likelihood:
         if link is None:
             link = "logit" if chosen.bounded else "log"
         check_choice("link", link, MEAN_LINKS)
-        check_choice("displink", displink, DISPERSION_LINKS)
+        check_choice("displink", displink, _DISPERSION_LINKS)
         if not chosen.bounded and link != "log":
             raise OutofError(
                 f"link={link!r} is for a proportion, and family={family!r} has none. Use link='log'."
             )
-        if displink != "log" and displink not in chosen.dispersion_limits:
-            able = {repr(other.name) for other in FAMILIES.values() if displink in other.dispersion_limits}
+        if displink != "log" and displink not in chosen.dispersions:
+            able = {repr(other.name) for other in FAMILIES.values() if displink in other.dispersions}
             raise OutofError(
                 f"displink={displink!r} does not suit family={family!r}. "
                 f"Leave displink out, or use family={listed(sorted(able))}."
             )
-        return cls(chosen, MEAN_LINKS[link], DISPERSION_LINKS[displink], bool(zero_inflated))
+        return cls(
+            chosen,
+            MEAN_LINKS[link] if chosen.bounded else LOG,
+            _DISPERSION_LINKS[displink],
+            bool(zero_inflated),
+        )
+
+    @cached_property
+    def components(self) -> dict[str, Component]:
+        """By name, in the order of the predictors."""
+        bounded = self.family.bounded
+        mean = mean_component(self.link, self.link.limits if bounded else _LOG_MEAN_LIMITS, bounded)
+        present = (mean, self.dispersion, EXTRA_ZEROS if self.zero_inflated else None)
+        return {component.name: component for component in present if component}
+
+    @cached_property
+    def dispersion(self) -> Dispersion | None:
+        return self.family.dispersions.get(self.displink.name)
+
+    def position(self, component: str) -> int:
+        """Among the predictors."""
+        return list(self.components).index(component)
 
     @property
-    def components(self) -> tuple[str, ...]:
-        return ("cond",) + ("disp",) * (self.family.dispersion is not None) + ("zi",) * self.zero_inflated
+    def mean_components(self) -> list[str]:
+        """Those that the expected count depends on."""
+        return ["cond", "zi"] if self.zero_inflated else ["cond"]
+
+    def mean(self, parameters: Mapping[str, FloatArray]) -> FloatArray:
+        """The expected proportion (count, if unbounded), from the parameter of each of `mean_components`.
+
+        It is linear in each, so independent random effects can be averaged out one component at a time.
+        """
+        conditional, ordinary = parameters["cond"], 1 - parameters.get("zi", 0.0)
+        with np.errstate(invalid="ignore"):  # where one factor is zero, the other may be unknown
+            return np.where((ordinary == 0) | (conditional == 0), 0.0, conditional * ordinary)
+
+    def mean_slopes(self, parameters: Mapping[str, FloatArray]) -> dict[str, FloatArray | float]:
+        """Of `mean`, in each parameter."""
+        return {"cond": 1 - parameters.get("zi", 0.0), "zi": -parameters["cond"]}
+
+    def expected_proportions(self, counts: Counts, predictors: FloatArray) -> FloatArray:
+        return self.moments(counts.trials, predictors).mean / counts.denominators
 
     def on(self, counts: Counts) -> Rows:
         return Rows(self.family, self.link, self.displink, self.zero_inflated, counts)
-
-    def limits(self, component: str) -> tuple[float, float]:
-        """Predictor values at which any row has reached its limiting distribution."""
-        check_choice("component", component, self.components)
-        if component == "disp":
-            return self.family.dispersion_limits[self.displink.name]
-        if component == "zi":
-            return _ZERO_LOGIT_LIMITS
-        return self.link.limits if self.family.bounded else _LOG_MEAN_LIMITS
 
     def start(self, counts: Counts) -> FloatArray:
         """Rough predictors for each row, from its own count."""
         mean = (counts.successes + 0.5) / (counts.trials + 1 if self.family.bounded else 1)
         rows = [self.link.forward(mean)]
-        if self.family.dispersion is not None:
+        if self.dispersion:
             typical = np.median(counts.trials) if self.family.bounded and len(counts) else 1.0
-            rows.append(np.full(len(counts), self.dispersion_for(1.25, typical)))
+            rows.append(np.full(len(counts), self.dispersion_for(MILD_OVERDISPERSION, typical)))
         if self.zero_inflated:
-            rows.append(np.full(len(counts), -2.0))
+            rows.append(np.full(len(counts), _FEW_EXTRA_ZEROS))
         return np.array(rows)
-
-    def dispersion(self, predictor: ArrayLike) -> FloatArray:
-        """rho or nu."""
-        return self.family.natural_dispersion(self.displink.inverse(np.asarray(predictor, dtype=float)))
 
     def dispersion_for(self, variance_ratio: ArrayLike, trials: ArrayLike) -> FloatArray:
         """Roughly the predictor that gives this multiple of the binomial (or Poisson) variance."""
@@ -98,7 +142,7 @@ class Likelihood:
         mean, variance = self.family.moments(*self._arguments(trials, predictors))
         if not self.zero_inflated:
             return Moments(mean, variance)
-        extra, ordinary = special.expit(predictors[-1]), special.expit(-predictors[-1])
+        extra, ordinary = special.expit(predictors[ZEROS]), special.expit(-predictors[ZEROS])
         with np.errstate(invalid="ignore", over="ignore"):  # an unbounded mean can be infinite
             return Moments(ordinary * mean, ordinary * (variance + extra * mean * mean))
 
@@ -113,7 +157,7 @@ class Likelihood:
         found = self.family.tails(k[inside], n[inside], coordinates.compress(inside, axis=1))
         lower[inside], upper[inside] = np.clip(found, 0, 1)
         if self.zero_inflated:
-            logit = predictors[-1, inside]
+            logit = predictors[ZEROS, inside]
             lower[inside] = np.minimum(special.expit(logit) + special.expit(-logit) * lower[inside], 1)
             upper[inside] *= special.expit(-logit)
         return Tails(lower, upper)
@@ -141,19 +185,19 @@ class Likelihood:
         counts = np.full(len(n), np.nan)
         counts[known] = self.family.draw(rng, n[known], coordinates.compress(known, axis=1))
         if self.zero_inflated:
-            counts[known & (rng.random(len(n)) < special.expit(predictors[-1]))] = 0
+            counts[known & (rng.random(len(n)) < special.expit(predictors[ZEROS]))] = 0
         if (left := known & np.isnan(counts)).any():
             plain = Likelihood(self.family, self.link, self.displink)
-            own = predictors[: len(plain.components), left]
-            counts[left] = plain.quantile(rng.random(left.sum()), n[left], own)
+            without_zeros = predictors[: len(plain.components), left]
+            counts[left] = plain.quantile(rng.random(left.sum()), n[left], without_zeros)
         return counts
 
     def _arguments(self, trials: ArrayLike, predictors: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Each row's largest possible count, and the family's coordinates."""
         family = self.family
-        coordinates = np.array(predictors[: 1 if family.dispersion is None else 2], dtype=float, order="C")
+        coordinates = np.array(predictors[: 2 if self.dispersion else 1], dtype=float, order="C")
         if family.bounded:
-            coordinates[0] = self.link.logit(coordinates[0])
-        if family.dispersion is not None and not family.log_dispersion:
-            coordinates[1] = self.displink.inverse(coordinates[1])
+            coordinates[MEAN] = self.link.logit(coordinates[MEAN])
+        if self.dispersion and not family.log_dispersion:
+            coordinates[DISPERSION] = self.displink.inverse(coordinates[DISPERSION])
         return np.full(coordinates.shape[1], trials if family.bounded else np.inf, dtype=float), coordinates

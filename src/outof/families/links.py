@@ -18,6 +18,8 @@ WALL = -1e-6  # under the log link, a bounded family's log-likelihood goes on fr
 @dataclass(frozen=True)
 class Link(ABC):
     name: ClassVar[str]
+    domain: ClassVar[tuple[float, float]] = (0.0, 1.0)  # of what it links
+    rising: ClassVar[bool] = True
 
     @abstractmethod
     def forward(self, mu: FloatArray) -> FloatArray: ...
@@ -32,6 +34,7 @@ class Link(ABC):
 
 class Identity(Link):
     name = "identity"
+    domain = (-math.inf, math.inf)
 
     def forward(self, mu: FloatArray) -> FloatArray:
         return np.asarray(mu, dtype=float)
@@ -181,6 +184,7 @@ class Cloglog(MeanLink):
 
 class Log(MeanLink):
     name = "log"
+    domain = (0.0, math.inf)
     limits = (-52.0, -WALL)  # where the continuation past the wall peaks for y = n
     curved = (-50.0, WALL)
 
@@ -205,5 +209,28 @@ class Log(MeanLink):
         return first, second, second * first * (1 + mu)
 
 
-MEAN_LINKS = {link.name: link for link in (Logit(), Probit(), Cloglog(), Cauchit(), Log())}
-DISPERSION_LINKS = {link.name: link for link in (Log(), Identity())}
+class LogOfProportion(Log):
+    """A predictor above zero stands for a proportion of 1."""
+
+    domain = (0.0, 1.0)
+
+    def inverse(self, eta: FloatArray) -> FloatArray:
+        return np.asarray(np.exp(np.minimum(eta, 0.0)))
+
+
+class NegativeLogit(Link):
+    name = "logit"
+    rising = False
+
+    def forward(self, mu: FloatArray) -> FloatArray:
+        return -LOGIT.forward(mu)
+
+    def inverse(self, eta: FloatArray) -> FloatArray:
+        return LOGIT.inverse(-eta)
+
+    def slope(self, eta: FloatArray) -> FloatArray:
+        return -LOGIT.slope(eta)
+
+
+IDENTITY, LOG, LOGIT = Identity(), Log(), Logit()
+MEAN_LINKS = {link.name: link for link in (LOGIT, Probit(), Cloglog(), Cauchit(), LogOfProportion())}

@@ -20,14 +20,16 @@ class Rows:
         self._data = np.array([successes, trials, family.constants(successes, trials)])
         self._weights = counts.weights
         self._family, self._link, self._zero_inflated = family, link, zero_inflated
-        self._own = 1 if family.dispersion is None else 2
+        self._coordinates = 2 if family.dispersions else 1
         self._maps_mean = family.bounded and link.name != "logit"
         self._has_wall = family.bounded and link.name == "log"
-        self._maps_dispersion = self._own == 2 and displink.name == "log" and not family.log_dispersion
+        self._maps_dispersion = (
+            self._coordinates == 2 and displink.name == "log" and not family.log_dispersion
+        )
 
     def __call__(self, predictors: FloatArray, order: int) -> FloatArray:
         """Packed derivatives up to `order`, a column a row of the data, times the weights."""
-        if predictors.shape != (self._own + self._zero_inflated, self._data.shape[1]):
+        if predictors.shape != (self._coordinates + self._zero_inflated, self._data.shape[1]):
             raise ValueError(
                 f"Predictors of shape {predictors.shape} do not match the components and the rows."
             )
@@ -36,7 +38,7 @@ class Rows:
         else:
             out = self._linked(predictors, order)
         if self._zero_inflated:
-            inner, plan = out, inflation_plan(self._own, order)
+            inner, plan = out, inflation_plan(self._coordinates, order)
             out = np.empty((len(plan), inner.shape[1]))
             in_chunks(
                 lambda start, stop: add_zeros(inner, self._data[0], predictors[-1], plan, out, start, stop),
@@ -52,12 +54,12 @@ class Rows:
         maps: list[tuple[IntArray, FloatArray, FloatArray, FloatArray]] = []
         if self._maps_mean:
             coordinates[0], first, second, third = self._link.chain(predictors[0])
-            maps.append((rows_by_order(self._own, order, 0), first, second, third))
+            maps.append((rows_by_order(self._coordinates, order, 0), first, second, third))
         if self._maps_dispersion:
             value = np.exp(np.minimum(predictors[1], _LARGEST_LOG_DISPERSION), out=coordinates[1])
-            maps.append((rows_by_order(self._own, order, 1), value, value, value))
+            maps.append((rows_by_order(self._coordinates, order, 1), value, value, value))
         size = predictors.shape[1]
-        out = np.empty((len(partials(self._own, order)), size))
+        out = np.empty((len(partials(self._coordinates, order)), size))
 
         def work(start: int, stop: int) -> None:
             self._family.fill(self._data, coordinates, out, start, stop)
@@ -82,14 +84,14 @@ class Rows:
         # A large nu can make the slope so steep that the peak would rise above a probability of 1.
         rise = np.maximum(out[1, past], 0)
         stiffness = np.maximum(stiffness, rise**2 / np.maximum(-2 * out[0, past], 1e-100))
-        for level, slope, *higher in rows_by_order(self._own, 3, 0):
+        for level, slope, *higher in rows_by_order(self._coordinates, 3, 0):
             if slope >= 0:
                 out[level, past] += distance * out[slope, past]
             for rung in higher:
                 if rung >= 0:
                     out[rung, past] = 0
-        level, slope, curvature, _ = rows_by_order(self._own, 3, 0)[0]
+        level, slope, curvature, _ = rows_by_order(self._coordinates, 3, 0)[0]
         out[level, past] -= 0.5 * stiffness * distance**2
         out[slope, past] -= stiffness * distance
         out[curvature, past] = -stiffness
-        return out[: len(partials(self._own, order))]
+        return out[: len(partials(self._coordinates, order))]

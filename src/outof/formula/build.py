@@ -13,7 +13,7 @@ from outof.data.frames import as_frame, check_present, column_names, library_of
 from outof.data.matching import in_order_of
 from outof.errors import OutofError
 from outof.formula.columns import Column, Columns, as_column, read_columns, spread
-from outof.formula.design import Design, Dropped, Part
+from outof.formula.design import Design, Dropped
 from outof.formula.evaluation import Scope, evaluate
 from outof.formula.parsing import (
     Formula,
@@ -25,6 +25,7 @@ from outof.formula.parsing import (
     parse_formula,
     update_formula,
 )
+from outof.formula.parts import Part
 from outof.formula.recipe import PartRecipe, Recipe
 from outof.formula.response import Response, check_most, read_counts, read_weights
 

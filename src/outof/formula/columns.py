@@ -137,7 +137,8 @@ def as_column(name: str, series: pd.Series) -> Column:
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
         return np.array(series.to_numpy(), dtype=float if dtype.kind == "f" else None)
     if isinstance(dtype, pd.CategoricalDtype):
-        return Factor(series.array.codes.astype(np.intp), dtype.categories.tolist(), "categorical")
+        codes = series.array.codes.astype(np.intp)
+        return Factor(codes, dtype.categories.tolist(), "categorical", ordered=bool(dtype.ordered))
     if dtype.kind == "f":
         return np.array(series.to_numpy(dtype=float, na_value=np.nan))
     if dtype.kind in "cm":
@@ -160,7 +161,7 @@ def _restored(values: Column) -> Any:
     if not isinstance(values, Factor):
         return values
     if values.source == "categorical":
-        return pd.Categorical.from_codes(values.codes, values.levels).remove_unused_categories()
+        return pd.Categorical.from_codes(values.codes, values.levels, values.ordered)
     return pd.Series(values.levels).array.take(values.codes, allow_fill=True)
 
 

@@ -1,52 +1,19 @@
 """What a formula and a table become: the arrays that the engine fits."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
-from outof.arrays import BoolArray, Counts, FloatArray, IntArray
+from outof.arrays import BoolArray, Counts, FloatArray
 from outof.errors import OutofError, listed
-from outof.formula.columns import Columns
-
-if TYPE_CHECKING:
-    from outof.formula.recipe import Recipe
+from outof.formula.columns import Columns, spread
+from outof.formula.parts import Part
+from outof.formula.recipe import Recipe
 
 _ABSENT = {"disp": "Its family has no dispersion", "zi": "It has no ziformula"}
-
-
-@dataclass(frozen=True)
-class Term:
-    """One fixed term. It contains another if its factors include the other's."""
-
-    label: str  # as a formula has it: "a:log(x)"
-    columns: tuple[int, ...]  # positions in the part's matrix
-    factors: frozenset[str]  # its variables, numeric ones too
-
-
-@dataclass(frozen=True)
-class RandomTerm:
-    """One `(effects | group)`."""
-
-    group: str  # as printed: "herd", "trt:plot"
-    structure: str  # "us", "diag" or "cs"; or a series, "ar1", "rw1" or "rw2"
-    levels: pd.Index  # the group's labels, as text
-    codes: IntArray  # each row's level; -1 on new data for one that was not fitted
-    names: tuple[str, ...]  # the effects, or the time points of a series
-    values: FloatArray  # (rows, effects); a column of ones for a series
-    times: IntArray | None = None  # each row's time point in a series
-
-
-@dataclass(frozen=True)
-class Part:
-    """One linear predictor on some rows."""
-
-    matrix: FloatArray  # (rows, columns), aliased columns included
-    names: tuple[str, ...]
-    offset: FloatArray
-    random: tuple[RandomTerm, ...] = ()
-    terms: tuple[Term, ...] = ()  # in column order; the intercept is not among them
 
 
 @dataclass(frozen=True)
@@ -74,7 +41,7 @@ class Design:
     parts: dict[str, Part]  # "cond", then "disp" and "zi" where the model has them
     index: pd.Index  # of the whole input
     used: BoolArray  # over `index`
-    recipe: "Recipe"
+    recipe: Recipe
     columns: Columns  # a copy of the raw variables, on the rows used
     dropped: tuple[Dropped, ...] = ()
 
@@ -90,10 +57,37 @@ class Design:
             raise OutofError(f"The model has no component {component!r}.{reason} Choose from: {known}.")
         return self.parts[component]
 
+    def with_parts(self, names: Collection[str]) -> "Design":
+        """On the same rows, with only these components."""
+        recipes = {name: self.recipe.components[name] for name in names}
+        parts = {name: self.parts[name] for name in names}
+        return replace(self, parts=parts, recipe=replace(self.recipe, components=recipes))
+
+    def without_random(self) -> "Design":
+        """With only its fixed effects and offsets."""
+        recipes = {
+            name: replace(recipe, formula=replace(recipe.formula, random=()), random=())
+            for name, recipe in self.recipe.components.items()
+        }
+        parts = {name: replace(part, random=()) for name, part in self.parts.items()}
+        return replace(self, parts=parts, recipe=replace(self.recipe, components=recipes))
+
+    def on_input_rows(self, values: FloatArray, name: str) -> pd.Series:
+        """A value for each row used, on the input's index with NaN in dropped rows."""
+        return pd.Series(spread(values, self.used), self.index, name=name)
+
     @property
-    def group_sizes(self) -> dict[str, int]:
-        """The number of levels of each grouping of the random effects."""
-        return {term.group: len(term.levels) for part in self.parts.values() for term in part.random}
+    def group_words(self) -> list[str]:
+        """The size of each grouping, as in "15 levels of herd"; of a single series, its time points."""
+        terms = (term for part in self.parts.values() for term in part.random)
+        return list(
+            dict.fromkeys(
+                f"{len(term.levels):,} levels of {term.group}"
+                if len(term.levels) > 1
+                else f"{len(term.names):,} values of {term.group}"
+                for term in terms
+            )
+        )
 
     def sum_coded(self, component: str = "cond") -> Part:
         """A part with its fixed factors under sum-to-zero contrasts, for type III tests."""

@@ -70,12 +70,13 @@ class Factor:
     # Only "text" is in doubt: it may be numbers with a slip in them.
     source: Literal["text", "date", "logical", "categorical", "formula"]
     contrast: Contrast = TREATMENT
+    ordered: bool = False  # whether the table declared the levels' order
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def __getitem__(self, rows: BoolArray | IntArray) -> "Factor":
-        return Factor(self.codes[rows], self.levels, self.source, self.contrast)
+        return replace(self, codes=self.codes[rows])
 
     @cached_property
     def labels(self) -> list[str]:

@@ -1,7 +1,6 @@
 """Random terms: each row's level, its effects and its time point."""
 
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +8,13 @@ import pandas as pd
 
 from outof.arrays import FloatArray, IntArray
 from outof.errors import OutofError
-from outof.formula.columns import Columns, check_not_numbers, check_spelling, spread
-from outof.formula.design import RandomTerm
-from outof.formula.evaluation import Scope, evaluate
-from outof.formula.factors import Factor
-from outof.formula.limits import MAX_CORRELATED_EFFECTS, MAX_EFFECTS
+from outof.formula.columns import Columns, check_spelling, spread
+from outof.formula.evaluation import Operand, Scope, evaluate
+from outof.formula.factors import Factor, as_factor
 from outof.formula.matrices import Layout
 from outof.formula.parsing import Node, RandomSpec
+from outof.formula.times import time_points
+from outof.terms import STRUCTURES, RandomDesign, Series
 
 
 @dataclass(frozen=True)
@@ -54,29 +53,24 @@ def _factor(node: Node, scope: Scope) -> Factor:
     return factor
 
 
-def _time_points(spec: RandomSpec, time: Node, scope: Scope) -> Factor:
-    factor = _factor(time, scope)
-    if factor.source == "text":
-        check_not_numbers(time.text, factor, scope.columns)
-        natural = sorted(factor.labels, key=lambda text: re.sub(r"\d+", lambda run: run[0].zfill(20), text))
-        if natural != factor.labels:
-            early, late = next(
-                pair for pair in zip(factor.labels, natural, strict=True) if pair[0] != pair[1]
-            )
-            raise OutofError(
-                f"In {spec}, {time.text} is text, so {early!r} would come before {late!r}. "
-                "Make it numbers, or give the order with factor(..., levels = c(...))."
-            )
-    if len(factor.levels) < (least := 3 if spec.structure == "rw2" else 2):
-        raise OutofError(
-            f"{spec} needs {least} or more time points, and has {len(factor.levels)}. Remove it."
-        )
-    return factor
+def _times(operand: Operand) -> Factor:
+    """Numbers are times by their value, so that 0.5 and 0.50 are one."""
+    return operand.factor() if operand.is_labels else as_factor(operand.finite())
+
+
+def _time_points(spec: RandomSpec, time: Node, scope: Scope) -> tuple[Factor, Series]:
+    operand = evaluate(time, scope)
+    factor = _times(operand)
+    if (count := len(factor.without_unused().levels)) < (least := STRUCTURES[spec.structure].fewest_times):
+        raise OutofError(f"{spec} needs {least} or more time points, and has {count}. Remove it.")
+    is_declared = operand.is_labels and (factor.source == "formula" or factor.ordered)
+    factor, positions = time_points(time.text, factor, is_declared)
+    return factor, Series(time.text, positions)
 
 
 def _check_effects(spec: RandomSpec, layout: Layout) -> None:
     effects = layout.terms.intercept + sum(layout.widths)
-    if effects > (most := MAX_CORRELATED_EFFECTS if spec.structure == "us" else MAX_EFFECTS):
+    if effects > (most := STRUCTURES[spec.structure].most_effects):
         raise OutofError(
             f"{spec} has {effects:,} effects for each level, and the limit is {most}. A factor before the "
             "bar gives an effect for each of its levels: nest it, as in (1 | g/f), or use cs() or ar1()."
@@ -92,9 +86,10 @@ class RandomRecipe:
     grouping: Grouping | None  # None for a single series
     levels: pd.Index
     time_points: tuple[str, ...] = ()
+    series: Series | None = None
 
     @classmethod
-    def learn(cls, spec: RandomSpec, scope: Scope) -> tuple["RandomRecipe", RandomTerm]:
+    def learn(cls, spec: RandomSpec, scope: Scope) -> tuple["RandomRecipe", RandomDesign]:
         rows = len(scope.columns)
         grouping, levels = None, [spec.name]
         codes: IntArray = np.zeros(rows, dtype=np.intp)
@@ -108,33 +103,46 @@ class RandomRecipe:
         effects, values = Layout.learn(spec.effects, scope)
         _check_effects(spec, effects)
         matrix, names, _ = effects.build(values, rows)
-        time = _time_points(spec, spec.time, scope) if spec.time else None
-        points, times = (None, None) if time is None else (tuple(time.labels), time.codes)
-        recipe = cls(spec, effects, grouping, pd.Index(levels, dtype=object), points or ())
+        recipe, times = cls(spec, effects, grouping, pd.Index(levels, dtype=object)), None
+        if spec.time:
+            time, series = _time_points(spec, spec.time, scope)
+            recipe, times = replace(recipe, time_points=tuple(time.labels), series=series), time.codes
         return recipe, recipe._term(codes, names, matrix, times)
 
-    def rebuild(self, columns: Columns, state: dict[str, Any], labelled: bool) -> RandomTerm:
-        """On new rows. Without `labelled`, no row has a fitted level."""
+    def rebuild(self, columns: Columns, state: dict[str, Any], labelled: bool) -> RandomDesign:
+        """On new rows. Without `labelled`, all are in one new level."""
         needed = (*self.spec.effects.columns, *(self.spec.label_columns if labelled else ()))
         present = ~columns.missing(needed)
         scope = Scope(columns.take(present, needed), state)
         rows = len(scope.columns)
         matrix, names, _ = self.effects.build(self.effects.read(scope), rows)
-        codes: IntArray = np.full(rows, -1)
+        codes: IntArray = np.full(rows, len(self.levels))
         times: IntArray = np.zeros(rows, dtype=np.intp)
-        if labelled:
-            codes = self.grouping.codes(scope) if self.grouping else np.zeros(rows, dtype=np.intp)
+        if labelled and rows:
+            codes = self._codes(
+                self.grouping.codes(scope) if self.grouping else times, self.spec.group, scope
+            )
             if self.spec.time:
-                times = evaluate(self.spec.time, scope).factor().positions_in(self.time_points)
-                codes, times = np.where(times < 0, -1, codes), np.maximum(times, 0)
-        all_times = spread(times, present, 0) if self.spec.time else None
-        return self._term(spread(codes, present, -1), names, spread(matrix, present), all_times)
+                times = _times(evaluate(self.spec.time, scope)).positions_in(self.time_points)
+                # A time that was not fitted gets an effect apart from the series.
+                codes = self._codes(np.where(times < 0, -1, codes), (*self.spec.group, self.spec.time), scope)
+        # A row that lacks its label shares a level with no other.
+        all_codes = codes.max(initial=len(self.levels)) + np.cumsum(~present)
+        all_codes[present] = codes
+        all_times = spread(np.maximum(times, 0), present, 0) if self.spec.time else None
+        return self._term(all_codes, names, spread(matrix, present), all_times)
+
+    def _codes(self, known: IntArray, labels: tuple[Node, ...], scope: Scope) -> IntArray:
+        """New levels where `known` is -1: one for each combination of the labels."""
+        if (known >= 0).all():
+            return known
+        first_free = max(known.max() + 1, len(self.levels))
+        return np.where(known < 0, first_free + Grouping.learn(labels, scope)[1], known)
 
     def _term(
         self, codes: IntArray, names: tuple[str, ...], values: FloatArray, times: IntArray | None
-    ) -> RandomTerm:
-        structure = "us" if len(names) == 1 and times is None else self.spec.structure
-        values = np.ascontiguousarray(values)
-        return RandomTerm(
-            self.spec.name, structure, self.levels, codes, self.time_points or names, values, times
+    ) -> RandomDesign:
+        effects, values = self.time_points or names, np.ascontiguousarray(values)
+        return RandomDesign(
+            self.spec.name, self.spec.structure, self.levels, codes, effects, values, times, self.series
         )

@@ -10,8 +10,6 @@ MAX_TERMS = 2_000  # each has a column at least
 MAX_DEGREE = 25  # of poly() and bs(); higher ones are lost to rounding
 MAX_COLUMNS = 2_000  # the information matrix is dense, and its factorisation is cubic in them
 MAX_BYTES = 4 * 10**9  # of one matrix
-MAX_CORRELATED_EFFECTS = 50  # in an unstructured random term, which has a parameter for each pair
-MAX_EFFECTS = 500  # in a diag or cs term
 
 
 def check_size(rows: int, columns: int, cause: Callable[[], str]) -> None:

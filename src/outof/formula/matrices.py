@@ -8,11 +8,11 @@ import numpy as np
 from outof.arrays import FloatArray, IntArray
 from outof.errors import OutofError, listed
 from outof.formula.columns import check_not_numbers, check_spelling
-from outof.formula.design import Term
 from outof.formula.evaluation import Operand, Scope, evaluate
 from outof.formula.factors import TREATMENT, Contrast, Factor
 from outof.formula.limits import MAX_COLUMNS, check_size
 from outof.formula.parsing import Node, TermList, label
+from outof.formula.parts import FixedTerm
 
 Values = dict[str, FloatArray | IntArray]  # a variable's (rows, columns) numbers, or each row's level
 
@@ -142,7 +142,7 @@ class Layout:
             return f"The term {label(term)} alone has {width:,} columns. Simplify it, or make it random."
         return "Use fewer terms, or add up the rows that share their covariates."
 
-    def build(self, values: Values, rows: int) -> tuple[FloatArray, tuple[str, ...], tuple[Term, ...]]:
+    def build(self, values: Values, rows: int) -> tuple[FloatArray, tuple[str, ...], tuple[FixedTerm, ...]]:
         """The matrix, stored column by column, with its columns' names and its terms."""
         widths = self.widths
         total = self.terms.intercept + sum(widths)
@@ -161,7 +161,7 @@ class Layout:
             _multiply(blocks, columns[start : start + width], label(term))
             names += term_names
             factors = frozenset(node.text for node in term)
-            terms.append(Term(label(term), tuple(range(start, start + width)), factors))
+            terms.append(FixedTerm(label(term), tuple(range(start, start + width)), factors))
         return columns.T, tuple(names), tuple(terms)
 
 

@@ -10,12 +10,12 @@ from outof.arrays import FloatArray
 from outof.data.frames import as_frame
 from outof.errors import check_choice
 from outof.formula.columns import Columns, read_columns, spread
-from outof.formula.design import Part
 from outof.formula.evaluation import FACTOR_MAKERS, Scope, evaluate
 from outof.formula.factors import TREATMENT, Factor
 from outof.formula.groups import RandomRecipe
 from outof.formula.matrices import Layout, Values
 from outof.formula.parsing import COMPARISONS, Formula, Node, columns_of
+from outof.formula.parts import Part
 from outof.formula.response import numbers_where_present, whole_trials
 
 Levels = tuple[Any, ...] | None
@@ -127,7 +127,7 @@ class Recipe:
     ) -> dict[str, Part]:
         """A row for every row of `newdata`, with NaN where a value is missing.
 
-        A random level or time point that was not fitted has code -1, as have all without `random`.
+        Without `random` no grouping is read, and all rows are in one new level.
         """
         chosen = {
             name: self._component(name) for name in (self.components if components is None else components)

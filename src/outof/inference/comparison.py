@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from outof.engine.integrate.integrator import Laplace
 from outof.engine.integrate.quadrature import has_one_scalar_effect
 from outof.errors import OutofError, listed
 from outof.inference.fitted import Fitted, fit_design
@@ -32,14 +33,16 @@ def comparable(fits: Mapping[str, Fitted]) -> tuple[dict[str, Fitted], tuple[str
         _check_same_rows(first_name, first, name, fitted)
         _check_same_restriction(first_name, first, name, fitted)
     mixed = {name: fitted for name, fitted in fits.items() if fitted.estimates.whole.field}
-    methods = [fitted.estimates.method for fitted in mixed.values()]
-    if len({method.nodes for method in methods}) < 2 or all(method.accurate for method in methods):
+    integrators = [fitted.estimates.integrator for fitted in mixed.values()]
+    if len({integrator.title for integrator in integrators}) < 2 or all(
+        integrator.is_accurate for integrator in integrators
+    ):
         return dict(fits), ()
     if all(has_one_scalar_effect(fitted.estimates.whole) for fitted in mixed.values()):
-        stale = [name for name, fitted in mixed.items() if not fitted.estimates.method.accurate]
+        stale = [name for name, fitted in mixed.items() if not fitted.estimates.integrator.is_accurate]
         nagq: int | str = "auto"
     else:
-        stale, nagq = [name for name, fitted in mixed.items() if fitted.estimates.method.nodes > 1], 1
+        stale, nagq = [name for name, fitted in mixed.items() if fitted.estimates.integrator != Laplace()], 1
     refits = {name: fit_design(fits[name].design, replace(fits[name].options, nagq=nagq)) for name in stale}
     method = "the Laplace approximation" if nagq == 1 else "adaptive quadrature"
     note = f"Refitted {listed(map(repr, stale))} by {method} (nagq={nagq!r}), so that all share one method."

@@ -1,105 +1,93 @@
-"""Linear predictors of any rows, with what their uncertainty owes to the random effects."""
+"""The delta method: an estimand's value at the estimates, with its gradient by the chain rule."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import reduce
 
 import numpy as np
 
-from outof.arrays import FloatArray, IntArray
-from outof.engine.estimates import Linear
-from outof.engine.integrate.laplace import Laplace
-from outof.engine.sparse.cholesky import Factor
+from outof.arrays import FloatArray
+from outof.engine.estimates import Estimates, Linear
+from outof.engine.latent.loadings import Loadings
 from outof.errors import OutofError
-from outof.formula import Part, RandomTerm
-from outof.inference.fitted import Fitted
-from outof.inference.random_effects import PlacedTerm, placed_terms
+from outof.estimands.estimand import (
+    Combination,
+    Estimand,
+    Function,
+    LinearPredictor,
+    RandomVariance,
+    weighted_sums,
+)
 
 
 @dataclass(frozen=True)
-class Loadings:
-    """A random term's share in some rows: the sum of `values * latent[columns]` over slots."""
+class _Expansion:
+    """To first order in the parameters and, given those, in the errors of the random effects."""
 
-    component: str
-    columns: IntArray  # (slots, rows)
-    values: FloatArray  # zero where the level is new
-    unseen_variance: FloatArray  # of the effect of a new level
-
-
-@dataclass(frozen=True)
-class Predictors:
-    linear: dict[str, Linear]  # the gradient is the total one, through the mode
-    loadings: tuple[Loadings, ...] = ()
-    factor: Factor | None = None
-
-    def latent_variance(self, weights: dict[str, FloatArray | float]) -> FloatArray | float:
-        """The variance, given the parameters, of a weighted sum of the predictors: z'ΛH⁻¹Λ'z."""
-        used = [own for own in self.loadings if own.component in weights]
-        if not (used and self.factor):
-            return 0.0
-        columns = np.vstack([own.columns for own in used])
-        values = np.vstack([own.values * weights[own.component] for own in used])
-        variance = sum(own.unseen_variance * np.square(weights[own.component]) for own in used)
-        for slot in range(len(columns)):
-            entries = self.factor.inverse_entries(*np.broadcast_arrays(columns[: slot + 1], columns[slot]))
-            entries[:slot] *= 2
-            variance = variance + values[slot] * (values[: slot + 1] * entries).sum(axis=0)
-        return variance
+    linear: Linear
+    loadings: list[Loadings] = field(default_factory=list)
+    new_level_variance: FloatArray | float = 0.0
 
 
-def fixed_predictors(fitted: Fitted, parts: dict[str, Part]) -> Predictors:
-    linear = {name: fitted.estimates.linear(name, part.matrix, part.offset) for name, part in parts.items()}
-    return Predictors(linear)
+def linearise(estimates: Estimates, estimand: Estimand) -> Linear:
+    """Random effects stand at their modes, which move with the parameters (Booth and Hobert, 1998)."""
+    expansion = _expand(estimates, estimand)
+    if not (expansion.loadings and estimates.latent):
+        return expansion.linear
+    fitted_levels = estimates.latent.variance(reduce(Loadings.plus, expansion.loadings))
+    return replace(expansion.linear, latent_variance=fitted_levels + expansion.new_level_variance)
 
 
-def conditional_predictors(fitted: Fitted, parts: dict[str, Part]) -> Predictors:
-    """With the random effects at their modes; a new level's effect is zero."""
-    linear, estimates = fixed_predictors(fitted, parts).linear, fitted.estimates
-    if not (terms := matched_terms(fitted, parts)):
-        return Predictors(linear)
-    laplace, parameters = Laplace(estimates.model), estimates.parameters
-    point = laplace.at_mode(parameters)
-    if not point.mode:
+def _expand(estimates: Estimates, estimand: Estimand) -> _Expansion:
+    if isinstance(estimand, LinearPredictor):
+        return _linear_predictor(estimates, estimand)
+    if isinstance(estimand, RandomVariance):
+        return _Expansion(_random_variance(estimates, estimand))
+    inputs = [_expand(estimates, inner) for inner in estimand.inputs]
+    values = [inner.linear.value for inner in inputs]
+    if isinstance(estimand, Combination):
+        assert not inputs[0].loadings, "a sum over rows needs its random effects averaged, or at zero"
+        gradient = np.nan_to_num(weighted_sums(estimand.weights, inputs[0].linear.gradient))
+        return _Expansion(Linear(estimand.apply(values[0]), gradient))
+    assert isinstance(estimand, Function)
+    slopes = [
+        np.nan_to_num(slope, posinf=0, neginf=0) for slope in np.broadcast_arrays(*estimand.slopes(*values))
+    ]
+    pairs = list(zip(slopes, inputs, strict=True))
+    total = sum(slope[:, None] * inner.linear.gradient for slope, inner in pairs)
+    return _Expansion(
+        Linear(estimand.apply(*values), np.asarray(total)),
+        [loadings.scaled(slope) for slope, inner in pairs for loadings in inner.loadings],
+        sum(slope**2 * inner.new_level_variance for slope, inner in pairs),
+    )
+
+
+def _linear_predictor(estimates: Estimates, predictor: LinearPredictor) -> _Expansion:
+    fixed = estimates.linear(predictor.component, predictor.matrix, predictor.offset)
+    if not predictor.effects:
+        return _Expansion(fixed)
+    if not (latent := estimates.latent):
         raise OutofError(
             'The fit did not converge, and has no random effects to predict with. Use random="zero".'
         )
-    latent, slopes, loadings = point.mode.latent, laplace.mode_slopes(point), []
-    for term, rows in terms:
-        effects = np.arange(rows.values.shape[1])[:, None] if rows.times is None else rows.times[None]
-        seen = (rows.codes >= 0) & (effects >= 0).all(axis=0)
-        columns, values = term.index[rows.codes, effects], (rows.values @ term.factor(parameters)).T
-        own = Loadings(term.component, columns, values * seen, (values**2).sum(axis=0) * ~seen)
-        gradient = linear[term.component].gradient + np.einsum("sr,srp->rp", own.values, slopes[columns])
-        for which, slope in _factor_slopes(term, parameters):
-            gradient[:, which] += ((rows.values @ slope).T * seen * latent[columns]).sum(axis=0)
-        effect = (own.values * latent[columns]).sum(axis=0)
-        before = linear[term.component]
-        linear[term.component] = replace(
-            before, value=before.value + effect, gradient=gradient, shift=before.shift + effect
-        )
-        loadings.append(own)
-    return Predictors(linear, tuple(loadings), point.mode.factor)
+    model, theta = estimates.model, estimates.parameters[estimates.model.theta]
+    loadings = latent.field.loadings(predictor.effects, theta, len(predictor))
+    gradient = fixed.gradient + loadings.at(estimates.mode_slopes.T).T
+    for term, rows in predictor.effects.items():
+        span, modes = model.theta_span(term), latent.mean[latent.field.variables(term, rows)] * rows.seen
+        for which, slope in enumerate(term.loading_slopes(rows, estimates.parameters[span]), span.start):
+            gradient[:, which] += (slope * modes).sum(axis=0)
+    effects = loadings.at(latent.mean)
+    linear = Linear(fixed.value + effects, gradient, fixed.exact, fixed.shift + effects)
+    return _Expansion(linear, [loadings], latent.field.new_level_variances(predictor.effects, theta))
 
 
-def random_variance(fitted: Fitted, component: str, part: Part) -> Linear:
-    """The variance that the random effects give each row's predictor."""
-    parameters = fitted.estimates.parameters
-    variance, gradient = np.zeros(len(part.matrix)), np.zeros((len(part.matrix), len(parameters)))
-    for term, rows in matched_terms(fitted, {component: part}):
-        values = rows.values @ term.factor(parameters)
-        variance += (values**2).sum(axis=1)
-        for which, slope in _factor_slopes(term, parameters):
-            gradient[:, which] = 2 * (values * (rows.values @ slope)).sum(axis=1)
-    return Linear(variance, gradient)
-
-
-def matched_terms(fitted: Fitted, parts: dict[str, Part]) -> list[tuple[PlacedTerm, RandomTerm]]:
-    placed = list(placed_terms(fitted))
-    return [
-        pair
-        for name, part in parts.items()
-        for pair in zip([term for term in placed if term.component == name], part.random, strict=True)
-    ]
-
-
-def _factor_slopes(term: PlacedTerm, parameters: FloatArray) -> list[tuple[int, FloatArray]]:
-    slopes = term.held.transform @ term.held.structure.factor(parameters[term.parameters])[1]
-    return list(enumerate(slopes, term.parameters.start))
+def _random_variance(estimates: Estimates, variance: RandomVariance) -> Linear:
+    value, gradient = np.zeros(len(variance)), np.zeros((len(variance), estimates.model.size))
+    for term, rows in variance.effects.items():
+        span = estimates.model.theta_span(term)
+        theta = estimates.parameters[span]
+        value += term.variances(rows, theta)
+        loadings = term.loadings(rows, theta)
+        for which, slope in enumerate(term.loading_slopes(rows, theta), span.start):
+            gradient[:, which] = 2 * (loadings * slope).sum(axis=0)
+    return Linear(value, gradient)

@@ -3,19 +3,16 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-import pandas as pd
-
-from outof.arrays import FloatArray
 from outof.basis import Basis
 from outof.engine.estimates import Estimates
 from outof.engine.fit import estimate
+from outof.engine.integrate.integrator import Integrator, Laplace, Quadrature
 from outof.engine.integrate.quadrature import has_one_scalar_effect
 from outof.engine.model import Model, build_model
 from outof.engine.quasi import with_pearson_scale
 from outof.errors import OutofError
 from outof.families import Likelihood
 from outof.formula import Design, Part
-from outof.formula.columns import spread
 from outof.inference.reference.distribution import FixedDf, Reference
 from outof.inference.reference.small_sample import small_sample
 from outof.options import Options
@@ -48,27 +45,31 @@ class Fitted:
     def part(self, component: str) -> Part:
         return self.design.part(component)
 
-    def series(self, values: FloatArray, name: str) -> pd.Series:
-        """A value for each row used, on the input's index with NaN in dropped rows."""
-        return pd.Series(spread(values, self.design.used), self.design.index, name=name)
-
 
 def fit_design(design: Design, options: Options) -> Fitted:
-    for part in design.parts.values():
-        if walks := [term for term in part.random if term.structure.startswith("rw")]:
+    model, bases = build_model(design, options.likelihood())
+    for term in model.terms:
+        if not term.is_proper:
             raise OutofError(
-                f"{walks[0].structure}({walks[0].group}) has an improper prior, so it has no likelihood to "
+                f"{term.structure}({term.design.group}) has an improper prior, so it has no likelihood to "
                 "maximise. Use outof.bayes, or ar1() or a spline such as ns() here."
             )
-    return fit_model(design, options, *build_model(design, options.likelihood()))
+    return fit_model(design, options, model, bases)
 
 
 def fit_model(design: Design, options: Options, model: Model, bases: tuple[Basis, ...]) -> Fitted:
-    nodes = None if options.nagq == "auto" else int(options.nagq)
-    if nodes not in (None, 1) and not has_one_scalar_effect(model):
+    estimates = estimate(model, bases, _integrator(options.nagq, model), options.reml)
+    return Fitted(options, design, with_pearson_scale(estimates) if options.is_quasi else estimates)
+
+
+def _integrator(nagq: int | str, model: Model) -> Integrator | None:
+    if nagq == "auto":
+        return None
+    if nagq == 1:
+        return Laplace()
+    if not has_one_scalar_effect(model):
         raise OutofError(
-            f"nagq={nodes} needs exactly one scalar random effect, such as (1 | id), and this model has "
+            f"nagq={nagq} needs exactly one scalar random effect, such as (1 | id), and this model has "
             f'{"others" if model.field else "none"}. Use nagq=1 or "auto".'
         )
-    estimates = estimate(model, bases, nodes, options.reml)
-    return Fitted(options, design, with_pearson_scale(estimates) if options.is_quasi else estimates)
+    return Quadrature(int(nagq))

@@ -3,13 +3,12 @@
 import numpy as np
 
 from outof.arrays import BoolArray
-from outof.engine.integrate.laplace import Laplace
-from outof.engine.integrate.quadrature import MAX_NODES
 from outof.errors import listed
-from outof.estimands.dispersion import distinct_settings
+from outof.estimands.settings import distinct_settings
+from outof.families import DISPERSION, Dispersion
 from outof.formula import FORMULAS
 from outof.inference.fitted import Fitted
-from outof.inference.random_effects import PlacedTerm, placed_terms
+from outof.terms import RandomTerm
 
 
 def find_flags(fitted: Fitted) -> dict[str, str]:
@@ -70,51 +69,36 @@ def _separation(fitted: Fitted) -> str:
 
 
 def _dispersion_boundary(fitted: Fitted) -> str:
-    if "disp" not in fitted.design.parts:
+    if not (dispersion := fitted.likelihood.dispersion):
         return ""
-    sides = fitted.estimates.limits[1].sides
-    clauses = [
-        f"counts {_where(fitted, 'disp', rows)} {meaning(fitted, rows)}"
-        for rows, meaning in ((sides > 0, _least_variable), (sides < 0, _most_variable))
-        if rows.any()
-    ]
+    sides, clauses = fitted.estimates.limits[DISPERSION].sides, []
+    if (rows := sides > 0).any():
+        clauses.append(f"counts {_where(fitted, 'disp', rows)} {_least_variable(fitted, dispersion, rows)}")
+    if (rows := sides < 0).any():
+        clauses.append(f"counts {_where(fitted, 'disp', rows)} {dispersion.at_most_variable}")
     return f"The {', and the '.join(clauses)}." if clauses else ""
 
 
-def _least_variable(fitted: Fitted, rows: BoolArray) -> str:
+def _least_variable(fitted: Fitted, dispersion: Dispersion, rows: BoolArray) -> str:
     if fitted.n_obs <= fitted.estimates.whole.spans[0].stop:
         return (
             "are fitted exactly, with no replicates to show how much they vary, so no test can be trusted; "
             "give each donor or vial its own row"
         )
-    if fitted.likelihood.family.dispersion == "nu":
+    if not dispersion.allows_underdispersion and _is_underdispersed(fitted, rows):
         return (
-            "vary as little as whole numbers can, so nu is infinite and standard errors may be too small; "
-            "check that the counts were not fixed by design"
+            f"are less variable than a binomial, which the {fitted.likelihood.family.title} cannot express, "
+            f'so {dispersion.parameter} is {dispersion.baseline:g}; family="cmb" can'
         )
-    if _is_underdispersed(fitted, rows):
-        return (
-            "are less variable than a binomial, which the beta-binomial cannot express, so rho is 0; "
-            'family="cmb" can'
-        )
-    return "vary no more than a binomial, so rho is 0 and they are fitted as binomial, which needs no action"
-
-
-def _most_variable(fitted: Fitted, rows: BoolArray) -> str:
-    family = fitted.likelihood.family
-    if family.dispersion == "rho" or fitted.likelihood.displink.name == "identity":
-        return "are all 0 or n, so each row is one trial in effect; record each as a single yes or no"
-    wider = 'displink="identity" or the beta-binomial' if family.bounded else "the beta-binomial"
-    return f"are more variable than any positive nu allows, so nu is 0; {wider} can go further"
+    return dispersion.at_least_variable
 
 
 def _is_underdispersed(fitted: Fitted, rows: BoolArray) -> bool:
     """Tarone's score test of ρ = 0, one-sided at 5%, allowing for the fitted coefficients and effects."""
     estimates, model = fitted.estimates, fitted.estimates.model
     fitted_df = float(model.spans[0].stop)
-    if model.field and (mode := Laplace(model).at_mode(estimates.parameters).mode):
-        every = np.arange(model.field.size)
-        fitted_df += np.clip(1 - mode.factor.inverse_entries(every, every), 0, 1).sum()
+    if latent := estimates.latent:
+        fitted_df += np.clip(1 - latent.variances, 0, 1).sum()
     rows = rows & (estimates.limits[0].sides == 0)
     counts = model.counts.take(rows)
     p = np.clip(model.likelihood.link.inverse(estimates.predictors[0, rows]), 1e-15, 1 - 1e-15)
@@ -145,15 +129,16 @@ def _dispersion_unidentified(fitted: Fitted) -> str:
 
 
 def _variance_boundary(fitted: Fitted) -> str:
-    clauses = [clause for term in placed_terms(fitted) if (clause := _singularity(fitted, term))]
+    clauses = [clause for term in fitted.estimates.model.terms if (clause := _singularity(fitted, term))]
     return f"The {', and the '.join(clauses)}." if clauses else ""
 
 
-def _singularity(fitted: Fitted, term: PlacedTerm) -> str:
-    estimates, written = fitted.estimates, term.written
-    group = written.group + ("" if term.component == "cond" else f" in the {FORMULAS[term.component]}")
-    is_singular = term.held.structure.is_singular(estimates.parameters[term.parameters])
-    if not is_singular and estimates.method.accurate and estimates.method.nodes == MAX_NODES:
+def _singularity(fitted: Fitted, term: RandomTerm) -> str:
+    estimates, design = fitted.estimates, term.design
+    theta = estimates.parameters[estimates.model.theta_span(term)]
+    group = design.group + ("" if term.component == "cond" else f" in the {FORMULAS[term.component]}")
+    is_singular = term.is_singular(theta)
+    if not is_singular and estimates.integrator.is_exhausted:
         return (
             f"variance of {group} is too large for accurate quadrature, as when nearly every level is all 0 "
             "or all n (then analyse one outcome a level) or a log link reaches 1 (then use the logit)"
@@ -161,14 +146,14 @@ def _singularity(fitted: Fitted, term: PlacedTerm) -> str:
     if not is_singular:
         twin = _twin(fitted, term)
         return twin and f"variance of {group} cannot be told from {twin}; drop the term"
-    variances = term.covariance(estimates.parameters).diagonal()
+    variances = term.covariance(theta).diagonal()
     if not variances.any():
         return (
             f"variance of {group} is 0, since its levels differ no more than the rest of the model explains; "
             "the fit is valid, and equals that without the term"
         )
     if not variances.all():
-        zero = listed(name for name, variance in zip(written.names, variances, strict=True) if not variance)
+        zero = listed(name for name, variance in zip(design.names, variances, strict=True) if not variance)
         return f"variance of {zero} by {group} is 0; the fit is valid, and equals that without this effect"
     return (
         f"random effects of {group} are perfectly correlated, since the data hold too little to tell them "
@@ -176,19 +161,19 @@ def _singularity(fitted: Fitted, term: PlacedTerm) -> str:
     )
 
 
-def _twin(fitted: Fitted, term: PlacedTerm) -> str:
+def _twin(fitted: Fitted, term: RandomTerm) -> str:
     """What else in the model does exactly the same work as a random term."""
-    written = term.written
-    if len(written.levels) == fitted.n_obs and _has_single_trials(fitted):
+    design = term.design
+    if len(design.levels) == fitted.n_obs and _has_single_trials(fitted):
         return "chance, with one trial a level"
     for other in fitted.design.parts[term.component].random:
-        if other is written:
+        if other is design:
             break
-        alike = len(other.levels) == len(written.levels) and other.names == written.names
-        if alike and other.structure == written.structure:
+        alike = len(other.levels) == len(design.levels) and other.names == design.names
+        if alike and (other.structure == design.structure or len(design.names) == 1):
             partners = np.empty(len(other.levels), np.int64)
-            partners[other.codes] = written.codes
-            if (partners[other.codes] == written.codes).all():
+            partners[other.codes] = design.codes
+            if (partners[other.codes] == design.codes).all():
                 return f"that of {other.group}, which groups the rows alike"
     return ""
 
@@ -225,7 +210,7 @@ def _where(fitted: Fitted, component: str, rows: BoolArray) -> str:
         if not frame[name][~rows].isin(levels).any():
             return f"of {name} = {listed(levels, 5)}"
     if variables and all(variables.values()):
-        settings = distinct_settings(fitted, component)
+        settings = distinct_settings(fitted.design, component)
         cells = settings.table.iloc[np.unique(settings.of_row[rows])].astype(str).agg(":".join, axis=1)
         return f"of {':'.join(settings.table.columns)} = {listed(cells, 5)}"
     return f"in {'rows' if rows.sum() > 1 else 'row'} {listed(frame.index[rows], 5)}"

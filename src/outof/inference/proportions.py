@@ -7,7 +7,6 @@ import numpy as np
 from outof.arrays import Counts, FloatArray, IntArray
 from outof.basis import orthogonalise
 from outof.errors import OutofError
-from outof.estimands.grid import without_random
 from outof.formula import Design
 from outof.inference.fitted import Fitted, fit_design
 from outof.inference.reference.distribution import critical_value, two_sided_p
@@ -57,7 +56,7 @@ def arcsine(design: Design, options: Options, column: int, level: float) -> Infe
 
 def _fit_proportions(design: Design, options: Options) -> Fitted:
     """The binomial score equations hold for fractions of one trial, too."""
-    counts, fixed = design.counts, without_random(design)
+    counts, fixed = design.counts, design.without_random()
     fractions = Counts(counts.successes / counts.trials, np.ones(len(counts)), counts.weights)
     plain = replace(fixed, counts=fractions, parts={"cond": fixed.parts["cond"]})
     return fit_design(plain, Options(options.formula, "binomial", link=options.link, inference="asymptotic"))

@@ -1,6 +1,6 @@
 """Tests and intervals for functions of the estimates. One that diverges is referred to its profile."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import pandas as pd
 
 from outof.arrays import BoolArray, FloatArray
 from outof.engine.estimates import Linear
+from outof.families import Link
 from outof.inference.fitted import Fitted
 from outof.inference.intervals.profile import Profile, Surface, likelihood_ratio
 from outof.inference.reference.distribution import RatioScale, critical_value, joint_p, two_sided_p
@@ -27,18 +28,25 @@ class Inferred:
         names = [field.name for field in fields(self)]
         return pd.DataFrame(np.transpose([getattr(self, name) for name in names]), index, pd.Index(names))
 
+    def through(self, link: Link) -> "Inferred":
+        """Estimates and intervals through the inverse link. Tests stay as they are."""
+        ends = [self.lower, self.upper] if link.rising else [self.upper, self.lower]
+        estimate, lower, upper = link.inverse(np.array([self.estimate, *ends]))
+        with np.errstate(invalid="ignore"):
+            se = np.abs(link.slope(self.estimate)) * self.se
+        return replace(self, estimate=estimate, se=se, lower=lower, upper=upper)
+
 
 def infer(
     fitted: Fitted,
     linear: Linear,
     level: float,
-    added_variance: FloatArray | float = 0.0,
     test: bool = True,
     most_profiles: float = np.inf,
 ) -> Inferred:
     """Without `test`, a diverging function gets its limit but no p-value; past `most_profiles`, neither."""
     reference, value, gradient = fitted.reference, linear.value, linear.gradient
-    variance = np.einsum("ij,ij->i", gradient @ reference.covariance, gradient) + added_variance
+    variance = np.einsum("ij,ij->i", gradient @ reference.covariance, gradient) + linear.latent_variance
     se = np.where(np.isfinite(value), np.sqrt(np.maximum(variance, 0)), np.nan)
     df = np.where(np.isnan(value), np.nan, reference.df(gradient))
     critical = critical_value(level, df)

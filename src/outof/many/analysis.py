@@ -100,7 +100,7 @@ def _main_table(found: ResultArrays, outcomes: pd.Index, job: FittingJob) -> pd.
     last = len(settings.labels) - 1
     for position in range(last + 1) if settings.values is None else (0, last):
         columns[f"proportion[{settings.labels[position]}]"] = found["fitted"][:, position]
-    columns[str(job.family.dispersion)] = found["dispersion"]
+    columns[job.family.dispersions["log"].parameter] = found["dispersion"]
     if job.plan.blocks and job.plan.blocks.random:
         columns[f"sd[{job.plan.blocks.name}]"] = found["block_sd"]
     if job.variability:

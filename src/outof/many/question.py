@@ -9,7 +9,7 @@ import pandas as pd
 from outof.arrays import FloatArray, IntArray
 from outof.data.frames import label_of
 from outof.errors import OutofError, listed, suggestion
-from outof.formula import Part, Recipe, Term
+from outof.formula import FixedTerm, Part, Recipe
 from outof.formula.columns import read_columns
 
 _CURVE_POINTS = 9  # enough to draw a smooth curve along a covariate
@@ -28,7 +28,7 @@ class TermSettings:
 
 @dataclass(frozen=True)
 class TestedTerm:
-    term: Term
+    term: FixedTerm
     joint: FloatArray  # (degrees of freedom, columns): all zero under the null hypothesis
     contrasts: dict[str, FloatArray]
     settings: TermSettings
@@ -79,7 +79,7 @@ def _control_first(name: str, recipe: Recipe) -> list[str]:
     return [control, *(label for label in labels if label != control)]
 
 
-def _find_term(test: str | None, sources: dict[Term, tuple[str, ...]]) -> Term:
+def _find_term(test: str | None, sources: dict[FixedTerm, tuple[str, ...]]) -> FixedTerm:
     labels = [term.label for term in sources]
     if not labels:
         raise OutofError('The formula has no term to test. Write one, as in "~ condition".')
@@ -104,7 +104,7 @@ def _along(name: str, values: FloatArray) -> TermSettings:
     return TermSettings(name, tuple(map(label_of, points)), values, points)
 
 
-def _check_group_count(term: Term, count: int) -> None:
+def _check_group_count(term: FixedTerm, count: int) -> None:
     if count > _MOST_GROUPS:
         raise OutofError(
             f"{term.label} makes {count:,} groups, and the limit for a test is {_MOST_GROUPS}. "

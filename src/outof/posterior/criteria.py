@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy.special import logsumexp
 
 from outof.arrays import Counts, FloatArray
 from outof.engine.integrate.propagation import Approximation
 from outof.engine.integrate.row_quadrature import Nodes, Spread
 from outof.engine.integrate.small_matrices import cholesky_each, invert_each, times_each
-from outof.posterior.functions import Functions
-from outof.posterior.hyperparameters.named import coefficient_functions
+from outof.estimands.expectations import coefficients, linear_predictor
 from outof.posterior.solution import Solution
 
 _LEAST_DRAWS = 500
@@ -36,13 +36,17 @@ class _Cavity:
         log_mean = (pull**2).sum(axis=0) / 2 + np.log(root.diagonal()).sum(axis=1)
         widths = np.sqrt(np.abs((np.nan_to_num(root) ** 2).sum(axis=1) - 1))
         root, centre = np.nan_to_num(np.einsum("abr,bcr->acr", spread.root, root)), spread.centre.copy()
-        centre[approximation.problem.owners] -= times_each(root, np.nan_to_num(pull))
+        centre[approximation.model.latent_predictors] -= times_each(root, np.nan_to_num(pull))
         return _Cavity(Spread(centre, root), log_mean, widths)
 
 
 class Criteria:
     def __init__(self, solution: Solution) -> None:
         self._solution, self._problem = solution, solution.problem
+
+    def table(self) -> pd.Series:
+        values = self.log_marginal_likelihood, self.dic[0], self.waic[0], self.total_log_cpo
+        return pd.Series(values, ["mlik", "dic", "waic", "log_cpo"])
 
     @property
     def log_marginal_likelihood(self) -> float:
@@ -61,7 +65,7 @@ class Criteria:
         problem, predictors = self._problem, self._moments[4:].copy()
         for owner, (name, part) in enumerate(problem.design.parts.items()):
             if name != "cond" and not part.random:
-                modes = self._solution.marginals(coefficient_functions(problem, name)).mode
+                modes = self._solution.marginals(coefficients(problem.design, name)).mode
                 predictors[owner] = part.offset + part.matrix @ modes
         at_estimate = problem.likelihood.on(problem.model.counts)(predictors, 0)[0].sum()
         mean = self._total(self._moments[1])
@@ -79,7 +83,7 @@ class Criteria:
     @cached_property
     def pit(self) -> FloatArray:
         problem, counts = self._problem, self._problem.model.counts
-        total, tilting, placing = np.zeros(len(counts)), Nodes(problem), Nodes(problem)
+        total, tilting, placing = np.zeros(len(counts)), Nodes(problem.model), Nodes(problem.model)
         for weight, approximation in self._approximations():
             cavity, below = _Cavity.of(approximation), np.empty(len(counts))
             for batch, predictors in placing.place(cavity.spread, 1.5 * cavity.widths):
@@ -109,7 +113,7 @@ class Criteria:
 
     @cached_property
     def _propagated(self) -> FloatArray:
-        problem, nodes = self._problem, Nodes(self._problem)
+        problem, nodes = self._problem, Nodes(self._problem.model)
         moments = np.zeros((4 + len(problem.design.parts), len(problem.weights)))
         moments[[0, 3]], proper = -np.inf, np.zeros(len(problem.weights))
         for weight, approximation in self._approximations():
@@ -144,7 +148,8 @@ class Criteria:
         assert solution.sample
         rows, blocks = solution.sample.plan.rows, solution.sample.blocks
         functions = [
-            Functions.of_rows(problem, name, part).take(rows) for name, part in problem.design.parts.items()
+            linear_predictor(problem.model, name, part, "include").take(rows)
+            for name, part in problem.design.parts.items()
         ]
         shares = solution.weights / solution.weights[list(blocks)].sum()
         for index, (latent, weights) in blocks.items():
@@ -152,7 +157,7 @@ class Criteria:
             counts = problem.model.counts.take(rows).repeated(len(latent))
             predictors = np.array(
                 [
-                    (own.constant(problem, hyper) + own.linear(problem, hyper).at(latent)).ravel()
+                    (problem.constant(own, hyper) + problem.loadings(own, hyper).at(latent)).ravel()
                     for own in functions
                 ]
             )
@@ -171,7 +176,7 @@ class Criteria:
 
 def _row_moments(approximation: Approximation, nodes: Nodes) -> FloatArray:
     """log E p, E log p and E (log p)² under each row's tilted normal, and log E[p / site] untilted."""
-    moments = np.empty((4, len(approximation.problem.weights)))
+    moments = np.empty((4, len(approximation.model.frequencies)))
     for batch, log_means, weights, values in approximation.tilted(nodes):
         peak, weighted = values.max(axis=0), weights * values
         log_density = peak + np.log((weights * np.exp(values - peak)).sum(axis=0) + 1e-300)

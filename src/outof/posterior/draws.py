@@ -1,20 +1,25 @@
 """Joint draws of the hyperparameters and the latent field."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from outof.arrays import FloatArray, IntArray
 from outof.errors import OutofError
-from outof.posterior.functions import Functions
+from outof.estimands.estimand import Combination, Estimand, Function, LinearPredictor, RandomVariance
 from outof.posterior.hyperparameters.designs import squared_distances
 from outof.posterior.solution import Solution
+from outof.terms.draws import EffectSampler
 
 MAX_VALUES = 2 * 10**8
+_ROUNDED_TO_A_LIMIT = 700.0  # stands for the link of a drawn proportion that rounds to 0 or 1
+# Draws for a summary: enough for a 2.5% quantile within 0.02 sd, or fewer where many values are drawn.
+_DRAWS, _LEAST_DRAWS, _AFFORDABLE_VALUES = 20_000, 2_000, 10**7
 
 
 @dataclass(frozen=True)
-class Block:
+class _NodeDraws:
     """The draws whose field comes from one station."""
 
     positions: IntArray
@@ -26,24 +31,48 @@ class Block:
 class Draws:
     solution: Solution
     hyper: FloatArray  # (draws, hyperparameters)
-    blocks: tuple[Block, ...]
+    blocks: tuple[_NodeDraws, ...]
+    rng: np.random.Generator  # for the effects of new levels, and for counts
 
-    def of(self, functions: Functions, rng: np.random.Generator | None = None) -> FloatArray:
-        """(draws, functions). With `rng`, each new level gets an effect of its own; otherwise zero."""
+    def __len__(self) -> int:
+        return len(self.hyper)
+
+    def of(self, estimand: Estimand) -> FloatArray:
+        """(draws, values)"""
+        check_size(len(self), len(estimand))
+        if isinstance(estimand, LinearPredictor):
+            return self._linear_predictor(estimand)
+        if isinstance(estimand, RandomVariance):
+            problem, variances = self.solution.problem, np.empty((len(self), len(estimand)))
+            for block in self.blocks:
+                variances[block.positions] = problem.field.new_level_variances(
+                    estimand.effects, problem.theta(block.hyper)
+                )
+            return variances
+        assert isinstance(estimand, Function | Combination)
+        values = estimand.apply(*map(self.of, estimand.inputs))
+        return np.where(np.isinf(values), np.copysign(_ROUNDED_TO_A_LIMIT, values), values)
+
+    def counts(self, predictors: Sequence[LinearPredictor], trials: FloatArray) -> FloatArray:
+        """(draws, rows): a new count from each draw of every component's predictor."""
+        values = np.array([self.of(predictor).ravel() for predictor in predictors])
+        counts = self.solution.problem.likelihood.draw(self.rng, np.tile(trials, len(self)), values)
+        return counts.reshape(len(self), -1)
+
+    def _linear_predictor(self, predictor: LinearPredictor) -> FloatArray:
         problem = self.solution.problem
-        check_size(len(self.hyper), len(functions))
-        values = functions.constant(problem, self.hyper)
+        values = problem.constant(predictor, self.hyper)
         for block in self.blocks:
-            values[block.positions] += functions.linear(problem, block.hyper).at(block.latent)
-        if rng and any((own.codes < 0).any() for own in functions.effects):
-            values += self.unseen_sds(functions) * rng.standard_normal(values.shape)
+            values[block.positions] += problem.loadings(predictor, block.hyper).at(block.latent)
+        for term, rows in predictor.effects.items():
+            if (new := ~rows.seen).any():
+                numbered = replace(rows, codes=np.unique(rows.codes * new, return_inverse=True)[1])
+                for block in self.blocks:
+                    theta = problem.theta(block.hyper)[problem.field.theta_spans[term]]
+                    values[block.positions] += EffectSampler(term, numbered, theta, new).draw(
+                        self.rng, len(block.positions)
+                    )
         return values
-
-    def unseen_sds(self, functions: Functions) -> FloatArray:
-        sds = np.empty((len(self.hyper), len(functions)))
-        for block in self.blocks:
-            sds[block.positions] = np.sqrt(functions.unseen_variance(self.solution.problem, block.hyper))
-        return sds
 
 
 def draw(solution: Solution, count: int, rng: np.random.Generator) -> Draws:
@@ -63,11 +92,16 @@ def draw(solution: Solution, count: int, rng: np.random.Generator) -> Draws:
             latent = rng.choice(sampled[index][0], len(positions), p=sampled[index][1])
         else:
             gaussian = station.approximation(problem).gaussian
-            latent = gaussian.mean + gaussian.factor.colour(
-                rng.standard_normal((len(positions), len(gaussian.mean)))
-            )
-        blocks.append(Block(positions, station.hyper, latent))
-    return Draws(solution, hyper, tuple(blocks))
+            latent = gaussian.mean + gaussian.deviations(rng, len(positions))
+        blocks.append(_NodeDraws(positions, station.hyper, latent))
+    return Draws(solution, hyper, tuple(blocks), rng)
+
+
+def enough_draws(solution: Solution, width: int) -> Draws:
+    """For summaries of `width` values. Seeded, so that the same question gets the same answer."""
+    size = solution.problem.field.size
+    count = int(np.clip(_AFFORDABLE_VALUES // max(width, size), _LEAST_DRAWS, _DRAWS))
+    return draw(solution, min(count, MAX_VALUES // size), np.random.default_rng(0))
 
 
 def check_size(count: int, width: int) -> None:

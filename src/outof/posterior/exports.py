@@ -1,4 +1,4 @@
-"""Joint draws as a table, as new counts, and for ArviZ."""
+"""Joint draws as a table, and for ArviZ."""
 
 from typing import Any
 
@@ -6,35 +6,25 @@ import numpy as np
 import pandas as pd
 
 from outof.errors import OutofError
-from outof.posterior.draws import check_size, draw
-from outof.posterior.forecasts import Target
-from outof.posterior.hyperparameters.named import coefficient_functions, effect_functions
-from outof.posterior.prediction import replicate
+from outof.estimands.expectations import coefficients, linear_predictor
+from outof.estimands.random_effects import every_effect
+from outof.posterior.draws import draw
+from outof.posterior.hyperparameters.named import effect_labels
 from outof.posterior.reported import Reported
-from outof.posterior.solution import Solution
-from outof.simulation.counts import counts_table
 
 
 def draw_table(reported: Reported, count: int, rng: np.random.Generator, random: bool) -> pd.DataFrame:
     problem, draws = reported.problem, draw(reported.solution, count, rng)
     names = [*reported.fixed_names, *reported.hyper_names]
     values = [
-        draws.of(coefficient_functions(problem, "cond")),
+        draws.of(coefficients(problem.design, "cond")),
         *(own.drawn(draws) for own in reported.hyperparameters),
     ]
-    for index, term in enumerate(problem.covariances if random else ()):
-        labels, functions = effect_functions(problem, index)
+    for term in problem.model.terms if random else ():
+        labels, functions = effect_labels(term), every_effect(problem.design, term)
         names += [f"{term.name}[{label}]" for label in _joined(labels)]
         values.append(draws.of(functions))
     return pd.DataFrame(np.column_stack(values), columns=names)
-
-
-def simulate(solution: Solution, newdata: object, count: int, rng: np.random.Generator) -> pd.DataFrame:
-    target = Target(solution.problem, newdata)
-    predictors = target.predictors(list(solution.problem.design.parts), "include")
-    check_size(count, len(predictors[0]))
-    counts = np.hstack(list(replicate(draw(solution, count, rng), predictors, target.trials(), rng)))
-    return counts_table(counts.T, solution.problem.design, newdata)
 
 
 def data_tree(reported: Reported, count: int, rng: np.random.Generator) -> Any:
@@ -52,11 +42,11 @@ def data_tree(reported: Reported, count: int, rng: np.random.Generator) -> Any:
     coordinates = {"chain": [0], "draw": np.arange(count)}
     labels = {"term": list(reported.fixed_names)}
     variables: dict[str, Any] = {
-        "fixed": ((*chain, "term"), draws.of(coefficient_functions(problem, "cond"))[None])
+        "fixed": ((*chain, "term"), draws.of(coefficients(problem.design, "cond"))[None])
     }
     variables |= {own.name: (chain, own.drawn(draws)[None]) for own in reported.hyperparameters}
-    for index, term in enumerate(problem.covariances):
-        table, functions = effect_functions(problem, index)
+    for term in problem.model.terms:
+        table, functions = effect_labels(term), every_effect(problem.design, term)
         labels[f"{term.name} level"] = _joined(table)
         variables[f"{term.name} effect"] = ((*chain, f"{term.name} level"), draws.of(functions)[None])
     # A slash would start a group.
@@ -67,7 +57,8 @@ def data_tree(reported: Reported, count: int, rng: np.random.Generator) -> Any:
     labels = {name.replace("/", "÷"): own for name, own in labels.items()}
 
     predictors = [
-        own.take(observed) for own in Target(problem, None).predictors(list(problem.design.parts), "include")
+        linear_predictor(problem.model, name, part.take(observed), "include")
+        for name, part in problem.design.parts.items()
     ]
     values = np.array([draws.of(own).ravel() for own in predictors])
     repeated = counts.take(np.tile(np.arange(len(counts)), count))

@@ -4,33 +4,30 @@ The field holds the random effects and the mean's coefficients. The hyperparamet
 coefficients, unless those are many, and then the coordinates of each random term's covariance.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
-import pandas as pd
 from scipy.linalg import block_diag
 
-from outof.arrays import Counts, FloatArray, IntArray
-from outof.engine.latent.constraints import ConstrainedField
-from outof.engine.latent.field import Field, consecutive
-from outof.engine.model import Model, Predictor, build_model
+from outof.arrays import Counts, FloatArray, consecutive
+from outof.engine.latent.field import Field
+from outof.engine.latent.loadings import Loadings
+from outof.engine.model import Model, Predictor, random_terms
 from outof.errors import OutofError
-from outof.families import Likelihood
-from outof.formula import Design, RandomTerm
+from outof.estimands.estimand import LinearPredictor
+from outof.families import MEAN, Likelihood
+from outof.formula import Design
 from outof.posterior.priors.choices import Choices
 from outof.posterior.priors.coefficients import Coefficients, coefficients_of
 from outof.posterior.priors.scales import LOG_ROOT_TWO_PI
-from outof.posterior.priors.variances import Covariance, covariance_of
+from outof.posterior.priors.variances import TermPrior
 from outof.priors import Prior
-from outof.terms.grouped import STRUCTURES
-from outof.terms.walks import Walk
+from outof.terms import RandomTerm
 
 MAX_HYPERPARAMETERS = 20
-MAX_TIME_POINTS = 3_000
 MAX_CONSTRAINTS = 200
-_WALKS = {"rw1": 1, "rw2": 2}
 _FEW_COEFFICIENTS, _MANY_COEFFICIENTS, _AMPLE_ROWS = 3, 10, 200
 
 
@@ -41,8 +38,10 @@ class Conventions:
     centred: Mapping[str, bool] = field(default_factory=dict)
     scaled: Mapping[str, bool] = field(default_factory=dict)
 
-    def is_centred(self, term: RandomTerm) -> bool:
-        return self.centred.get(term.group, term.structure in _WALKS)
+    def applied(self, term: RandomTerm) -> RandomTerm:
+        group = term.design.group
+        stated = {name: by_group[group] for name, by_group in vars(self).items() if group in by_group}
+        return replace(term, **{name: value for name, value in stated.items() if hasattr(term, name)})
 
 
 @dataclass(frozen=True)
@@ -50,52 +49,46 @@ class Problem:
     design: Design
     model: Model  # a row with no response has weight 0 here
     coefficients: dict[str, Coefficients]
-    covariances: tuple[Covariance, ...]
+    term_priors: tuple[TermPrior, ...]
     latent: tuple[str, ...]  # the components whose coefficients are in the field
 
     @property
     def field(self) -> Field:
-        assert self.model.field
-        return self.model.field
+        return self.model.latent_field
 
     @property
     def likelihood(self) -> Likelihood:
         return self.model.likelihood
 
-    @cached_property
-    def owners(self) -> list[int]:
-        """The predictors that the field adds to."""
-        return sorted(set(self.field.owner.tolist()))
-
-    @cached_property
+    @property
     def weights(self) -> FloatArray:
-        return self.model.counts.frequencies
+        return self.model.frequencies
 
     @cached_property
     def spans(self) -> list[slice]:
         """Where each covariance's coordinates stand among the hyperparameters."""
-        return consecutive([self.model.theta.start, *(len(own.free) for own in self.covariances)])[1:]
+        return consecutive([self.model.theta.start, *(len(own.free) for own in self.term_priors)])[1:]
 
     @property
     def size(self) -> int:
         return int(self.spans[-1].stop if self.spans else self.model.theta.start)
 
     def span(self, component: str) -> slice:
-        """Where a component's coefficients stand: in the field's border, or among the hyperparameters."""
+        """Where a component's coefficients stand: among the field's, or among the hyperparameters."""
         if component not in self.latent:
-            return self.model.spans[self.likelihood.components.index(component)]
+            return self.model.spans[self.likelihood.position(component)]
         sizes = [self.coefficients[name].size for name in self.latent]
         return consecutive(sizes)[self.latent.index(component)]
 
     def parameters(self, hyper: FloatArray) -> FloatArray:
         """The engine's parameters."""
-        thetas = [own.theta(hyper[span]) for own, span in zip(self.covariances, self.spans, strict=True)]
+        thetas = [own.theta(hyper[span]) for own, span in zip(self.term_priors, self.spans, strict=True)]
         return np.concatenate([hyper[: self.model.theta.start], *thetas])
 
     def log_prior(self, hyper: FloatArray) -> float:
-        """With the constants that the engine leaves out of the border's prior."""
+        """With the constants that the engine leaves out of the prior of the field's coefficients."""
         value: FloatArray | float = sum(
-            own.log_prior(hyper[span]) for own, span in zip(self.covariances, self.spans, strict=True)
+            own.log_density(hyper[span]) for own, span in zip(self.term_priors, self.spans, strict=True)
         )
         for name, own in self.coefficients.items():
             value += own.log_constant
@@ -104,36 +97,66 @@ class Problem:
                 value -= ours @ own.precision @ ours / 2 + own.size * LOG_ROOT_TWO_PI
         return float(value)
 
+    def theta(self, hyper: FloatArray) -> FloatArray:
+        return self.parameters(hyper)[self.model.theta]
+
+    def constant(self, predictor: LinearPredictor, hyper: FloatArray) -> FloatArray:
+        """The part of a predictor that the field does not move, for hyperparameters along the last axis."""
+        coefficients = self.coefficients[predictor.component]
+        constant = predictor.offset + predictor.matrix @ coefficients.origin
+        if predictor.component in self.latent:
+            return np.asarray(constant + np.zeros((*hyper.shape[:-1], 1)))
+        weights = predictor.matrix @ coefficients.transform
+        return np.asarray(constant + hyper[..., self.span(predictor.component)] @ weights.T)
+
+    def loadings(self, predictor: LinearPredictor, hyper: FloatArray) -> Loadings:
+        """The rest of it, but for the effects of new levels."""
+        theta = self.theta(hyper) if predictor.effects else hyper[:0]
+        loadings = self.field.loadings(predictor.effects, theta, len(predictor))
+        if (component := predictor.component) in self.latent:
+            loadings.coefficients[self.span(component)] = (
+                predictor.matrix @ self.coefficients[component].transform
+            ).T
+        return loadings
+
+    def new_level_variances(self, predictor: LinearPredictor, hyper: FloatArray) -> FloatArray | float:
+        if all(rows.seen.all() for rows in predictor.effects.values()):
+            return 0.0
+        return self.field.new_level_variances(predictor.effects, self.theta(hyper))
+
 
 def pose(
     design: Design, likelihood: Likelihood, priors: Mapping[str, Prior] | None, conventions: Conventions
 ) -> Problem:
     choices, counts = Choices(priors), _observed(design.counts)
-    model = _random_model(replace(design, counts=counts), likelihood, conventions)
-    level = np.average(likelihood.start(counts)[0] - design.parts["cond"].offset, weights=counts.frequencies)
+    terms = [conventions.applied(term) for term in random_terms(design)]
+    for term in terms:
+        if term.centred and term.is_series and term.levels > MAX_CONSTRAINTS:
+            raise OutofError(
+                f"{term.name} has {term.levels:,} walks, and the limit is {MAX_CONSTRAINTS}. Use ar1()."
+            )
+    level = np.average(
+        likelihood.start(counts)[MEAN] - design.parts["cond"].offset, weights=counts.frequencies
+    )
     coefficients = {
-        name: coefficients_of(name, part, likelihood, choices, level) for name, part in design.parts.items()
+        name: coefficients_of(likelihood.components[name], part, choices, level)
+        for name, part in design.parts.items()
     }
-    held = model.field.terms if model.field else ()
-    covariances = tuple(
-        covariance_of(name, component, term, own, choices, conventions.is_centred(term))
-        for (name, component, term), own in zip(_named_terms(design), held, strict=True)
-    )
-    choices.check_all_used()
+    latent = tuple(name for name, chosen in coefficients.items() if _is_latent(name, chosen.size, counts))
     predictors = tuple(
-        Predictor(own.transform.T @ part.matrix.T, part.offset + part.matrix @ own.origin)
-        for part, own in zip(design.parts.values(), coefficients.values(), strict=True)
+        Predictor(chosen.transform.T @ part.matrix.T, part.offset + part.matrix @ chosen.origin)
+        for part, chosen in zip(design.parts.values(), coefficients.values(), strict=True)
     )
-    latent = tuple(name for name, own in coefficients.items() if _is_latent(name, own.size, counts))
-    model = replace(model, predictors=predictors).integrating(
-        tuple(map(likelihood.components.index, latent)),
-        block_diag(*(coefficients[name].precision for name in latent)),
+    precision = block_diag(*(coefficients[name].precision for name in latent))
+    model = Model(likelihood, counts, predictors, None).integrating(
+        tuple(map(likelihood.position, latent)), precision, terms
     )
     if not model.field:
         raise OutofError("The mean has no coefficient or random effect to estimate. Add an intercept.")
-    if sets := list(_centred_sets(model.field, covariances)):
-        model = replace(model, field=ConstrainedField(model.field, sets))
-    problem = Problem(design, model, coefficients, covariances, latent)
+    problem = Problem(
+        design, model, coefficients, tuple(TermPrior.chosen(term, choices) for term in terms), latent
+    )
+    choices.check_all_used()
     if problem.size > MAX_HYPERPARAMETERS:
         raise OutofError(
             f"The model has {problem.size} hyperparameters, and the limit is {MAX_HYPERPARAMETERS}. "
@@ -158,69 +181,3 @@ def _observed(counts: Counts) -> Counts:
         return counts
     filled = np.where(missing, 0, counts.successes), np.where(missing, 1, counts.trials)
     return Counts(*filled, counts.frequencies * ~missing)
-
-
-def _random_model(design: Design, likelihood: Likelihood, conventions: Conventions) -> Model:
-    """Each walk has its own time points, and so a structure of its own."""
-    structures, parts = dict(STRUCTURES), {}
-    for component, part in design.parts.items():
-        terms = list(part.random)
-        for index, term in enumerate(terms):
-            if term.structure in _WALKS:
-                key = f"{component} {index}"
-                structures[key] = partial(
-                    Walk,
-                    order=_WALKS[term.structure],
-                    positions=_positions(term),
-                    scaled=conventions.scaled.get(term.group, True),
-                    centred=conventions.is_centred(term),
-                )
-                terms[index] = replace(term, structure=key)
-        parts[component] = replace(part, matrix=part.matrix[:, :0], random=tuple(terms))
-    return build_model(replace(design, parts=parts), likelihood, structures)[0]
-
-
-def _positions(term: RandomTerm) -> FloatArray:
-    """Numbers and dates keep their spacing; other time points are evenly spaced."""
-    if len(term.names) > MAX_TIME_POINTS:
-        raise OutofError(
-            f"{term.structure}({term.group}) has {len(term.names):,} time points, and the limit is "
-            f"{MAX_TIME_POINTS:,}. Round the variable."
-        )
-    labels = pd.Series(term.names)
-    positions = pd.to_numeric(labels, errors="coerce").to_numpy(float)
-    if np.isnan(positions).any():
-        dates = pd.to_datetime(labels, errors="coerce", format="ISO8601", utc=True)
-        positions = ((dates - dates.min()) / pd.Timedelta(days=1)).to_numpy(float)
-    gaps = np.diff(positions)
-    if not (gaps > 0).all():
-        return np.arange(len(labels), dtype=float)
-    if term.structure == "rw2" and gaps.min() < gaps.sum() / (1.01 * MAX_TIME_POINTS):
-        first, second = labels[gaps.argmin() :][:2]
-        raise OutofError(
-            f"In rw2({term.group}), {first} and {second} are closer than 1/{MAX_TIME_POINTS:,} of the range, "
-            "which the walk cannot resolve. Round the variable."
-        )
-    return np.asarray(positions)
-
-
-def _named_terms(design: Design) -> Iterator[tuple[str, str, RandomTerm]]:
-    """A term goes by its group; a second on the same group adds what sets it apart."""
-    taken: list[str] = []
-    for component, part in design.parts.items():
-        for term in part.random:
-            name = term.group if component == "cond" else f"{component}:{term.group}"
-            if name in taken:
-                name += f": {term.structure if term.times is not None else term.names[0]}"
-            taken.append(name + "'" * taken.count(name))
-            yield taken[-1], component, term
-
-
-def _centred_sets(field: Field, covariances: tuple[Covariance, ...]) -> Iterator[IntArray]:
-    for own, index in zip(covariances, field.index, strict=True):
-        if own.centred and own.term.times is not None and len(index) > MAX_CONSTRAINTS:
-            raise OutofError(
-                f"{own.name} has {len(index):,} walks, and the limit is {MAX_CONSTRAINTS}. Use ar1()."
-            )
-        if own.centred:
-            yield from index.T if own.term.times is None else index

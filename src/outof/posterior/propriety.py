@@ -8,7 +8,6 @@ from outof.arrays import FloatArray
 from outof.basis import orthogonalise, split_space
 from outof.errors import OutofError, listed
 from outof.posterior.problem import Problem
-from outof.terms.walks import Walk
 
 
 def check_proper(problem: Problem) -> None:
@@ -41,13 +40,8 @@ def _flat_directions(problem: Problem, component: str) -> Iterator[tuple[str, Fl
     part = problem.design.parts[component]
     for column in np.flatnonzero(problem.coefficients[component].flat):
         yield part.names[column], part.matrix[:, column]
-    for own in problem.covariances:
-        if own.component == component and isinstance(walk := own.held.structure, Walk):
-            for index, level in enumerate(own.term.levels):
-                where = own.name if len(own.term.levels) == 1 else f"{own.name} {level}"
-                for order in range(walk.centred, walk.order):
-                    column = walk.null_space[own.term.times, order] * (own.term.codes == index)
-                    yield f"the {('level', 'trend')[order]} of {where}", column
+    for term in problem.model.terms:
+        yield from term.flat_directions() if term.component == component else ()
 
 
 def _runs_away(problem: Problem, columns: FloatArray) -> bool:

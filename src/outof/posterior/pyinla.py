@@ -6,7 +6,6 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from outof.data.frames import column_names
 from outof.errors import OutofError, check_choice, listed
@@ -17,11 +16,10 @@ from outof.priors import PC, Fixed, Flat, LogGamma, Normal, Prior
 _MODELS = {"iid": "(1 | {})", "ar1": "ar1({})", "rw1": "rw1({})", "rw2": "rw2({})"}
 _NORMALS = ("normal", "gaussian")
 # A hyperparameter's priors, the first one's default parameters, and its value from INLA's internal scale.
-_HYPERS: dict[str, tuple[tuple[str, ...], tuple[float, float], Any]] = {
+_Hyper = tuple[tuple[str, ...], tuple[float, float], Any]
+_HYPERS: dict[str, _Hyper] = {
     "prec": (("loggamma", "pc.prec"), (1, 5e-5), lambda log_precision: np.exp(-log_precision / 2)),
     "correlation": (_NORMALS, (0, 0.15), lambda internal: np.tanh(internal / 2)),
-    "rho": (_NORMALS, (0, 0.4), expit),
-    "nu": (_NORMALS, (0, 0.25), np.exp),
 }
 # Everything is computed on first use, so these switch nothing.
 _COMPUTE = ("dic", "waic", "cpo", "mlik", "config", "return.marginals", "return.marginals.predictor")
@@ -127,13 +125,17 @@ def _hypers(place: str, given: object, names: dict[str, str]) -> dict[str, objec
 
 
 def _family_priors(given: object, family: str) -> dict[str, Prior]:
-    place, name = 'control["family"]["hyper"]', FAMILIES[family].dispersion
-    if not name:
+    place, dispersion = 'control["family"]["hyper"]', FAMILIES[family].dispersions.get("log")
+    if not dispersion:
         if given:
             raise OutofError(f"family={family!r} has no hyperparameter. Remove {place}.")
         return {}
+    name, prior = dispersion.parameter, dispersion.prior
+    assert isinstance(prior, Normal)
+    sign = 1 if dispersion.scale.rising else -1
+    hyper = _NORMALS, (prior.mean, prior.sd**-2), lambda internal: dispersion.scale.inverse(sign * internal)
     spellings = dict.fromkeys([name, "theta", "theta1", *["overdispersion"] * (name == "rho")], name)
-    return {name: _prior(place, _hypers(place, given, spellings).get(name), name)}
+    return {name: _prior(place, _hypers(place, given, spellings).get(name), hyper)}
 
 
 def _term_priors(given: object, name: str, kind: str) -> dict[str, Prior]:
@@ -141,13 +143,15 @@ def _term_priors(given: object, name: str, kind: str) -> dict[str, Prior]:
     if kind == "ar1":
         spellings |= dict.fromkeys(["rho", "theta2"], "correlation")
     hypers, keys = _hypers(place, given, spellings), {"prec": f"sd:{name}", "correlation": f"cor:{name}"}
-    return {keys[own]: _prior(place, hypers.get(own), own) for own in dict.fromkeys(spellings.values())}
+    return {
+        keys[own]: _prior(place, hypers.get(own), _HYPERS[own]) for own in dict.fromkeys(spellings.values())
+    }
 
 
-def _prior(place: str, given: object, hyper: str) -> Prior:
+def _prior(place: str, given: object, hyper: _Hyper) -> Prior:
     """`initial` matters only with `fixed`, since the result does not depend on where the search starts."""
     entries = _entries(place, given, ("id", "prior", "param", "initial", "fixed"))
-    names, default, natural = _HYPERS[hyper]
+    names, default, natural = hyper
     if entries.get("fixed"):
         return Fixed(float(natural(_number(f'"initial" in the fixed {place}', entries.get("initial")))))
     name = entries.get("prior", names[0])

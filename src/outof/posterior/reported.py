@@ -5,15 +5,15 @@ from functools import cached_property
 
 import pandas as pd
 
-from outof.posterior.functions import Functions
+from outof.estimands.expectations import coefficients, linear_predictor
+from outof.estimands.random_effects import every_effect
+from outof.posterior.criteria import Criteria
 from outof.posterior.hyperparameters.named import (
     Hyperparameter,
-    coefficient_functions,
-    effect_functions,
+    effect_labels,
     hyperparameters,
 )
-from outof.posterior.marginals.quantiles import Marginals, of_points
-from outof.posterior.prediction import inverse_link
+from outof.posterior.marginals.quantiles import Marginals
 from outof.posterior.problem import Problem
 from outof.posterior.solution import Solution
 
@@ -32,7 +32,7 @@ class Reported:
 
     @cached_property
     def fixed(self) -> Marginals:
-        return self.solution.marginals(coefficient_functions(self.problem, "cond"))
+        return self.solution.marginals(coefficients(self.problem.design, "cond"))
 
     @cached_property
     def hyperparameters(self) -> list[Hyperparameter]:
@@ -44,13 +44,11 @@ class Reported:
 
     @cached_property
     def hyper(self) -> Marginals:
-        problem, fine = self.problem, self.solution.fine
+        problem = self.problem
         plain = {
-            source: self.solution.marginals(coefficient_functions(problem, source))
+            source: self.solution.marginals(coefficients(problem.design, source))
             if isinstance(source, str)
-            else of_points(
-                problem.covariances[source].values(fine.hyper[:, problem.spans[source]]).T, fine.weights
-            )
+            else self.solution.term_marginals[problem.model.terms[source]]
             for source in dict.fromkeys(own.source for own in self.hyperparameters)
         }
         return Marginals.joined(
@@ -63,12 +61,10 @@ class Reported:
     @cached_property
     def random(self) -> dict[str, tuple[pd.DataFrame, Marginals]]:
         """Each term's labels and effects."""
-        found = {
-            own.name: effect_functions(self.problem, index)
-            for index, own in enumerate(self.problem.covariances)
-        }
+        design, marginals = self.problem.design, self.solution.marginals
         return {
-            name: (labels, self.solution.marginals(functions)) for name, (labels, functions) in found.items()
+            term.name: (effect_labels(term), marginals(every_effect(design, term)))
+            for term in self.problem.model.terms
         }
 
     @property
@@ -80,16 +76,20 @@ class Reported:
     @cached_property
     def predictor(self) -> Marginals:
         return self.solution.marginals(
-            Functions.of_rows(self.problem, "cond", self.problem.design.parts["cond"])
+            linear_predictor(self.problem.model, "cond", self.problem.design.parts["cond"], "include")
         )
 
     @cached_property
     def fitted(self) -> Marginals:
-        return self.predictor.transformed(inverse_link(self.problem.likelihood))
+        return self.predictor.through(self.problem.likelihood.link)
+
+    @cached_property
+    def criteria(self) -> Criteria:
+        return Criteria(self.solution)
 
     def priors(self) -> pd.Series:
         described = [own.described for own in self.problem.coefficients.values()]
-        described += [own.described for own in self.problem.covariances]
+        described += [own.described for own in self.problem.term_priors]
         names = [name for own in described for name in own]
         texts = [text for own in described for text in own.values()]
         return pd.Series(texts, pd.Index(names, name="parameter"), name="prior")

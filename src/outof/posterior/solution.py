@@ -1,13 +1,13 @@
 """The posterior of a problem, and the marginals of its linear functions."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from outof.arrays import BoolArray, FloatArray
-from outof.posterior.functions import Functions
+from outof.arrays import BoolArray, FloatArray, IntArray, chunks
+from outof.estimands.estimand import LinearPredictor
 from outof.posterior.hyperparameters.density import Station
 from outof.posterior.hyperparameters.designs import Fine, HyperDesign
 from outof.posterior.hyperparameters.exploration import explore
@@ -15,6 +15,7 @@ from outof.posterior.marginals.importance import Sample, draw_sample, probes
 from outof.posterior.marginals.quantiles import SCORES, Marginals, of_mixtures, of_points
 from outof.posterior.problem import Problem
 from outof.posterior.propriety import check_proper
+from outof.terms import RandomTerm
 
 _LEAST_WEIGHT = 1e-6
 _FEW_FUNCTIONS = 200
@@ -46,6 +47,15 @@ class Solution:
     def fine(self) -> Fine:
         return self.hyper_design.fine()
 
+    @cached_property
+    def term_marginals(self) -> dict[RandomTerm, Marginals]:
+        """Of each random term's standard deviations and correlations."""
+        pairs = zip(self.problem.term_priors, self.problem.spans, strict=True)
+        return {
+            prior.term: of_points(prior.values(self.fine.hyper[:, span]).T, self.fine.weights)
+            for prior, span in pairs
+        }
+
     def stations(self) -> Iterator[tuple[float, Station]]:
         return (
             (weight, own)
@@ -53,55 +63,58 @@ class Solution:
             if weight
         )
 
-    def marginals(self, functions: Functions) -> Marginals:
+    def marginals(self, functions: LinearPredictor) -> Marginals:
         """NaN for a function with a missing value."""
         values, slopes = np.full((2, len(functions), len(SCORES)), np.nan)
         transform = self.problem.coefficients[functions.component].transform
         exact = (functions.matrix @ transform == 0).all(axis=1)
-        for own in functions.effects:
-            exact &= (own.values == 0).all(axis=1)
-        values[exact] = functions.take(exact).constant(self.problem, self.hyper_design.frame.centre)[:, None]
+        for rows in functions.effects.values():
+            exact &= (rows.values == 0).all(axis=1)
+        values[exact] = self.problem.constant(functions.take(exact), self.hyper_design.frame.centre)[:, None]
         slopes[exact] = 0
-        if (known := functions.known & ~exact).any():
-            distinct, which = functions.take(known).distinct()
+        if (known := np.isfinite(_as_table(functions)).all(axis=1) & ~exact).any():
+            distinct, which = _distinct(functions.take(known))
             found = self._distinct_marginals(distinct).take(which).scaled(shift=functions.offset[known])
             values[known], slopes[known] = found.values, found.slopes
         return Marginals(values, slopes)
 
-    def _distinct_marginals(self, functions: Functions) -> Marginals:
+    def _distinct_marginals(self, functions: LinearPredictor) -> Marginals:
         problem = self.problem
         if functions.component not in problem.latent and not functions.effects:
             pieces = _pieces(functions, _CHUNK // len(self.fine.hyper))
             return Marginals.joined(
-                [of_points(own.constant(problem, self.fine.hyper).T, self.fine.weights) for own in pieces]
+                [of_points(problem.constant(own, self.fine.hyper).T, self.fine.weights) for own in pieces]
             )
         rough = self._is_rough(functions)
         parts = [self._sampled(own) for own in _pieces(functions.take(rough), 100)]
         parts += [self._expanded(functions.take(~rough))] if not rough.all() else []
         return Marginals.joined(parts).take(np.argsort(np.argsort(~rough, kind="stable")))
 
-    def _expanded(self, functions: Functions) -> Marginals:
+    def _expanded(self, functions: LinearPredictor) -> Marginals:
         """A mixture over the stations, each with its corrected cumulants."""
-        weights, rows = self.weights[self.weights > 0], len(self.problem.weights) * len(self.problem.owners)
+        weights, rows = (
+            self.weights[self.weights > 0],
+            len(self.problem.weights) * len(self.problem.model.latent_predictors),
+        )
         local = len(functions) > _FEW_FUNCTIONS and len(functions) * rows * len(weights) > _MOST_CORRELATIONS
         moments = [self._moments(functions, station, local) for _, station in self.stations()]
         return of_mixtures(weights, np.stack(moments, axis=1))
 
-    def _moments(self, functions: Functions, station: Station, local: bool) -> FloatArray:
+    def _moments(self, functions: LinearPredictor, station: Station, local: bool) -> FloatArray:
         """The mean, sd, skewness and excess kurtosis at one station."""
         problem, approximation = self.problem, station.approximation(self.problem)
         gaussian, corrections = approximation.gaussian, station.corrections(approximation)
-        linear = functions.linear(problem, station.hyper)
-        mean = functions.constant(problem, station.hyper) + linear.at(gaussian.mean)
+        linear = problem.loadings(functions, station.hyper)
+        mean = problem.constant(functions, station.hyper) + linear.at(gaussian.mean)
         sd = np.sqrt(np.abs(gaussian.covariance(linear, linear))) + 1e-13 * np.abs(mean) + 1e-100
         if local:
             shift, excess, third, fourth = corrections.local_cumulants(linear, sd)
         else:
-            pieces = _slices(len(linear), _CHUNK // max(len(corrections.rows), problem.field.size))
+            pieces = chunks(len(linear), _CHUNK // max(len(corrections.rows), problem.field.size))
             shift, excess, third, fourth = np.hstack(
                 [corrections.cumulants(linear.take(own), sd[own]) for own in pieces]
             )
-        variance = sd**2 * np.clip(1 + excess, 0.5, 2) + functions.unseen_variance(problem, station.hyper)
+        variance = sd**2 * np.clip(1 + excess, 0.5, 2) + problem.new_level_variances(functions, station.hyper)
         share = sd / np.sqrt(variance)
         return np.array(
             [
@@ -112,25 +125,25 @@ class Solution:
             ]
         )
 
-    def _is_rough(self, functions: Functions) -> BoolArray:
+    def _is_rough(self, functions: LinearPredictor) -> BoolArray:
         """Those that lie along a sampled direction."""
         if not self.sample or self.sample.plan.serves_all:
             return np.full(len(functions), bool(self.sample))
         station, plan = self.hyper_design.stations[self.weights.argmax()], self.sample.plan
         approximation = station.approximation(self.problem)
-        linear = functions.linear(self.problem, station.hyper)
-        gaussian, axes = approximation.gaussian, probes(approximation).take(plan.axes)
+        linear = self.problem.loadings(functions, station.hyper)
+        gaussian, axes = approximation.gaussian, probes(self.problem, approximation).take(plan.axes)
         variances = np.outer(gaussian.covariance(axes, axes), gaussian.covariance(linear, linear))
         linked = np.abs(linear.at(gaussian.responses(axes))) / np.sqrt(np.abs(variances) + 1e-300)
         return np.asarray(plan.roughness @ linked**3 > 0.2)
 
-    def _sampled(self, functions: Functions) -> Marginals:
+    def _sampled(self, functions: LinearPredictor) -> Marginals:
         assert self.sample
         problem, points, weights, rng = self.problem, [], [], np.random.default_rng(0)
         for index, (latent, own) in self.sample.blocks.items():
             hyper = self.hyper_design.stations[index].hyper
-            points.append(functions.constant(problem, hyper) + functions.linear(problem, hyper).at(latent))
-            points[-1] += np.sqrt(functions.unseen_variance(problem, hyper)) * rng.standard_normal(
+            points.append(problem.constant(functions, hyper) + problem.loadings(functions, hyper).at(latent))
+            points[-1] += np.sqrt(problem.new_level_variances(functions, hyper)) * rng.standard_normal(
                 (len(own), 1)
             )
             weights.append(self.weights[index] * own)
@@ -138,9 +151,27 @@ class Solution:
         return of_points(np.vstack(points).T, joined / joined.sum())
 
 
-def _slices(count: int, width: int) -> list[slice]:
-    return [slice(start, start + max(width, 1)) for start in range(0, count, max(width, 1))]
+def _pieces(functions: LinearPredictor, width: int) -> list[LinearPredictor]:
+    return [functions.take(own) for own in chunks(len(functions), width)]
 
 
-def _pieces(functions: Functions, width: int) -> list[Functions]:
-    return [functions.take(own) for own in _slices(len(functions), width)]
+def _distinct(functions: LinearPredictor) -> tuple[LinearPredictor, IntArray]:
+    """Those that differ by more than their offset, without it, and which of them each one is."""
+    plain = replace(functions, offset=np.zeros(len(functions)))
+    table = np.ascontiguousarray(_as_table(plain))
+    _, first, which = np.unique(
+        table.view(f"V{table[0].nbytes}").ravel(), return_index=True, return_inverse=True
+    )
+    return plain.take(first), which
+
+
+def _as_table(functions: LinearPredictor) -> FloatArray:
+    """All that decides each one's marginal, which is the same in any new level."""
+    columns = [functions.matrix, functions.offset]
+    for rows in functions.effects.values():
+        columns += [
+            np.where(rows.seen, rows.codes, -1),
+            rows.values,
+            *([] if rows.times is None else [rows.times]),
+        ]
+    return np.column_stack(columns)

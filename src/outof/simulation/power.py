@@ -1,7 +1,7 @@
 """Power, false positives, bias and coverage, by simulating studies and fitting each."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from outof.formula import Part, update_formula
 from outof.inference.fitted import Fitted
 from outof.inference.resampling import Sampler, refit, sampler
 from outof.inference.wald import infer, joint_test
-from outof.options import Options
+from outof.options import ARGUMENTS, Options
 from outof.parallel import seeded_map
 from outof.simulation.stated import blank, projected, without_response
 from outof.simulation.studies import Template
@@ -55,7 +55,7 @@ def analysis_options(options: Options, changes: Mapping[str, Any]) -> Options:
         check_choice(
             "analysis's argument",
             name,
-            [own.name for own in fields(options) if own.name not in ("trials", "weights")],
+            [name for name in ARGUMENTS if name not in ("trials", "weights")],
         )
     formula = without_response(update_formula(options.formula, changes.get("formula", ". ~ .")))
     return replace(options, **{**changes, "formula": formula})
@@ -81,7 +81,7 @@ class Study:
         size: tuple[int | None, int | None],
     ) -> "Study":
         frame, donors = template.study(*size), size[0] or template.size
-        component, owner = question.component, truth.estimates.owner(question.component)
+        component, owner = question.component, truth.estimates.position(question.component)
         try:
             generating, analysis = (blank(own.design(frame), own) for own in (template.options, options))
         except OutofError as error:
@@ -109,12 +109,8 @@ class Study:
         try:
             fitted = refit(self.analysis, drawing.draw(rng))
             if fitted.estimates.converged:
-                whole = fitted.estimates.coefficients(question.component)
-                assert whole.exact is not None
                 rows = self.columns
-                linear = replace(
-                    whole, value=whole.value[rows], gradient=whole.gradient[rows], exact=whole.exact[rows]
-                )
+                linear = fitted.estimates.coefficients(question.component).take(rows)
                 own = infer(fitted, linear, question.level)
                 found[:, -len(rows) :] = own.p_value, own.estimate, own.lower, own.upper
                 if len(rows) > 1:
@@ -125,7 +121,7 @@ class Study:
 
 
 def _estimable(fitted: Fitted, component: str) -> list[str]:
-    names, basis = fitted.part(component).names, fitted.estimates.bases[fitted.estimates.owner(component)]
+    names, basis = fitted.part(component).names, fitted.estimates.bases[fitted.estimates.position(component)]
     return [name for name, kept in zip(names, basis.kept, strict=True) if kept]
 
 

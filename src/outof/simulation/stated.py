@@ -1,7 +1,7 @@
 """A model with known parameters, held as a fit to no counts, so that it draws and refits as any fit does."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,13 @@ import pandas as pd
 
 from outof.arrays import FloatArray
 from outof.engine.boundaries.limits import no_limit
-from outof.engine.estimates import Estimates, Method
+from outof.engine.estimates import Estimates
+from outof.engine.integrate.integrator import Laplace
 from outof.engine.model import build_model
 from outof.errors import OutofError, listed, suggestion
-from outof.estimands.dispersion import distinct_settings
+from outof.estimands.settings import distinct_settings
+from outof.families import Component
+from outof.families.likelihood import dispersion_names
 from outof.formula import Design, parse_formula, update_formula
 from outof.formula.columns import read_columns
 from outof.formula.evaluation import Scope
@@ -21,25 +24,17 @@ from outof.formula.response import Response, whole_trials
 from outof.inference.fitted import Fitted
 from outof.inference.intervals.spread import adjusted_dispersion, adjusted_parameters
 from outof.options import Options
-from outof.simulation.counts import check_has_distribution
 from outof.simulation.stated_variances import numbers, stated_theta
 
 RESPONSE = "(y)"
 _COEFFICIENTS = {"cond": "coef", "disp": "dispcoef", "zi": "zicoef"}
 
 
-@dataclass(frozen=True)
-class Stated:
-    """The parameters that a user gives; see `outof.simulate`."""
+Stated = Mapping[str, Any]  # the parameters that a user gives, by the names of `outof.simulate`
 
-    coef: Any = None
-    rho: Any = None
-    nu: Any = None
-    zprob: Any = None
-    dispcoef: Any = None
-    zicoef: Any = None
-    sd: Any = None
-    corr: Any = None
+
+def stated_names() -> list[str]:
+    return [*_COEFFICIENTS.values(), *dispersion_names(), "zprob", "sd", "corr"]
 
 
 def blank(design: Design, options: Options) -> Fitted:
@@ -53,7 +48,7 @@ def blank(design: Design, options: Options) -> Fitted:
         bases,
         limits,
         model,
-        Method(),
+        Laplace(),
         unknown,
         square,
         square[:, :0],
@@ -85,17 +80,18 @@ def blank_design(options: Options, frame: pd.DataFrame) -> Fitted:
     ]
     used = parse_formula(options.formula).mentioned
     frame = frame.drop(columns=counted if "." in used else []).assign(**{RESPONSE: 0})
-    return blank(options.design(frame), options)
+    options, design = options.with_design(frame)
+    return blank(design, options)
 
 
 def with_stated(known: Fitted, stated: Stated) -> Fitted:
     """`known`, a blank or the result of `as_truth`, with these parameters in place of its own."""
-    check_has_distribution(known)
+    known.options.check_has_distribution()
     _check_all_apply(known, stated)
     model, parameters = known.estimates.model, known.estimates.parameters.copy()
     for owner, component in enumerate(known.likelihood.components):
         parameters[model.spans[owner]] = projected(known, component, _predictor(known, component, stated))
-    parameters[model.theta] = stated_theta(known, stated.sd, stated.corr)
+    parameters[model.theta] = stated_theta(known, stated.get("sd"), stated.get("corr"))
     predictors = model.fixed(parameters)
     if known.likelihood.family.bounded and known.likelihood.link.name == "log" and predictors[0].max() > 1e-6:
         raise OutofError("Under the log link, coef gives some rows a proportion above 1. Lower it.")
@@ -104,11 +100,12 @@ def with_stated(known: Fitted, stated: Stated) -> Fitted:
 
 def as_truth(fitted: Fitted, stated: Stated) -> Fitted:
     """A fit's estimates, with REML-like variances: maximum likelihood's would flatter the power."""
-    check_has_distribution(fitted)
+    fitted.options.check_has_distribution()
     if not fitted.estimates.converged:
         raise OutofError("The fit did not converge, so it is no basis for a simulation. Simplify the model.")
     names, values = fitted.part("cond").names, fitted.estimates.coefficients("cond").value
-    replaced = stated.coef if isinstance(stated.coef, Mapping) else () if stated.coef is None else names
+    given = stated.get("coef", {})
+    replaced = given if isinstance(given, Mapping) else names
     if diverging := [
         name for name, value in zip(names, values, strict=True) if np.isinf(value) and name not in replaced
     ]:
@@ -127,37 +124,35 @@ def as_truth(fitted: Fitted, stated: Stated) -> Fitted:
 
 def projected(known: Fitted, component: str, predictor: FloatArray) -> FloatArray:
     """The engine's coefficients for a predictor without its offset; its columns are orthogonal."""
-    columns = known.estimates.model.predictors[known.estimates.owner(component)].columns
+    columns = known.estimates.model.predictors[known.estimates.position(component)].columns
     return np.asarray(columns @ predictor / len(predictor))
 
 
 def _check_all_apply(known: Fitted, stated: Stated) -> None:
-    likelihood = known.likelihood
+    components, dispersion = known.likelihood.components, known.likelihood.dispersion
     allowed = {
-        "coef",
         "sd",
         "corr",
-        likelihood.family.dispersion,
-        *map(_COEFFICIENTS.get, likelihood.components),
+        *map(_COEFFICIENTS.get, components),
+        *(kind.parameter for kind in components.values()),
     }
-    allowed |= {"zprob"} if likelihood.zero_inflated else set()
-    for name in (own.name for own in fields(stated)):
-        if getattr(stated, name) is not None and name not in allowed:
+    for name in stated:
+        if name not in allowed:
             if name in ("zprob", "zicoef"):
                 raise OutofError(f'{name}= needs a model with extra zeros. Add ziformula="~ 1".')
-            remedy = f"Give {own}=." if (own := likelihood.family.dispersion) else "Leave it out."
+            remedy = f"Give {dispersion.parameter}=." if dispersion else "Leave it out."
             raise OutofError(f"{name}= does not suit family={known.options.family!r}. {remedy}")
 
 
 def _predictor(known: Fitted, component: str, stated: Stated) -> FloatArray:
     """Each row's, without its offset."""
     part, argument = known.part(component), _COEFFICIENTS[component]
-    natural = {"disp": known.likelihood.family.dispersion, "zi": "zprob"}.get(component)
-    given, owner = getattr(stated, argument), known.estimates.owner(component)
-    if natural and getattr(stated, natural) is not None:
+    natural = None if component == "cond" else known.likelihood.components[component].parameter
+    given, owner = stated.get(argument), known.estimates.position(component)
+    if natural and natural in stated:
         if given is not None:
             raise OutofError(f"{natural}= and {argument}= state the same thing. Give only one.")
-        return _from_natural(known, component, natural, getattr(stated, natural))
+        return _from_natural(known, known.likelihood.components[component], stated[natural])
     basis = known.estimates.bases[owner]
     values = basis.transform @ known.estimates.parameters[known.estimates.model.spans[owner]]
     if isinstance(given, Mapping | pd.Series):
@@ -178,9 +173,10 @@ def _predictor(known: Fitted, component: str, stated: Stated) -> FloatArray:
     return np.asarray(part.matrix @ values)
 
 
-def _from_natural(known: Fitted, component: str, name: str, given: Any) -> FloatArray:
+def _from_natural(known: Fitted, described: Component, given: Any) -> FloatArray:
     """From one value of rho, nu or zprob, or one for each level of the component's only variable."""
-    likelihood, settings = known.likelihood, distinct_settings(known, component)
+    component, name = described.name, described.parameter
+    settings = distinct_settings(known.design, component)
     if isinstance(given, Mapping):
         levels = list(map(label_of, settings.table.iloc[:, 0])) if settings.table.shape[1] == 1 else []
         by_label = {label_of(level): value for level, value in given.items()}
@@ -194,17 +190,12 @@ def _from_natural(known: Fitted, component: str, name: str, given: Any) -> Float
         values = numbers(name, [by_label[level] for level in levels], len(levels))[settings.of_row]
     else:
         values = np.full(len(settings.of_row), numbers(name, given, 1)[0])
-    least = -np.inf if likelihood.displink.name == "identity" and name == "nu" else 0
-    most = "" if name == "nu" else ", but less than 1"
-    if (wrong := (values < least) | (values >= (np.inf if name == "nu" else 1))).any():
-        raise OutofError(f"{name}={values[wrong][0]:g} is not possible. Give 0 or more{most}.")
-    with np.errstate(divide="ignore"):
-        logit = np.log(values) - np.log1p(-values) if name != "nu" else likelihood.displink.forward(values)
-    predictor = (
-        np.clip(-logit if name == "rho" else logit, *likelihood.limits(component))
-        - known.part(component).offset
-    )
-    columns = known.estimates.model.predictors[known.estimates.owner(component)].columns
+    least, most = described.scale.domain
+    if (wrong := (values < least) | (values >= most)).any():
+        below = f", but less than {most:g}" if np.isfinite(most) else ""
+        raise OutofError(f"{name}={values[wrong][0]:g} is not possible. Give {least:g} or more{below}.")
+    predictor = np.clip(described.scale.forward(values), *described.limits) - known.part(component).offset
+    columns = known.estimates.model.predictors[known.estimates.position(component)].columns
     if not np.allclose(projected(known, component, predictor) @ columns, predictor, atol=1e-6):
         raise OutofError(
             f"The {component}formula cannot give these values of {name}. Use {_COEFFICIENTS[component]}=."

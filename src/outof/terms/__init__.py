@@ -1,1 +1,20 @@
-"""Random terms."""
+"""Random terms: a class for each covariance structure, and the registry that formulas choose from."""
+
+from outof.terms.autoregressive import Autoregressive
+from outof.terms.design import RandomDesign, Series
+from outof.terms.grouped import CompoundSymmetry, Diagonal, Unstructured
+from outof.terms.term import RandomTerm, VarianceParameter
+from outof.terms.walks import FirstOrderWalk, SecondOrderWalk
+
+STRUCTURES: dict[str, type[RandomTerm]] = {
+    kind.structure: kind
+    for kind in (Unstructured, Diagonal, CompoundSymmetry, Autoregressive, FirstOrderWalk, SecondOrderWalk)
+}
+
+__all__ = ["STRUCTURES", "RandomDesign", "RandomTerm", "Series", "VarianceParameter", "random_term"]
+
+
+def random_term(design: RandomDesign, component: str, name: str) -> RandomTerm:
+    """With one effect a level there is one variance, whichever structure was written."""
+    kind = STRUCTURES[design.structure] if len(design.names) > 1 else Diagonal
+    return kind(design, component, name)

@@ -1,5 +1,6 @@
-"""Random walks of first and second order."""
+"""`rw1` and `rw2`: random walks at any times (Lindgren and Rue, 2008), scaled as by Sørbye and Rue (2014)."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,41 +8,68 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import solve_banded
 
-from outof.arrays import FloatArray, IntArray
-from outof.terms.grouped import Precision, Structure
+from outof.arrays import FloatArray
+from outof.errors import OutofError
+from outof.terms.series import SeriesTerm
+from outof.terms.term import Precision, VarianceParameter
+
+MAX_TIME_POINTS = 3_000  # scaling a walk takes a dense matrix of this order
+_ROUNDING = 3e-7  # times √max Q: below this sd, rounding in Q swamps what the data say about its null space
 
 
 @dataclass(frozen=True, eq=False)
-class Walk(Structure):
+class Walk(SeriesTerm):
     """A series whose differences of some order are independent. θ is its standard deviation.
 
     Q is singular, and the prior is flat along its null space: density 1 in the effects themselves.
     """
 
-    order: int
-    positions: FloatArray
-    scaled: bool  # so that the marginal variances have geometric mean θ²
-    centred: bool  # whether a constraint takes the constant out of the null space
+    is_proper = False
+
+    centred: bool = True
+    scaled: bool = True  # so that the marginal variances have geometric mean θ²
+
+    def __post_init__(self) -> None:
+        if self.width > MAX_TIME_POINTS:
+            raise OutofError(
+                f"{self.structure}({self.design.group}) has {self.width:,} time points, and the limit is "
+                f"{MAX_TIME_POINTS:,}. Round the variable."
+            )
 
     @property
-    def slots(self) -> int:
-        return 1
+    def parameters(self) -> tuple[VarianceParameter, ...]:
+        return (VarianceParameter("sd"),)
 
-    @property
-    def size(self) -> int:
-        return 1
+    def theta_for(self, natural: FloatArray) -> FloatArray:
+        return np.asarray(np.hypot(natural, _ROUNDING * np.sqrt(self._precision[0].max())))
+
+    def precision(self, theta: FloatArray) -> Precision:
+        values, log_determinant = self._precision
+        flat = self.order - self.centred
+        log_determinant += flat * np.log(2 * np.pi * theta[0] ** 2)
+        return Precision(values, np.zeros((1, len(values))), log_determinant, 2 * flat / theta)
 
     @cached_property
-    def entries(self) -> tuple[IntArray, IntArray]:
-        times, lags = np.arange(self.width), range(self.order + 1)
-        return np.concatenate([times[lag:] for lag in lags]), np.concatenate(
-            [times[: self.width - lag] for lag in lags]
-        )
+    def sd_units(self) -> FloatArray:
+        return np.array([1.0 if self.scaled else self.typical_variance**-0.5])
+
+    def flat_directions(self) -> Iterator[tuple[str, FloatArray]]:
+        design = self.design
+        for code, level in enumerate(design.levels):
+            where = self.name if self.levels == 1 else f"{self.name} {level}"
+            for degree in range(self.centred, self.order):
+                column = self.null_space[design.times, degree] * (design.codes == code)
+                yield f"the {('level', 'trend')[degree]} of {where}", column
+
+    def log_variance_of_sum(self, theta: FloatArray) -> float:
+        """The sum lies in the null space, where the prior is flat."""
+        return 0.0
 
     @cached_property
     def null_space(self) -> FloatArray:
         """Orthonormal columns: the constant and, for the second order, the trend."""
-        shapes = np.vander(self.positions - self.positions.mean(), self.order, increasing=True)
+        positions = self.series.positions
+        shapes = np.vander(positions - positions.mean(), self.order, increasing=True)
         return np.asarray(shapes / np.linalg.norm(shapes, axis=0))
 
     @cached_property
@@ -55,29 +83,17 @@ class Walk(Structure):
         paths -= self.null_space @ (self.null_space.T @ paths)
         return float(np.exp(np.log(np.einsum("ts,ts->t", paths, paths)).mean()))
 
-    @property
-    def least_sd(self) -> float:
-        """Below this, rounding in Q swamps what the data say about its null space."""
-        return float(3e-7 * np.sqrt(self._precision[0].max()))
-
-    def factor(self, theta: FloatArray) -> tuple[FloatArray, FloatArray]:
-        return theta[:, None], np.ones((1, 1, 1))
-
-    def precision(self, theta: FloatArray) -> Precision:
-        values, log_determinant = self._precision
-        flat = self.order - self.centred
-        log_determinant += flat * np.log(2 * np.pi * theta[0] ** 2)
-        return Precision(values, np.zeros((1, len(values))), log_determinant, 2 * flat / theta)
+    def _difference_weights(self, gaps: FloatArray) -> FloatArray:
+        """(order + 1, differences): the weights of each divided difference, scaled to unit variance."""
+        return np.array([-(gaps**-0.5), gaps**-0.5])
 
     @cached_property
     def _differences(self) -> sparse.csr_array:
-        """D, with Q = D'D: divided differences, each scaled to unit variance (Lindgren and Rue, 2008)."""
-        gaps, shape = np.diff(self.positions), (self.width - self.order, self.width)
-        if self.order == 1:
-            bands = np.array([-(gaps**-0.5), gaps**-0.5])
-        else:
-            before, after = 1 / gaps[:-1], 1 / gaps[1:]
-            bands = np.array([before, -before - after, after]) / np.sqrt((gaps[:-1] + gaps[1:]) / 2)
+        """D, with Q = D'D."""
+        bands, shape = (
+            self._difference_weights(np.diff(self.series.positions)),
+            (self.width - self.order, self.width),
+        )
         return sparse.diags_array(list(bands), offsets=range(self.order + 1), shape=shape).tocsr()
 
     @cached_property
@@ -90,3 +106,28 @@ class Walk(Structure):
         log_volume = np.log(differences.diagonal(self.order)).sum()
         log_volume -= np.linalg.slogdet(self.null_space[: self.order])[1]
         return scale * values, 2 * log_volume + (self.width - self.order) * np.log(scale)
+
+
+class FirstOrderWalk(Walk):
+    structure = "rw1"
+    order = 1
+
+
+class SecondOrderWalk(Walk):
+    structure = "rw2"
+    order = 2
+    fewest_times = 3
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        gaps = np.diff(self.series.positions)
+        if gaps.min() < gaps.sum() / (MAX_TIME_POINTS + 1):
+            first, second = self.design.names[gaps.argmin() :][:2]
+            raise OutofError(
+                f"In rw2({self.design.group}), {first} and {second} are closer than 1/{MAX_TIME_POINTS:,} "
+                "of the range, which the walk cannot resolve. Round the variable."
+            )
+
+    def _difference_weights(self, gaps: FloatArray) -> FloatArray:
+        before, after = 1 / gaps[:-1], 1 / gaps[1:]
+        return np.asarray(np.array([before, -before - after, after]) / np.sqrt((gaps[:-1] + gaps[1:]) / 2))

@@ -7,11 +7,8 @@ import pandas as pd
 
 from outof.api.results.noted import NotedTable
 from outof.diagnostics.checks import check_fit
-from outof.estimands.predictions import expected_proportions
 from outof.inference.fitted import Fitted
-from outof.inference.resampling import sampler
 from outof.report.text.checks import checks_text, finding
-from outof.simulation.counts import check_has_distribution, counts_table, draw_counts
 from outof.validation import generator
 
 
@@ -36,37 +33,13 @@ class Checks(NotedTable):
             return super()._repr_html_()
 
 
-class DiagnosticMethods:
-    """The methods of `Fit` that show whether the model fits."""
-
-    model: Fitted
-
-    def check(self, seed: int | None = 0) -> Checks:
-        """Test the spread, the ends, the shape of the mean and single rows and groups; give R² and the ICC.
-
-        A status of "caution" is p < 0.05 or a rule of thumb; "problem" allows for the number of tests.
-        """
-        fitted = self.model
-        checked = check_fit(fitted, generator(seed))
-        expected = expected_proportions(fitted.likelihood, fitted.design.counts, checked.predictors)
-        checks = Checks(checked.table())
-        checks.attrs["notes"] = [finding(checks)]
-        checks.residuals = fitted.series(checked.residuals, "residual")
-        checks.expected = fitted.series(expected, "expected")
-        checks.named = {name: list(own.labels) for name, own in checked.verdicts.items()}
-        return checks
-
-    def simulate(
-        self, n_sim: int = 1, newdata: Any = None, seed: int | None = None, *, random: str = "new"
-    ) -> pd.DataFrame:
-        """New counts, a column a simulation, on the data's index; NaN in a row that lacks a value.
-
-        Args:
-            newdata: Other rows, with their trials; by default those fitted. A row gets one count, whatever
-                its weight.
-            random: "new" draws fresh random effects each time, "estimated" keeps the fitted ones, and
-                "zero" has none.
-        """
-        check_has_distribution(self.model)
-        counts = draw_counts(sampler(self.model, random, newdata), n_sim, seed)
-        return counts_table(counts, self.model.design, newdata)
+def checks_of(fitted: Fitted, seed: int | None) -> Checks:
+    checked, design = check_fit(fitted, generator(seed)), fitted.design
+    checks = Checks(checked.table())
+    checks.attrs["notes"] = [finding(checks)]
+    checks.residuals = design.on_input_rows(checked.residuals, "residual")
+    checks.expected = design.on_input_rows(
+        fitted.likelihood.expected_proportions(design.counts, checked.predictors), "expected"
+    )
+    checks.named = {name: list(verdict.labels) for name, verdict in checked.verdicts.items()}
+    return checks

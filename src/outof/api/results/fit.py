@@ -5,35 +5,37 @@ from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from outof.api.plotting import PlotMethods
-from outof.api.results.checks import DiagnosticMethods
+from outof.api.results.checks import Checks, checks_of
 from outof.api.results.comparison import Comparison
+from outof.api.results.model_result import ModelResult
 from outof.diagnostics.residuals import residuals
 from outof.errors import OutofWarning
-from outof.estimands.dispersion import dispersion_table
-from outof.estimands.predictions import fitted_proportions, predict
 from outof.formula import update_formula
 from outof.inference import comparison
 from outof.inference.coefficients import coefficient_covariance, coefficient_table
+from outof.inference.evaluator import FitEvaluator
 from outof.inference.fitted import Fitted, fit_design
 from outof.inference.flags import find_flags
 from outof.inference.intervals.coefficients import coefficient_intervals
-from outof.inference.intervals.variances import variance_table
-from outof.inference.random_effects import effects_table
 from outof.inference.tests.anova import anova_table
 from outof.inference.tests.likelihood_ratio import Tested, deletion_table
 from outof.options import Options, on_same_rows
-from outof.report.text.blocks import Summary
 from outof.report.text.fit import fit_summary
+from outof.report.text.summary import Summary
+
+if TYPE_CHECKING:
+    from outof.report.html.pages import Report
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(PlotMethods, DiagnosticMethods):
+class Fit(ModelResult):
     """A fitted model. `print` it for the summary."""
+
+    _SIMULATED_EFFECTS = "new"
 
     model: Fitted
     # The user's table, for `update` to find new variables in. It is never pickled.
@@ -46,7 +48,8 @@ class Fit(PlotMethods, DiagnosticMethods):
     @classmethod
     def of(cls, options: Options, data: Any) -> "Fit":
         """Fit, and warn of each flag."""
-        fit = cls.keeping(fit_design(options.design(data), options), data)
+        options, design = options.with_design(data)
+        fit = cls.keeping(fit_design(design, options), data)
         for flag, sentence in fit.flags.items():
             warnings.warn(f"{flag}: {sentence}", OutofWarning, stacklevel=3)
         if not fit.converged:
@@ -55,12 +58,6 @@ class Fit(PlotMethods, DiagnosticMethods):
 
     def __reduce__(self) -> tuple[type["Fit"], tuple[Fitted]]:
         return Fit, (self.model,)
-
-    def __repr__(self) -> str:
-        return self.summary()
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
     @property
     def loglik(self) -> float:
@@ -104,44 +101,16 @@ class Fit(PlotMethods, DiagnosticMethods):
         """The covariance of a component's coefficients."""
         return coefficient_covariance(self.model, component)
 
-    def varcorr(self, level: float = 0.95) -> pd.DataFrame:
-        """Standard deviations and correlations of the random effects."""
-        return variance_table(self.model, level)
-
-    def ranef(self) -> pd.DataFrame:
-        """Each level's conditional mode, and its standard deviation given the parameters."""
-        return effects_table(self.model)
-
-    def dispersion(self, level: float = 0.95) -> pd.DataFrame:
-        """ρ or ν for each distinct setting of the dispersion formula's variables."""
-        return dispersion_table(self.model, level)
-
     def fitted(self) -> pd.Series:
         """The expected proportion of each row, NaN where it was dropped."""
-        return self.model.series(fitted_proportions(self.model), "fitted")
+        design, predictors = self.model.design, self.model.estimates.predictors
+        return design.on_input_rows(
+            self.model.likelihood.expected_proportions(design.counts, predictors), "fitted"
+        )
 
     def residuals(self, type: str = "quantile", seed: int | None = 0) -> pd.Series:
         """Randomised "quantile" residuals, "pearson" ones, or the "response" proportion minus its mean."""
-        return self.model.series(residuals(self.model, type, seed), "residual")
-
-    def predict(
-        self,
-        newdata: Any = None,
-        type: str = "response",
-        random: str = "include",
-        interval: str = "confidence",
-        level: float = 0.95,
-    ) -> pd.DataFrame:
-        """Estimates with standard errors and intervals.
-
-        Args:
-            newdata: Other rows; by default those fitted.
-            type: "response" (the expected proportion, extra zeros included), "count", "conditional"
-                (without extra zeros), "link", "zprob" or "disp" (ρ or ν).
-            random: "include" the estimated random effects, set them to "zero", or "average" over them.
-            interval: "confidence" bounds the mean; "prediction" bounds a new count or proportion.
-        """
-        return predict(self.model, newdata, type, random, level, interval)
+        return self.model.design.on_input_rows(residuals(self.model, type, seed), "residual")
 
     def confint(
         self,
@@ -172,6 +141,13 @@ class Fit(PlotMethods, DiagnosticMethods):
         """A likelihood-ratio test of each term that no higher term contains. `fits` has those without."""
         return compared(deletion_table(self.model, component))
 
+    def check(self, seed: int | None = 0) -> Checks:
+        """Test the spread, the ends, the shape of the mean and single rows and groups; give R² and the ICC.
+
+        A status of "caution" is p < 0.05 or a rule of thumb; "problem" allows for the number of tests.
+        """
+        return checks_of(self.model, seed)
+
     def update(self, formula: str | None = None, **arguments: Any) -> "Fit":
         """A new fit on the same rows. A dot in `formula` stands for what was there: ". ~ . - x"."""
         if formula is not None:
@@ -179,6 +155,15 @@ class Fit(PlotMethods, DiagnosticMethods):
         for name in {"dispformula", "ziformula"} & set(arguments):
             arguments[name] = update_formula(getattr(self.model.options, name), arguments[name])
         return Fit.of(*on_same_rows(self.model.options, self.model.design, self._data, arguments))
+
+    @property
+    def _evaluator(self) -> FitEvaluator:
+        return FitEvaluator(self.model)
+
+    def _report(self, level: float | None) -> "Report":
+        from outof.report.html.fits import fit_report
+
+        return fit_report(self.model, level or 0.95)
 
 
 def compared(tested: Tested, given: Mapping[str, Fit] | None = None) -> Comparison:

@@ -20,7 +20,8 @@ class NotedTable(pd.DataFrame):  # type: ignore[misc]
         return table and str(table) + "".join(f"<p>{escape(note)}</p>" for note in self.attrs["notes"])
 
 
-def noted(table: pd.DataFrame, notes: list[str]) -> NotedTable:
+def noted(table: pd.DataFrame, notes: list[str] | None = None) -> NotedTable:
+    """With these notes, or else its own."""
     result = NotedTable(table)
-    result.attrs["notes"] = notes
+    result.attrs["notes"] = table.attrs["notes"] if notes is None else notes
     return result

@@ -1,68 +1,64 @@
 """`Posterior`, the result of `outof.bayes` and `outof.inla`."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from outof.api.posterior_means import PosteriorMeans, posterior_means
-from outof.api.results.reportable import Reportable
-from outof.errors import OutofWarning, check_choice
-from outof.estimands.grid import Names
-from outof.estimands.means import Request
+from outof.api.results.model_result import ModelResult
+from outof.errors import OutofWarning
 from outof.options import Options
 from outof.posterior import exports
-from outof.posterior.criteria import Criteria
+from outof.posterior.evaluator import PosteriorEvaluator
 from outof.posterior.flags import find_flags
-from outof.posterior.forecasts import predict
 from outof.posterior.hyperparameters.named import PRECISION
 from outof.posterior.marginals.tables import Densities, diverges, on_input_rows, summary_table
 from outof.posterior.problem import Conventions, pose
 from outof.posterior.reported import Reported
 from outof.posterior.solution import Solution
 from outof.priors import Prior
-from outof.report.text.blocks import Summary
 from outof.report.text.posterior import posterior_summary
+from outof.report.text.summary import Summary
 from outof.validation import check_count, generator
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from outof.report.html.pages import Report
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Posterior(Reportable):
+class Posterior(ModelResult):
     """A posterior distribution. `print` it for the summary. Whatever is costly is computed on first use.
 
     Each `summary_*` table has the columns `mean, sd, 0.025quant, 0.5quant, 0.975quant, mode`, and each
     `marginals_*` maps the same rows to densities, as tables of `x, y`.
     """
 
+    _SIMULATED_EFFECTS = "estimated"
+
     options: Options
     solution: Solution
     given_priors: Mapping[str, Prior]
-    conventions: Conventions
 
     @classmethod
     def of(
         cls, options: Options, data: Any, priors: Mapping[str, Prior] | None, conventions: Conventions
     ) -> "Posterior":
         """Integrate, and warn of each flag."""
-        design = options.design(data, keep_missing_response=True)
+        options, design = options.with_design(data, keep_missing_response=True)
         solution = Solution.of(pose(design, options.likelihood(), priors, conventions))
-        posterior = cls(options, solution, dict(priors or {}), conventions)
+        posterior = cls(options, solution, dict(priors or {}))
         for flag, sentence in posterior.flags.items():
             warnings.warn(f"{flag}: {sentence}", OutofWarning, stacklevel=3)
         return posterior
 
     def __reduce__(self) -> tuple[type["Posterior"], tuple[Any, ...]]:
-        return Posterior, (self.options, self.solution, self.given_priors, self.conventions)
-
-    def __repr__(self) -> str:
-        return self.summary()
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
+        return Posterior, (self.options, self.solution, self.given_priors)
 
     @cached_property
     def reported(self) -> Reported:
@@ -139,28 +135,27 @@ class Posterior(Reportable):
 
     def criteria(self) -> pd.Series:
         """`mlik` (the log marginal likelihood), `dic`, `waic`, and `log_cpo`, summed over the rows."""
-        own = self._criteria
-        return pd.Series(
-            {"mlik": self.mlik, "dic": own.dic[0], "waic": own.waic[0], "log_cpo": own.total_log_cpo}
-        )
+        return self.reported.criteria.table()
 
     @property
     def mlik(self) -> float:
         """The log marginal likelihood. A flat prior counts as density 1."""
-        return self._criteria.log_marginal_likelihood
+        return self.reported.criteria.log_marginal_likelihood
 
     @property
     def dic(self) -> dict[str, float]:
-        return dict(zip(("dic", "p_eff"), self._criteria.dic, strict=True))
+        return dict(zip(("dic", "p_eff"), self.reported.criteria.dic, strict=True))
 
     @property
     def waic(self) -> dict[str, float]:
-        return dict(zip(("waic", "p_eff"), self._criteria.waic, strict=True))
+        return dict(zip(("waic", "p_eff"), self.reported.criteria.waic, strict=True))
 
     @property
     def cpo(self) -> pd.DataFrame:
         """Given the other rows, the probability of each count (`cpo`) and of one no larger (`pit`)."""
-        table = pd.DataFrame({"cpo": np.exp(self._criteria.log_cpo), "pit": self._criteria.pit})
+        table = pd.DataFrame(
+            {"cpo": np.exp(self.reported.criteria.log_cpo), "pit": self.reported.criteria.pit}
+        )
         return on_input_rows(table, self.solution.problem.design)
 
     def sample(self, n: int = 1000, seed: int | None = None, random: bool = True) -> pd.DataFrame:
@@ -168,63 +163,21 @@ class Posterior(Reportable):
         check_count("n", n)
         return exports.draw_table(self.reported, n, generator(seed), random)
 
-    def simulate(self, n_sim: int = 1, newdata: Any = None, seed: int | None = None) -> pd.DataFrame:
-        """Counts from the posterior predictive distribution, a column for each draw of the parameters."""
-        check_count("n_sim", n_sim)
-        return exports.simulate(self.solution, newdata, n_sim, generator(seed))
-
     def to_arviz(self, n: int = 1000, seed: int | None = None) -> Any:
         """ArviZ's `xarray.DataTree`, with one chain of independent draws. It needs the extra `arviz`."""
         check_count("n", n)
         return exports.data_tree(self.reported, n, generator(seed))
 
-    def predict(
-        self,
-        newdata: Any = None,
-        type: str = "response",
-        random: str = "include",
-        interval: str = "credible",
-        level: float = 0.95,
-    ) -> pd.DataFrame:
-        """`estimate` (the posterior mean), `sd, lower, upper`.
-
-        Args:
-            newdata: Other rows; by default those fitted.
-            type: "response" (the expected proportion, extra zeros included), "count", "conditional"
-                (without extra zeros), "link", "zprob" or "disp" (ρ or ν).
-            random: "include" the random effects, set them to "zero", or "average" over them. When they are
-                included, a level that was not fitted has the uncertainty of a new one.
-            interval: "credible" bounds the expectation, and "prediction" a new count or proportion.
-        """
-        return predict(self.solution, newdata, type, random, interval, level)
-
-    def emmeans(
-        self,
-        specs: Names,
-        at: Mapping[str, Any] | None = None,
-        type: str = "link",
-        component: str = "cond",
-        weights: str = "equal",
-        random: str = "zero",
-        by: Names | None = None,
-        level: float = 0.95,
-    ) -> PosteriorMeans:
-        """Marginal means with credible intervals. The arguments are those of `Fit.emmeans`."""
-        return posterior_means(self.solution, Request(component, type, weights, random), specs, by, at, level)
-
-    def plot(self, kind: str = "priors", ax: Any = None) -> Any:
-        """A matplotlib figure.
-
-        Args:
-            kind: "priors" (each hyperparameter's prior and posterior), "fixed" (those of the coefficients),
-                "observed" or "residuals" (against expected counts), or "ppc" (a predictive check).
-            ax: Axes to draw on, for a plot with one panel.
-        """
-        from outof.report.plots import posterior as posterior_plots
-
-        check_choice("kind", kind, posterior_plots.PLOTS)
-        return posterior_plots.PLOTS[kind](self.reported, ax)
-
     @cached_property
-    def _criteria(self) -> Criteria:
-        return Criteria(self.solution)
+    def _evaluator(self) -> PosteriorEvaluator:
+        return PosteriorEvaluator(self.options, self.solution, self.converged)
+
+    def _other_plots(self) -> dict[str, Callable[[Any], "Figure"]]:
+        from outof.report.plots.posterior import PLOTS
+
+        return {kind: partial(draw, self.reported) for kind, draw in PLOTS.items()}
+
+    def _report(self, level: float | None) -> "Report":
+        from outof.report.html.posteriors import posterior_report
+
+        return posterior_report(self._evaluator, self.reported, self.flags, self.given_priors, level or 0.95)

@@ -64,7 +64,10 @@ def no_limit(predictor: Predictor) -> Limit:
 
 def find_limits(model: Model, predictors: FloatArray, tolerance: float) -> tuple[Limit, ...]:
     """The rows that can run to a limit, changing their log-likelihood by less than `tolerance`."""
-    components, rows = model.likelihood.components, model.likelihood.on(replace(model.counts, weights=None))
+    components, rows = (
+        list(model.likelihood.components),
+        model.likelihood.on(replace(model.counts, weights=None)),
+    )
     predictors = predictors.copy()
     limits = [no_limit(predictor) for predictor in model.predictors]
 
@@ -74,7 +77,7 @@ def find_limits(model: Model, predictors: FloatArray, tolerance: float) -> tuple
         return np.asarray(rows(moved, 0)[0])
 
     def examine(owner: int, silent: BoolArray | None = None) -> None:
-        ends = model.likelihood.limits(components[owner])
+        ends = model.likelihood.components[components[owner]].limits
         here = value_with(owner, predictors[owner])
         below, above = (np.abs(value_with(owner, end) - here) for end in ends)
         sides = np.where(np.minimum(below, above) < tolerance, np.where(above < below, 1, -1), 0)
@@ -99,9 +102,9 @@ def pin(model: Model, limits: tuple[Limit, ...]) -> Model:
     """The model in the determined directions, with the rows at a limit held there."""
     predictors = []
     for predictor, limit, component in zip(
-        model.predictors, limits, model.likelihood.components, strict=True
+        model.predictors, limits, model.likelihood.components.values(), strict=True
     ):
-        low, high = model.likelihood.limits(component)
+        low, high = component.limits
         offset = np.choose(limit.sides + 1, [low - _PAST_THE_LIMIT, predictor.offset, high + _PAST_THE_LIMIT])
         pinned = Predictor(limit.free.T @ predictor.columns * (limit.sides == 0), offset)
         predictors.append(pinned if limit.null.shape[1] else predictor)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from outof.engine.boundaries.limits import Limit, find_limits, no_limit, pin, pinned_parameters
-from outof.engine.estimates import Method
+from outof.engine.integrate.integrator import Integrator
 from outof.engine.model import Model
 from outof.engine.optimise.search import climb
 from outof.engine.optimise.trust_region import Optimum, maximise
@@ -20,12 +20,12 @@ class Settled:
     optimum: Optimum
 
 
-def settle(whole: Model, method: Method, optimum: Optimum) -> Settled:
-    settled = _settle_rows(whole, method, optimum)
-    return replace(settled, optimum=_settle_variances(settled.model, method, settled.optimum))
+def settle(whole: Model, integrator: Integrator, optimum: Optimum) -> Settled:
+    settled = _settle_rows(whole, integrator, optimum)
+    return replace(settled, optimum=_settle_variances(settled.model, integrator, settled.optimum))
 
 
-def _settle_rows(whole: Model, method: Method, optimum: Optimum) -> Settled:
+def _settle_rows(whole: Model, integrator: Integrator, optimum: Optimum) -> Settled:
     settled = Settled(tuple(map(no_limit, whole.predictors)), whole, optimum)
     if not (np.isfinite(optimum.point.value) and _has_weak_direction(whole, optimum)):
         return settled
@@ -39,7 +39,7 @@ def _settle_rows(whole: Model, method: Method, optimum: Optimum) -> Settled:
             continue
         tried = sides
         model = pin(whole, limits)
-        objective = method.objective(model)
+        objective = integrator.objective(model)
         start = objective.at(pinned_parameters(whole, limits, optimum.point.parameters))
         if not start.value > optimum.point.value - 1:
             continue
@@ -60,7 +60,7 @@ def _has_weak_direction(model: Model, optimum: Optimum) -> bool:
     return bool(np.linalg.eigvalsh(information - np.diag(floor))[0] < 0)
 
 
-def _settle_variances(model: Model, method: Method, optimum: Optimum) -> Optimum:
+def _settle_variances(model: Model, integrator: Integrator, optimum: Optimum) -> Optimum:
     if not (model.field and model.field.terms and optimum.converged):
         return optimum
     point, objective = optimum.point, None
@@ -68,7 +68,7 @@ def _settle_variances(model: Model, method: Method, optimum: Optimum) -> Optimum
     edges = model.field.nearest_boundary(theta)
     losses = optimum.information.diagonal()[model.theta] * (theta - edges) ** 2 / 2
     for which in np.flatnonzero(losses < 1e-4):
-        objective, parameters = objective or method.objective(model), point.parameters.copy()
+        objective, parameters = objective or integrator.objective(model), point.parameters.copy()
         parameters[model.theta][which] = edges[which]
         if (trial := objective.at(parameters, point)).value > optimum.point.value - _AS_HIGH / 10:
             point = trial

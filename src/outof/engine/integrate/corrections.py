@@ -14,7 +14,7 @@ from scipy.special import eval_hermitenorm
 from outof.arrays import BoolArray, FloatArray, IntArray
 from outof.engine.integrate.propagation import Approximation
 from outof.engine.integrate.row_quadrature import normal_rule
-from outof.engine.latent.gaussian import Linear
+from outof.engine.latent.loadings import Loadings
 
 _ALL_PAIRS = 500  # rows; past this, only pairs that share a random effect count
 _SMALL_BORDER = 24
@@ -25,7 +25,7 @@ _NEGLIGIBLE = 0.002
 class Corrections:
     def __init__(self, approximation: Approximation, hermite: FloatArray) -> None:
         self._approximation, self._gaussian = approximation, approximation.gaussian
-        self._weights = np.tile(approximation.problem.weights, hermite.shape[1])
+        self._weights = np.tile(approximation.model.frequencies, hermite.shape[1])
         self._moments = dict(enumerate(hermite.reshape(len(hermite), -1).astype(float), 1))
         self._powers: dict[int, FloatArray] = {}
 
@@ -62,7 +62,7 @@ class Corrections:
             remainder -= (sums**2 - squares) / (2 * factorial(order))
         return float(np.clip(remainder, -0.05, 0.05).sum())
 
-    def correlations(self, functions: Linear, sds: FloatArray) -> FloatArray:
+    def correlations(self, functions: Loadings, sds: FloatArray) -> FloatArray:
         """Of each function with each row's z, (functions, owners × rows)."""
         return self.rows.at(self._gaussian.responses(functions) / sds[:, None])
 
@@ -70,7 +70,7 @@ class Corrections:
         """The rows' single contributions to a standardised cumulant."""
         return _power(correlations, order) @ (self._weights * self._moments[order])
 
-    def cumulants(self, functions: Linear, sds: FloatArray) -> FloatArray:
+    def cumulants(self, functions: Loadings, sds: FloatArray) -> FloatArray:
         """The first four cumulants of each standardised function, less the normal's."""
         linked, weights, moments = self.correlations(functions, sds), self._weights, self._moments
         cumulants = np.array([self.first_order(linked, order) for order in (1, 2, 3, 4)])
@@ -92,11 +92,14 @@ class Corrections:
         cumulants[3] += 3 * longer
         return cumulants
 
-    def local_cumulants(self, functions: Linear, sds: FloatArray) -> FloatArray:
+    def local_cumulants(self, functions: Loadings, sds: FloatArray) -> FloatArray:
         """The same for many functions, each tied to the rows only by the border and its own effects."""
         cumulants, weights, moments = np.zeros((4, len(functions))), self._weights, self._moments
-        if 0 < len(functions.border) <= _SMALL_BORDER:
-            ours, theirs = self._gaussian.in_border(functions) / sds, self._gaussian.in_border(self.rows)
+        if 0 < len(functions.coefficients) <= _SMALL_BORDER:
+            ours, theirs = (
+                self._gaussian.with_whitened_coefficients(functions) / sds,
+                self._gaussian.with_whitened_coefficients(self.rows),
+            )
             for own, their in zip(ours, theirs, strict=True):  # Σ c ρ³, as a cubic form in the border
                 cumulants[2] += own * (
                     ((theirs * (their * weights * moments[3])) @ theirs.T @ ours) * ours
@@ -115,7 +118,7 @@ class Corrections:
         return cumulants
 
     @cached_property
-    def rows(self) -> Linear:
+    def rows(self) -> Loadings:
         """Each row's z."""
         rows, whitening = self._approximation.rows, self._approximation.whitening
 
@@ -125,7 +128,9 @@ class Corrections:
             )
 
         columns = np.tile(rows[0].columns, len(rows))
-        return Linear(columns, mixed([own.values for own in rows]), mixed([own.border for own in rows]))
+        return Loadings(
+            columns, mixed([own.values for own in rows]), mixed([own.coefficients for own in rows])
+        )
 
     @cached_property
     def _pairs_matter(self) -> bool:
@@ -171,8 +176,7 @@ class Corrections:
 
     @cached_property
     def _effect_sds(self) -> FloatArray:
-        every = np.arange(len(self._gaussian.mean))
-        return np.sqrt(self._gaussian.factor.inverse_entries(every, every))
+        return np.sqrt(self._gaussian.variances)
 
     @cached_property
     def _carriers(self) -> FloatArray:

@@ -10,8 +10,9 @@ from outof.arrays import FloatArray, IntArray
 from outof.compiled import in_chunks
 from outof.engine.latent import row_loops
 from outof.engine.latent.field import Shape
+from outof.engine.latent.gaussian import LatentGaussian
 from outof.engine.model import Model
-from outof.engine.objective import Mode, Point
+from outof.engine.objective import Point
 from outof.engine.sparse.cholesky import Factor
 from outof.families import packed_index
 
@@ -28,7 +29,7 @@ _ROWS_FOR_A_THREAD = 4_000
 _THREADS_MEMORY = 2**29  # bytes; each thread has its own copy of the rows
 
 
-class Laplace:
+class LaplaceObjective:
     information_is_cheap = False
 
     def __init__(self, model: Model) -> None:
@@ -36,23 +37,23 @@ class Laplace:
         self.model, self.field = model, model.field
         self.rows = model.likelihood.on(model.counts)
         self._count = len(model.predictors)
-        self._random = slice(self.field.size - len(self.field.border_index))
+        self._random = slice(self.field.size - len(self.field.coefficient_index))
         self._first = slice(1, 1 + self._count)
         self._second, self._third = packed_index(self._count, 2), packed_index(self._count, 3)
 
     def at(self, parameters: FloatArray, near: Point | None = None) -> Point:
         point = self.at_mode(parameters, near)
-        if not (mode := point.mode):
+        if not (mode := point.mode) or point.last_step is None:
             return point
         if not any(mode.shape.precisions) and mode.factor.pivots[self._random].min(initial=1) < _LEAST_PIVOT:
             return Point.impossible(parameters)
         gradient, adjoint = self.gradient(mode, point.rows, mode.factor.selected_inverse())
         # The remaining step δ gains r'δ/2 in the joint density and t'Zδ in the determinant.
-        residual = self.field.score(mode.shape, point.rows[self._first], mode.latent)
-        by_determinant = float(residual @ (adjoint - mode.remainder))
-        if abs(by_determinant) > _STEEPEST * np.abs(mode.remainder).sum():
+        residual = self.field.score(mode.shape, point.rows[self._first], mode.mean)
+        by_determinant = float(residual @ (adjoint - point.last_step))
+        if abs(by_determinant) > _STEEPEST * np.abs(point.last_step).sum():
             by_determinant = 0.0
-        value = point.value + residual @ mode.remainder / 2 + by_determinant
+        value = point.value + residual @ point.last_step / 2 + by_determinant
         if not np.isfinite(value + gradient.sum()):
             return Point.impossible(parameters)
         return Point(parameters, float(value), gradient, point.predictors, point.rows, mode)
@@ -80,9 +81,8 @@ class Laplace:
                 if not observed:
                     break
                 value = joint + (shape.log_determinant - factor.log_determinant) / 2
-                return Point(
-                    parameters, value, parameters[:0], predictors, rows, Mode(shape, latent, factor, step)
-                )
+                mode = LatentGaussian(field, shape, factor, latent)
+                return Point(parameters, value, parameters[:0], predictors, rows, mode, step)
             length = min(1.0, reach / max(move, 1e-300))
             while length > 1e-12:
                 trial = latent + length * step, predictors + length * change
@@ -98,7 +98,7 @@ class Laplace:
 
     def gradient(
         self,
-        mode: Mode,
+        mode: LatentGaussian,
         rows: FloatArray,
         inverse: FloatArray,
         expected: tuple[FloatArray, FloatArray] | None = None,
@@ -108,9 +108,9 @@ class Laplace:
         Quadrature passes the posterior means of ℓ' and u as `expected`.
         """
         field, shape, own_scores = self.field, mode.shape, rows[self._first]
-        scores, latent = expected or (own_scores, mode.latent)
+        scores, latent = expected or (own_scores, mode.mean)
         scores, by_loading = scores.copy(), np.zeros_like(shape.loadings)
-        layout = field.owner, field.pairs, field.positions, shape.loadings
+        layout = field.slot_predictors, field.pairs, field.positions, shape.loadings
         row_loops.differentiate_determinant(
             *layout, rows, self._second, self._third, inverse, scores, by_loading
         )
@@ -118,11 +118,11 @@ class Laplace:
         row_loops.extrapolate(
             rows, self._second, field.spread(shape.loadings, adjoint, np.zeros_like(scores)), scores
         )
-        owner = field.owner[: field.random_slots]
+        owner = field.slot_predictors[: field.random_slots]
         row_loops.differentiate_loadings(
-            owner, field.columns, scores, mode.latent, own_scores, adjoint, by_loading
+            owner, field.columns, scores, mode.mean, own_scores, adjoint, by_loading
         )
-        by_theta = field.theta_gradient(shape, by_loading, inverse, mode.latent, adjoint)
+        by_theta = field.theta_gradient(shape, by_loading, inverse, mode.mean, adjoint)
         return np.concatenate([self.model.coefficient_gradient(scores), by_theta]), adjoint
 
     def information(self, point: Point) -> FloatArray:
@@ -140,7 +140,7 @@ class Laplace:
                 row_loops.extrapolate(point.rows, above_lower, change, moved[1:])
                 row_loops.extrapolate(fourth, above_third, change, moved[1 + len(above_lower) :])
                 factor = self.field.factorise(shape, moved, self._second) or mode.factor
-                nudged = Mode(shape, mode.latent + latent_change, factor, mode.remainder)
+                nudged = LatentGaussian(self.field, shape, factor, mode.mean + latent_change)
                 gradient = self.gradient(nudged, moved, factor.selected_inverse())[0]
                 information[which] = (point.gradient - gradient) / _STEP
 
@@ -159,13 +159,12 @@ class Laplace:
 
     def _concave_factor(self, shape: Shape, rows: FloatArray) -> Factor | None:
         """A stand-in for H where that is indefinite, from the size of W's diagonal."""
-        curvatures = np.vstack([np.zeros(rows.shape[1]), -np.abs(rows[self._second.diagonal()]) - 1e-10])
-        return self.field.factorise(shape, curvatures, np.diag(np.arange(1, self._count + 1)))
+        return self.field.factorise_weighted(shape, np.abs(rows[self._second.diagonal()]) + 1e-10)
 
     def _predict_mode(self, shape: Shape, fixed: FloatArray, near: Point) -> FloatArray:
         """The mode if the rows stayed the quadratics that they are at `near`."""
         assert near.mode
-        latent, scores = near.mode.latent, near.rows[self._first].copy()
+        latent, scores = near.mode.mean, near.rows[self._first].copy()
         change = self.field.spread(shape.loadings, latent, fixed - near.predictors)
         row_loops.extrapolate(near.rows, self._second, change, scores)
         factor = self.field.factorise(shape, near.rows, self._second)
@@ -183,12 +182,11 @@ class Laplace:
             by = replace(
                 shape, loadings=shape.loadings - mode.shape.loadings, prior=shape.prior - mode.shape.prior
             )
-            field.spread(by.loadings, mode.latent, change)
-            score = field.score(by, point.rows[self._first], mode.latent)
+            field.spread(by.loadings, mode.mean, change)
+            score = field.score(by, point.rows[self._first], mode.mean)
         scores = np.zeros_like(change)
         row_loops.extrapolate(point.rows, self._second, change, scores)
-        row_loops.gather(field.owner, field.columns, mode.shape.loadings, scores, score)
-        latent_change = mode.factor.solve(score)
+        latent_change = mode.factor.solve(field.gather(mode.shape.loadings, scores, score))
         return shape, latent_change, field.spread(mode.shape.loadings, latent_change, change)
 
     def _fourth_order(self, point: Point) -> FloatArray:

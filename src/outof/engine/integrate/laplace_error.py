@@ -23,7 +23,7 @@ def overstatement(model: Model, point: Point) -> float:
     field, rows = model.field, model.likelihood.on(model.counts)
     noise = np.random.default_rng(0).normal(size=(_DRAWS, field.size))
     steps = mode.factor.colour(noise)
-    pull, fall = field.times_prior(mode.shape.prior, mode.latent), 0.0
+    pull, fall = field.times_prior(mode.shape.prior, mode.mean), 0.0
     for step in (*steps, *-steps):
         moved = rows(field.spread(mode.shape.loadings, step, point.predictors.copy()), 0)
         fall += (point.rows[0] - moved[0]).sum() + step @ (

@@ -11,13 +11,14 @@ from functools import cached_property
 import numpy as np
 
 from outof.arrays import FloatArray
-from outof.engine.integrate.laplace import Laplace
+from outof.engine.integrate.laplace import LaplaceObjective
 from outof.engine.integrate.row_quadrature import ORDERS, Batch, Nodes, Spread
 from outof.engine.integrate.small_matrices import cholesky_each, invert_each, sandwich_each, times_each
 from outof.engine.latent.field import Shape
-from outof.engine.latent.gaussian import Gaussian, Linear, row_functions
+from outof.engine.latent.gaussian import LatentGaussian
+from outof.engine.latent.loadings import Loadings
+from outof.engine.model import Model
 from outof.families import packed_index
-from outof.posterior.problem import Problem
 
 _MOST_SWEEPS = 60
 _LEAST_VARIANCE = 1e-13
@@ -41,30 +42,28 @@ class Sites:
 class Approximation:
     """The normal that some sites give, and what it says of each row."""
 
-    problem: Problem
+    model: Model
     sites: Sites
-    gaussian: Gaussian
+    gaussian: LatentGaussian
     fixed: FloatArray  # the predictors without the field
 
     @staticmethod
-    def of(problem: Problem, shape: Shape, fixed: FloatArray, sites: Sites) -> "Approximation | None":
+    def of(model: Model, shape: Shape, fixed: FloatArray, sites: Sites) -> "Approximation | None":
         """None where the sites leave no positive definite precision."""
-        field, owners, count = problem.field, problem.owners, len(problem.owners)
+        field, owners, count = model.latent_field, model.latent_predictors, len(model.latent_predictors)
         second = np.zeros((len(fixed), len(fixed)), np.int64)
         second[np.ix_(owners, owners)] = np.arange(count**2).reshape(count, count)
-        factor = field.factorise(shape, sites.precision.reshape(count**2, -1) * -problem.weights, second)
+        factor = field.factorise(shape, sites.precision.reshape(count**2, -1) * -model.frequencies, second)
         if not factor:
             return None
         scores = np.zeros_like(fixed)
-        scores[owners] = (sites.shift - times_each(sites.precision, fixed[owners])) * problem.weights
+        scores[owners] = (sites.shift - times_each(sites.precision, fixed[owners])) * model.frequencies
         mean = factor.solve(field.score(shape, scores, np.zeros(field.size)))
-        return Approximation(problem, sites, Gaussian(shape, factor, mean), fixed)
+        return Approximation(model, sites, LatentGaussian(field, shape, factor, mean), fixed)
 
     @cached_property
-    def rows(self) -> list[Linear]:
-        return [
-            row_functions(self.problem.field, self.gaussian.shape, owner) for owner in self.problem.owners
-        ]
+    def rows(self) -> list[Loadings]:
+        return [self.gaussian.rows(owner) for owner in self.model.latent_predictors]
 
     @cached_property
     def spread(self) -> Spread:
@@ -73,7 +72,7 @@ class Approximation:
         for index, own in enumerate(rows):
             covariance[index, : index + 1] = [gaussian.covariance(own, other) for other in rows[: index + 1]]
             covariance[index, index] = np.abs(covariance[index, index]) * (1 + 1e-9) + _LEAST_VARIANCE
-        centre = self.problem.field.spread(gaussian.shape.loadings, gaussian.mean, self.fixed.copy())
+        centre = self.model.latent_field.spread(gaussian.shape.loadings, gaussian.mean, self.fixed.copy())
         return Spread(centre, cholesky_each(covariance))
 
     @cached_property
@@ -84,7 +83,7 @@ class Approximation:
     def standard_sites(self) -> Sites:
         """The sites in each row's standard normal z, less their value at z = 0."""
         sites, spread = self.sites, self.spread
-        slope = sites.shift - times_each(sites.precision, spread.centre[self.problem.owners])
+        slope = sites.shift - times_each(sites.precision, spread.centre[self.model.latent_predictors])
         return Sites(
             times_each(spread.root.swapaxes(0, 1), slope), sandwich_each(spread.root, sites.precision)
         )
@@ -98,7 +97,7 @@ class Approximation:
             terms = np.vstack([-sites.shift[:, batch.rows], precision.reshape(len(rule.squares), -1) / 2])
             weights = np.vstack([rule.nodes, rule.squares]).T @ terms
             weights += rule.log_weights
-            weights += values * (self.problem.weights[batch.rows] > 0)
+            weights += values * (self.model.frequencies[batch.rows] > 0)
             peak = weights.max(axis=0)
             weights = np.exp(np.subtract(weights, peak, out=weights), out=weights)
             total = weights.sum(axis=0)
@@ -117,24 +116,24 @@ class Propagated:
 class Propagator:
     """Holds work arrays."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self._nodes, self._laplace = problem, Nodes(problem), Laplace(problem.model)
-        self._tolerance = min(1e-4 * problem.field.size**0.5, 5e-3)
+    def __init__(self, model: Model) -> None:
+        self.model, self._nodes, self._laplace = model, Nodes(model), LaplaceObjective(model)
+        self._tolerance = min(1e-4 * model.latent_field.size**0.5, 5e-3)
 
-    def at(self, hyper: FloatArray, near: Sites | None = None) -> Propagated | None:
+    def at(self, parameters: FloatArray, near: Sites | None = None) -> Propagated | None:
         """None where the model cannot be evaluated."""
-        problem, parameters = self.problem, self.problem.parameters(hyper)
-        shape, fixed = problem.field.shape(parameters[problem.model.theta]), problem.model.fixed(parameters)
-        found = self._iterate(Approximation.of(problem, shape, fixed, near), _FAR) if near else None
+        model = self.model
+        shape, fixed = model.latent_field.shape(parameters[model.theta]), model.fixed(parameters)
+        found = self._iterate(Approximation.of(model, shape, fixed, near), _FAR) if near else None
         if not (found and found.converged) and (sites := self._sites_at_mode(parameters)):
-            found = self._iterate(Approximation.of(problem, shape, fixed, sites), np.inf) or found
+            found = self._iterate(Approximation.of(model, shape, fixed, sites), np.inf) or found
         return found
 
     def _sites_at_mode(self, parameters: FloatArray) -> Sites | None:
-        point, owners = self._laplace.at_mode(parameters), self.problem.owners
+        point, owners = self._laplace.at_mode(parameters), self.model.latent_predictors
         if not point.mode:
             return None
-        rows = point.rows / np.maximum(self.problem.weights, 1e-300)
+        rows = point.rows / np.maximum(self.model.frequencies, 1e-300)
         precision = -rows[packed_index(len(point.predictors), 2)[np.ix_(owners, owners)]]
         return Sites(rows[1:][owners] + times_each(precision, point.predictors[owners]), precision)
 
@@ -159,14 +158,14 @@ class Propagator:
 
     def _sweep(self, current: Approximation) -> tuple[float, FloatArray, Sites]:
         """The log-likelihood, the tilted moments, and the change of sites that would match them."""
-        problem, gaussian, (count, size) = self.problem, current.gaussian, current.sites.shift.shape
+        model, gaussian, (count, size) = self.model, current.gaussian, current.sites.shift.shape
         hermite, squares = np.empty((ORDERS * count, size)), np.empty((count**2, size))
         value: FloatArray | float = 0.0
         for batch, log_means, weights, _ in current.tilted(self._nodes):
-            value += log_means @ problem.weights[batch.rows]
+            value += log_means @ model.frequencies[batch.rows]
             hermite[:, batch.rows] = batch.rule.hermite @ weights
             squares[:, batch.rows] = batch.rule.squares @ weights
-        value -= gaussian.mean @ problem.field.times_prior(gaussian.shape.prior, gaussian.mean) / 2
+        value -= gaussian.mean @ model.latent_field.times_prior(gaussian.shape.prior, gaussian.mean) / 2
         value += (gaussian.shape.log_determinant - gaussian.factor.log_determinant) / 2
         mean, unit = hermite[:count], np.eye(count)[:, :, None]
         covariance = squares.reshape(count, count, size) - mean[:, None] * mean
@@ -175,7 +174,7 @@ class Propagator:
         inverse, whitening = np.einsum("car,cbr->abr", root, root), current.whitening
         precision = sandwich_each(whitening, inverse - unit)
         shift = times_each(whitening.swapaxes(0, 1), times_each(inverse, mean))
-        shift += times_each(precision, current.spread.centre[problem.owners])
+        shift += times_each(precision, current.spread.centre[model.latent_predictors])
         return float(value), hermite.reshape(ORDERS, count, size), Sites(shift, precision)
 
     def _step(
@@ -183,7 +182,7 @@ class Propagator:
     ) -> tuple[Approximation | None, float]:
         for _ in range(8):
             sites = current.sites.plus(change, share)
-            if following := Approximation.of(self.problem, current.gaussian.shape, current.fixed, sites):
+            if following := Approximation.of(self.model, current.gaussian.shape, current.fixed, sites):
                 return following, share
             share /= 2
         return None, share
@@ -191,7 +190,9 @@ class Propagator:
     def _distance(self, current: Approximation, following: Approximation) -> float:
         """Roughly their Kullback-Leibler divergence: each row's own, times its leverage."""
         before, after = current.spread, following.spread
-        moves = times_each(current.whitening, (after.centre - before.centre)[self.problem.owners]) ** 2
+        moves = (
+            times_each(current.whitening, (after.centre - before.centre)[self.model.latent_predictors]) ** 2
+        )
         moves += 2 * (after.root.diagonal() / before.root.diagonal() - 1).T ** 2
-        leverage = np.abs(current.standard_sites.precision.diagonal().T) * self.problem.weights
+        leverage = np.abs(current.standard_sites.precision.diagonal().T) * self.model.frequencies
         return float(max((moves * leverage).sum(), moves.max()))

@@ -7,21 +7,22 @@ from functools import cache
 import numpy as np
 
 from outof.arrays import FloatArray
-from outof.engine.integrate.laplace import Laplace
+from outof.engine.integrate.laplace import LaplaceObjective
 from outof.engine.model import Model
-from outof.engine.objective import Point
+from outof.engine.objective import Point, differenced_information
 from outof.families import Rows, packed_index
 from outof.normal import gauss_hermite
 
 MAX_NODES = 200
 _LADDER = (3, 5, 7, 11, 15, 21, 31, 45, 67, 101, 151, MAX_NODES)
 _ACCURACY = 0.005
+_INFORMATION_STEP = 1e-4  # large enough that the error of the modes does not show
 _BATCH_ROWS = 30_000
 _WIDEST = 1.2  # the prior, of sd 1, bounds the integrand however flat its top is
 
 
 def has_one_scalar_effect(model: Model) -> bool:
-    return bool(model.field and len(model.field.owner) == 1 and model.field.terms[0].structure.width == 1)
+    return bool(model.field and len(model.field.slot_predictors) == 1 and model.terms[0].width == 1)
 
 
 @dataclass(frozen=True)
@@ -34,16 +35,16 @@ class _Nodes:
     rows: FloatArray  # (derivatives, nodes, rows)
 
 
-class Quadrature:
+class QuadratureObjective:
     """`accurate` says that more nodes would change nothing, which allows a much cheaper information."""
 
     information_is_cheap = False
 
     def __init__(self, model: Model, nodes: int, accurate: bool = False) -> None:
         self.model, self.nodes, self.accurate = model, nodes, accurate
-        self._laplace = Laplace(model)
+        self._laplace = LaplaceObjective(model)
         field = self._laplace.field
-        self._owner, self._values = field.owner[0], field.values[0]
+        self._owner, self._values = field.slot_predictors[0], field.values[0]
         self._codes, self._levels = field.columns[0].astype(np.intp), field.size
         self._diagonal = field.pattern.positions(np.arange(field.size), np.arange(field.size))
         self._first = slice(1, 1 + len(model.predictors))
@@ -70,9 +71,9 @@ class Quadrature:
         by_sd = self._level_sums(tilted * self._values) * sd / total  # Σ z E[(u − û) ℓ']
         shift *= sd / total
         # The nodes spread with 1/√H, so log det H counts with the weight 1 + E[(u − û) h'(u)].
-        inverse[self._diagonal] *= 1 + parameters[-1] * by_sd - mode.latent * shift - sd**2 * square / total
+        inverse[self._diagonal] *= 1 + parameters[-1] * by_sd - mode.mean * shift - sd**2 * square / total
         inverse[self._diagonal] *= sd < _WIDEST
-        gradient = self._laplace.gradient(mode, point.rows, inverse, (scores, mode.latent + shift))[0]
+        gradient = self._laplace.gradient(mode, point.rows, inverse, (scores, mode.mean + shift))[0]
         gradient[-1] += by_sd.sum()
         value = point.value + np.log(total).sum()
         if not np.isfinite(value + gradient.sum()):
@@ -82,15 +83,7 @@ class Quadrature:
     def information(self, point: Point) -> FloatArray:
         if self.accurate:
             return self._louis_information(point, max(self.nodes + 2, 7))
-        step = 1e-4
-        slopes = np.array(
-            [
-                self.at(point.parameters - nudge, point).gradient
-                - self.at(point.parameters + nudge, point).gradient
-                for nudge in step * np.eye(self.model.size)
-            ]
-        )
-        return np.asarray((slopes + slopes.T) / (4 * step))
+        return differenced_information(self, point, _INFORMATION_STEP, central=True)
 
     def _louis_information(self, point: Point, count: int) -> FloatArray:
         """−E[∂²h] − Var[∂h] of each level's log integrand h, at fixed nodes."""
@@ -144,8 +137,8 @@ class Quadrature:
             predictors[self._owner] += standard * reach
             rows = self._batch(len(standard))(predictors.reshape(len(predictors), -1), order)
             rows = rows.reshape(-1, len(standard), size)
-            latent = mode.latent + standard * sd
-            drop = self._level_sums(rows[0] - point.rows[0]) - (latent**2 - mode.latent**2) / 2
+            latent = mode.mean + standard * sd
+            drop = self._level_sums(rows[0] - point.rows[0]) - (latent**2 - mode.mean**2) / 2
             yield _Nodes(
                 standard, latent, np.exp(np.minimum(log_weights + drop, 300)) * (sd / laplace_sd), rows
             )
@@ -170,7 +163,7 @@ class Quadrature:
 
 def enough_nodes(model: Model, point: Point, least: int = 0) -> int:
     """The fewest nodes, from `least` up, with which finer rules agree at `point`."""
-    quadrature, values = Quadrature(model, least), []
+    quadrature, values = QuadratureObjective(model, least), []
     ladder = [nodes for nodes in _LADDER if nodes >= least]
     for rung, nodes in enumerate(ladder if point.mode else ()):
         values.append(np.log(quadrature.totals(point, nodes) + 1e-300))

@@ -9,9 +9,9 @@ import numpy as np
 from scipy.special import eval_hermitenorm
 
 from outof.arrays import FloatArray, IntArray
+from outof.engine.model import Model
 from outof.families import Rows
 from outof.normal import gauss_hermite
-from outof.posterior.problem import Problem
 
 ORDERS = 8
 # By the number of predictors in the field: the largest sd that each number of nodes serves.
@@ -54,9 +54,9 @@ class Batch:
 class Nodes:
     """Keeps the rows in their batches for as long as those serve."""
 
-    def __init__(self, problem: Problem) -> None:
-        self._problem, self._batches = problem, list[Batch]()
-        self._limits, counts = _LADDERS[len(problem.owners)]
+    def __init__(self, model: Model) -> None:
+        self._model, self._batches = model, list[Batch]()
+        self._limits, counts = _LADDERS[len(model.latent_predictors)]
         self._counts, self._rungs = np.array(counts), np.empty((0, 0), np.intp)
 
     def place(self, spread: Spread, widths: FloatArray | float = 0.0) -> Iterator[tuple[Batch, FloatArray]]:
@@ -65,7 +65,7 @@ class Nodes:
         for batch in self._batches:
             nodes, root = batch.rule.nodes, spread.root[:, :, batch.rows]
             predictors = np.repeat(spread.centre[:, None, batch.rows], nodes.shape[1], axis=1)
-            for index, owner in enumerate(self._problem.owners):
+            for index, owner in enumerate(self._model.latent_predictors):
                 for axis in range(index + 1):
                     predictors[owner] += nodes[axis, :, None] * root[index, axis]
             yield batch, predictors.reshape(len(predictors), -1)
@@ -76,7 +76,7 @@ class Nodes:
             held, enough = (self._counts[rungs].prod(axis=0).sum() for rungs in (self._rungs, needed))
             if held <= 1.5 * enough + _FEW_EVALUATIONS:
                 return
-        rungs, model = np.searchsorted(self._limits, 1.1 * sds), self._problem.model
+        rungs, model = np.searchsorted(self._limits, 1.1 * sds), self._model
         if self._counts[rungs.max(axis=1)].prod() * sds.shape[1] <= _FEW_EVALUATIONS:
             rungs[:] = rungs.max(axis=1, keepdims=True)
         codes = np.ravel_multi_index(tuple(rungs), (len(self._counts),) * len(rungs))

@@ -1,13 +1,14 @@
 """Latent fields in which some sets of effects sum to zero."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from outof.arrays import FloatArray, IntArray
-from outof.engine.latent.field import Field, Shape
+from outof.engine.latent.field import Field, LatentCoefficients, Shape
 from outof.engine.sparse.cholesky import Factor
+from outof.terms import RandomTerm
 
 
 @dataclass(frozen=True)
@@ -40,14 +41,23 @@ class ConstrainedFactor(Factor):
 
 
 class ConstrainedField(Field):
-    """A field in which each of some sets of latent variables sums to zero.
+    """A field with `centred` terms (conditioning by kriging; Rue and Held, 2005).
 
     Beside a flat intercept a walk leaves H singular, so one variable of each set is pinned for the
     factorisation. One low-rank correction then takes the pins out and puts the constraints in.
     """
 
-    def __init__(self, field: Field, sets: Sequence[IntArray]) -> None:
-        vars(self).update(vars(field))
+    def __init__(
+        self, terms: Mapping[RandomTerm, int], coefficients: LatentCoefficients | None = None
+    ) -> None:
+        super().__init__(terms, coefficients)
+        # A series sums to zero within each level, and any other effect over the levels.
+        sets = [
+            members
+            for term, index in self.index.items()
+            if term.centred
+            for members in (index if term.is_series else index.T)
+        ]
         pins = np.array([members[len(members) // 2] for members in sets])
         self._directions = np.zeros((2 * len(sets), self.size))
         for index, members in enumerate(sets):

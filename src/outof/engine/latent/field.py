@@ -1,85 +1,84 @@
 """The latent field: all random effects, and any coefficients integrated with them, as one vector."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 
-from outof.arrays import FloatArray, IntArray
+from outof.arrays import FloatArray, IntArray, consecutive
 from outof.engine.latent import row_loops
+from outof.engine.latent.loadings import Loadings
 from outof.engine.sparse.cholesky import Factor, factorise
 from outof.engine.sparse.pattern import analyse
-from outof.terms.grouped import Precision, Structure
+from outof.terms import RandomDesign, RandomTerm
+from outof.terms.term import Precision
 
 
 @dataclass(frozen=True)
-class Term:
-    """A random term in the engine's scaling."""
+class LatentCoefficients:
+    """Coefficients that end the latent vector, with a Normal(0, precision⁻¹) prior less its constant."""
 
-    owner: int  # the predictor that it adds to
-    structure: Structure
-    levels: int
-    codes: IntArray
-    effects: IntArray  # (slots, rows or 1): which of its level's effects a slot holds
-    values: FloatArray  # (slots, rows)
-    transform: FloatArray  # (slots, slots): the user's effects are this times ours
-
-
-@dataclass(frozen=True)
-class Border:
-    """Coefficients in the latent vector, with a Normal(0, precision⁻¹) prior whose constant is left out."""
-
-    owner: IntArray
+    predictors: IntArray  # the one that each adds to
     columns: FloatArray  # (coefficients, rows)
     precision: FloatArray
 
 
 @dataclass(frozen=True)
 class Shape:
-    """What θ decides."""
+    """What θ decides of the field: how the rows load on it, and its prior precision."""
 
     loadings: FloatArray  # ZΛ, (slots, rows)
-    factor_slopes: list[FloatArray]
-    precisions: list[Precision | None]
+    factor_slopes: list[FloatArray]  # ∂Λ/∂θ of each term
+    precisions: list[Precision | None]  # of each term
     prior: FloatArray  # Q at `Field.prior_entries`
-    log_determinant: float
+    log_determinant: float  # of Q
 
 
 class Field:
-    """Index arrays that tie rows to latent variables and to the factor. Never changed once built."""
+    """Index arrays that tie rows to latent variables and to the factor. Never changed once built.
 
-    def __init__(self, terms: tuple[Term, ...], border: Border | None = None) -> None:
-        border = border or Border(np.empty(0, np.int64), np.empty((0, len(terms[0].codes))), np.empty((0, 0)))
-        self.terms, self.border = terms, border
-        self.term_slots = consecutive([term.structure.slots for term in terms])
-        self.term_parameters = consecutive([term.structure.size for term in terms])
-        self.parameters = sum(term.structure.size for term in terms)
-        owners = [term.owner for term in terms for _ in term.values]
-        self.random_slots = len(owners)
-        self.owner = np.array([*owners, *border.owner], np.int64)
-        self.values = np.ascontiguousarray(np.vstack([*(term.values for term in terms), border.columns]))
+    A row touches a few latent variables, its slots: first those of each term, then the coefficients.
+    """
 
-        unordered = _number_largest_first(terms)
-        random_size = sum(index.size for index in unordered)
-        first, second = np.hstack([np.empty((2, 0), np.int32), *self._meetings(unordered)])
-        places, self.pattern = analyse(random_size, len(border.owner), first, second)
+    def __init__(
+        self, terms: Mapping[RandomTerm, int], coefficients: LatentCoefficients | None = None
+    ) -> None:
+        """`terms` gives the position of the predictor that each term adds to."""
+        if coefficients is None:
+            no_columns = np.empty((0, len(next(iter(terms)).design.codes)))
+            coefficients = LatentCoefficients(np.empty(0, np.int64), no_columns, np.empty((0, 0)))
+        self.terms, self.coefficients = dict(terms), coefficients
+        self.slot_spans = dict(zip(terms, consecutive([term.slots for term in terms]), strict=True))
+        self.theta_spans = dict(zip(terms, consecutive([term.size for term in terms]), strict=True))
+        self.theta_size = sum(term.size for term in terms)
+        self.random_slots = sum(term.slots for term in terms)
+        of_terms = [predictor for term, predictor in terms.items() for _ in range(term.slots)]
+        self.slot_predictors = np.array([*of_terms, *coefficients.predictors], np.int64)
+        scaled = (term.scaling.T @ term.design.values.T for term in terms)
+        self.values = np.ascontiguousarray(np.vstack([*scaled, coefficients.columns]))
+
+        unordered = self._numbered_largest_first()
+        random_size = sum(index.size for index in unordered.values())
+        first, second = np.hstack([np.empty((2, 0), np.int32), *_meetings(unordered)])
+        places, self.pattern = analyse(random_size, len(coefficients.columns), first, second)
         self.size = self.pattern.size
-        self.index = [places[index] for index in unordered]  # of each term: (levels, width)
-        self.border_index = np.arange(random_size, self.size, dtype=np.int32)
-        repeated = np.broadcast_to(self.border_index[:, None], border.columns.shape)
-        self.columns = np.ascontiguousarray(np.vstack([*self._columns(self.index), repeated]))
-        self.pairs, self.positions = self._locate_pairs()
+        self.index = {term: places[index] for term, index in unordered.items()}  # (levels, width)
+        self.coefficient_index = np.arange(random_size, self.size, dtype=np.int32)
+        repeated = np.broadcast_to(self.coefficient_index[:, None], coefficients.columns.shape)
+        of_rows = (self.variables(term, term.design) for term in terms)
+        self.columns = np.ascontiguousarray(np.vstack([*of_rows, repeated]))
+        self.pairs, self.positions = self._locate_pairs(reordered=bool((np.diff(places) != 1).any()))
         self._lay_out_prior()
 
     def shape(self, theta: FloatArray) -> Shape:
         loadings, prior, log_determinant = np.empty_like(self.values), self._constant_prior, 0.0
-        loadings[self.random_slots :] = self.border.columns
+        loadings[self.random_slots :] = self.coefficients.columns
         slopes, precisions = [], []
-        for term, own, span, entries in self._spans():
-            factor, slope = term.structure.factor(theta[span])
-            np.dot(factor.T, term.values, out=loadings[own])
-            if precision := term.structure.precision(theta[span]):
+        for term, slots, span, entries in self._spans:
+            factor, slope = term.factor(theta[span])
+            np.dot(factor.T, self.values[slots], out=loadings[slots])
+            if precision := term.precision(theta[span]):
                 prior = prior.copy()
                 prior[entries] = np.tile(precision.values, term.levels)
                 log_determinant += term.levels * precision.log_determinant
@@ -89,19 +88,55 @@ class Field:
 
     def nearest_boundary(self, theta: FloatArray) -> FloatArray:
         """For each θ, the nearest value at which its term's covariance can be singular."""
-        pairs = zip(self.terms, self.term_parameters, strict=True)
-        return np.concatenate([term.structure.nearest_boundary(theta[span]) for term, span in pairs])
+        return np.concatenate([term.nearest_boundary(theta[span]) for term, span in self.theta_spans.items()])
+
+    def variables(self, term: RandomTerm, rows: RandomDesign) -> IntArray:
+        return _variables(self.index[term], rows)
+
+    def loadings(self, effects: Mapping[RandomTerm, RandomDesign], theta: FloatArray, rows: int) -> Loadings:
+        """Of any rows on the fitted effects of some terms. A row in a new level has none."""
+        columns: list[IntArray] = [np.empty((0, rows), np.int32)]
+        values = [np.empty((0, rows))]
+        for term, design in effects.items():
+            columns.append(self.variables(term, design))
+            values.append(term.loadings(design, theta[self.theta_spans[term]]) * design.seen)
+        return Loadings(np.vstack(columns), np.vstack(values), np.zeros((len(self.coefficient_index), rows)))
+
+    def new_level_variances(
+        self, effects: Mapping[RandomTerm, RandomDesign], theta: FloatArray
+    ) -> FloatArray:
+        """What those terms add to the variance of the rows that are in new levels."""
+        return np.asarray(
+            sum(
+                term.variances(rows, theta[self.theta_spans[term]]) * ~rows.seen
+                for term, rows in effects.items()
+            )
+        )
+
+    def data_loadings(self, shape: Shape, predictor: int) -> Loadings:
+        """What the field adds to one predictor of each fitted row."""
+        adds, random = self.slot_predictors[:, None] == predictor, self.random_slots
+        loadings = shape.loadings if adds.all() else shape.loadings * adds
+        return Loadings(self.columns[:random], loadings[:random], loadings[random:], are_data_rows=True)
+
+    def pair_positions(self, slot: int) -> IntArray:
+        """(random slots, rows): where the factor stores the entries that join a slot to the row's others."""
+        arrays, shifts = self.pairs[slot, : self.random_slots].T
+        return np.asarray(self.positions[arrays] + shifts[:, None])
 
     def spread(self, loadings: FloatArray, latent: FloatArray, onto: FloatArray) -> FloatArray:
         """Add the latent vector's share to the predictors `onto`, in place."""
-        row_loops.spread(self.owner, self.columns, loadings, latent, onto)
+        row_loops.spread(self.slot_predictors, self.columns, loadings, latent, onto)
+        return onto
+
+    def gather(self, loadings: FloatArray, row_scores: FloatArray, onto: FloatArray) -> FloatArray:
+        """Add Λ'Z' row_scores to the latent vector `onto`, in place."""
+        row_loops.gather(self.slot_predictors, self.columns, loadings, row_scores, onto)
         return onto
 
     def score(self, shape: Shape, row_scores: FloatArray, latent: FloatArray) -> FloatArray:
         """Λ'Z' row_scores − Q latent"""
-        score = -self.times_prior(shape.prior, latent)
-        row_loops.gather(self.owner, self.columns, shape.loadings, row_scores, score)
-        return score
+        return self.gather(shape.loadings, row_scores, -self.times_prior(shape.prior, latent))
 
     def times_prior(self, prior: FloatArray, latent: FloatArray) -> FloatArray:
         product = prior[self.prior_diagonal] * latent
@@ -115,8 +150,17 @@ class Field:
         """The factor of H = Q − Λ'Z'WZΛ, where W[a, b] is `rows[second[a, b]]`."""
         values = np.zeros(self.pattern.entries)
         values[self._prior_positions] = shape.prior
-        row_loops.assemble(self.owner, self.pairs, self.positions, shape.loadings, rows, second, values)
+        row_loops.assemble(
+            self.slot_predictors, self.pairs, self.positions, shape.loadings, rows, second, values
+        )
         return factorise(self.pattern, values)
+
+    def factorise_weighted(self, shape: Shape, weights: FloatArray) -> Factor | None:
+        """The same for W = −diag(weights), with (predictors, rows) weights."""
+        if len(weights) == 1:
+            return self.factorise(shape, -weights, np.zeros((1, 1), np.int64))
+        curvatures = np.vstack([np.zeros(weights.shape[1]), -weights])
+        return self.factorise(shape, curvatures, np.diag(np.arange(1, len(curvatures))))
 
     def theta_gradient(
         self,
@@ -127,11 +171,12 @@ class Field:
         adjoint: FloatArray,
     ) -> FloatArray:
         """Chain the slopes in the loadings to θ, and add Q's: ½ d log det Q − ½ tr dQ (uu' + H⁻¹ + 2uv')."""
-        gradient = np.empty(self.parameters)
-        for (term, own, span, entries), slopes, precision in zip(
-            self._spans(), shape.factor_slopes, shape.precisions, strict=True
+        gradient = np.empty(self.theta_size)
+        for (term, slots, span, entries), slopes, precision in zip(
+            self._spans, shape.factor_slopes, shape.precisions, strict=True
         ):
-            gradient[span] = slopes.reshape(len(slopes), -1) @ (term.values @ by_loading[own].T).ravel()
+            by_factor = self.values[slots] @ by_loading[slots].T
+            gradient[span] = slopes.reshape(len(slopes), -1) @ by_factor.ravel()
             if precision:
                 first, second = self.prior_entries[:, entries]
                 moments = latent[first] * (latent + adjoint)[second] + adjoint[first] * latent[second]
@@ -141,49 +186,58 @@ class Field:
                 gradient[span] -= precision.slopes @ moments.reshape(term.levels, -1).sum(axis=0)
         return gradient
 
-    def _spans(self) -> Iterator[tuple[Term, slice, slice, slice]]:
-        return zip(self.terms, self.term_slots, self.term_parameters, self._term_entries, strict=True)
+    def _numbered_largest_first(self) -> dict[RandomTerm, IntArray]:
+        """Terms on one grouping factor are eliminated in turn, which fills only that level's block."""
+        order = sorted(self.terms, key=lambda term: -term.levels * term.width)
+        spans = dict(zip(order, consecutive([term.levels * term.width for term in order]), strict=True))
+        return {
+            term: np.arange(spans[term].start, spans[term].stop, dtype=np.int32).reshape(term.levels, -1)
+            for term in self.terms
+        }
 
-    def _columns(self, index: list[IntArray]) -> list[IntArray]:
-        return [own[term.codes, term.effects] for term, own in zip(self.terms, index, strict=True)]
+    def _locate_pairs(self, reordered: bool) -> tuple[IntArray, IntArray]:
+        """For each pair of slots, an array of positions in the factor and a shift: see `row_loops`.
 
-    def _meetings(self, index: list[IntArray]) -> Iterator[IntArray]:
-        """Pairs of latent variables that share a row or an entry of Q."""
-        for term, own in zip(self.terms, index, strict=True):
-            first, second = term.structure.entries
-            pairs = [*zip(first[first != second], second[first != second], strict=True)]
-            if pairs := pairs + list(combinations(range(term.structure.slots), 2)):
-                yield own.T[np.transpose(pairs)].reshape(2, -1)
-        if len(self.terms) > 1:
-            for left, right in combinations(self._columns(index), 2):
-                yield np.reshape(np.broadcast_arrays(left[:, None], right), (2, -1))
+        A level's variables are eliminated one after another, and so stand together in any column. One
+        array for each earlier slot therefore serves a whole block of slots, where one for each pair would
+        take memory in the square of their number.
+        """
+        count, random, columns = len(self.slot_predictors), self.random_slots, self.columns
+        blocks = consecutive([1] * random) if reordered else list(self.slot_spans.values())
+        blocks.sort(key=lambda block: columns[block.start, 0])
+        pairs, positions = np.zeros((count, count, 2), np.int64), list[IntArray]()
 
-    def _locate_pairs(self) -> tuple[IntArray, IntArray]:
-        """The border closes every column, so its positions are shifts of the first one's."""
-        random, border = self.random_slots, self.border_index
-        pairs = np.zeros((len(self.owner), len(self.owner), 2), np.int64)
-        positions: list[IntArray] = []
-        for slot in range(min(random + 1, len(self.owner))):
-            for other in range(slot + 1):
-                pairs[slot, other, 0] = len(positions)
-                positions.append(self.pattern.positions(self.columns[slot], self.columns[other]))
-        if len(border):
-            pairs[random:, :random, 0] = pairs[random, :random, 0]
-            pairs[random:, :random, 1] = np.arange(len(border))[:, None]
-            corner = self.pattern.positions(*np.meshgrid(border, border)).reshape(len(border), -1)
-            pairs[random:, random:, 0] = pairs[random, random, 0]
-            pairs[random:, random:, 1] = corner - corner[0, 0]
+        def locate(first: int, stop: int, other: int) -> None:
+            shared = np.column_stack([np.full(stop - first, len(positions)), np.arange(stop - first)])
+            pairs[first:stop, other] = pairs[other, first:stop] = shared
+            positions.append(self.pattern.positions(columns[first], columns[other]))
+
+        for number, block in enumerate(blocks):
+            later = [*blocks[number + 1 :], *([slice(random, count)] if count > random else [])]
+            for slot in range(block.start, block.stop):
+                for partners in (slice(slot, block.stop), *later):
+                    locate(partners.start, partners.stop, slot)
+        if count > random:  # among the coefficients, every row has the same positions
+            corner = self.pattern.positions(*np.meshgrid(self.coefficient_index, self.coefficient_index))
+            pairs[random:, random:, 0], pairs[random:, random:, 1] = (
+                len(positions),
+                corner.reshape(count - random, -1),
+            )
+            positions.append(np.zeros(columns.shape[1], np.int32))
         return pairs, np.array(positions)
 
     def _lay_out_prior(self) -> None:
-        own_entries = [
-            own[:, np.array(term.structure.entries)].transpose(1, 0, 2).reshape(2, -1)
-            for term, own in zip(self.terms, self.index, strict=True)
+        of_terms = [
+            index[:, np.array(term.entries)].transpose(1, 0, 2).reshape(2, -1)
+            for term, index in self.index.items()
         ]
-        self._term_entries = consecutive([entries.shape[1] for entries in own_entries])
-        precision = self.border.precision
+        entry_spans = consecutive([entries.shape[1] for entries in of_terms])
+        self._spans = list(
+            zip(self.terms, self.slot_spans.values(), self.theta_spans.values(), entry_spans, strict=True)
+        )
+        precision = self.coefficients.precision
         corner = np.nonzero(np.tril(precision != 0) | np.eye(len(precision), dtype=bool))
-        self.prior_entries = np.hstack([*own_entries, self.border_index[np.array(corner)]])
+        self.prior_entries = np.hstack([*of_terms, self.coefficient_index[np.array(corner)]])
         first, second = self.prior_entries
         self._prior_positions = self.pattern.positions(first, second)
         self._constant_prior = np.append(np.ones(len(first) - len(corner[0])), precision[corner])
@@ -192,19 +246,21 @@ class Field:
         self.prior_diagonal[first[first == second]] = np.flatnonzero(first == second)
 
 
-def consecutive(lengths: list[int]) -> list[slice]:
-    spans, start = [], 0
-    for length in lengths:
-        spans.append(slice(start, start + length))
-        start += length
-    return spans
+def _variables(index: IntArray, rows: RandomDesign) -> IntArray:
+    """(slots, rows): the latent variable in each slot. A new level stands in the last fitted one's place."""
+    return np.asarray(index[np.minimum(rows.codes, len(index) - 1), rows.effects])
 
 
-def _number_largest_first(terms: tuple[Term, ...]) -> list[IntArray]:
-    """Terms on one grouping factor are eliminated in turn, which fills only that level's own block."""
-    sizes = [term.levels * term.structure.width for term in terms]
-    index: list[IntArray] = [np.empty(0, np.int32)] * len(terms)
-    order = sorted(range(len(terms)), key=lambda which: -sizes[which])
-    for which, span in zip(order, consecutive([sizes[which] for which in order]), strict=True):
-        index[which] = np.arange(span.start, span.stop, dtype=np.int32).reshape(terms[which].levels, -1)
-    return index
+def _meetings(index: Mapping[RandomTerm, IntArray]) -> Iterator[IntArray]:
+    """Pairs of latent variables that share a row or an entry of Q, as (2, pairs)."""
+    for term, variables in index.items():
+        first, second = term.entries
+        pairs = [*zip(first[first != second], second[first != second], strict=True)]
+        if pairs := pairs + list(combinations(range(term.slots), 2)):
+            yield variables.T[np.transpose(pairs)].reshape(2, -1)
+    for one, other in combinations(index, 2):
+        left, right = _variables(index[one], one.design), _variables(index[other], other.design)
+        if len(left) > 1 and len(right) > 1:  # each row would list a whole block again
+            distinct = np.unique(left[0].astype(np.int64) << 32 | right[0], return_index=True)[1]
+            left, right = left[:, distinct], right[:, distinct]
+        yield np.reshape(np.broadcast_arrays(left[:, None], right), (2, -1))

@@ -1,103 +1,92 @@
-"""A normal distribution of the latent field, and linear functions of it."""
+"""A normal distribution of the latent field: at Laplace's mode, of a working model, or from propagation."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
-from outof.arrays import BoolArray, FloatArray, IntArray
+from outof.arrays import FloatArray
 from outof.engine.latent.field import Field, Shape
+from outof.engine.latent.loadings import Loadings
 from outof.engine.sparse.cholesky import Factor
 
 
 @dataclass(frozen=True)
-class Linear:
-    """Functions Σ values[slot] × latent[columns[slot]] + border' coefficients, a column each."""
+class LatentGaussian:
+    """Normal(mean, H⁻¹). What it computes from H is kept."""
 
-    columns: IntArray  # (slots, functions)
-    values: FloatArray
-    border: FloatArray  # (coefficients in the field, functions)
-
-    def __len__(self) -> int:
-        return int(self.border.shape[1])
-
-    @staticmethod
-    def joined(parts: "list[Linear]") -> "Linear":
-        return Linear(
-            *(np.hstack([getattr(own, name) for own in parts]) for name in ("columns", "values", "border"))
-        )
-
-    def take(self, which: IntArray | BoolArray | slice) -> "Linear":
-        return Linear(self.columns[:, which], self.values[:, which], self.border[:, which])
-
-    def slot(self, slot: int) -> "Linear":
-        """The latent variables that stand in one slot."""
-        return Linear(self.columns[slot, None], np.ones((1, len(self))), np.zeros_like(self.border))
-
-    def at(self, latent: FloatArray) -> FloatArray:
-        """Their values, for latent vectors along the last axis."""
-        total = latent[..., latent.shape[-1] - len(self.border) :] @ self.border
-        for columns, values in zip(self.columns, self.values, strict=True):
-            total += latent[..., columns] * values
-        return total
-
-    def dense(self, size: int) -> FloatArray:
-        """(functions, latent variables)"""
-        matrix = np.zeros((len(self), size))
-        matrix[:, size - len(self.border) :] = self.border.T
-        for columns, values in zip(self.columns, self.values, strict=True):
-            matrix[np.arange(len(self)), columns] += values
-        return matrix
-
-
-def row_functions(field: Field, shape: Shape, owner: int) -> Linear:
-    """What the field adds to one predictor of each row."""
-    own, random = field.owner[:, None] == owner, field.random_slots
-    loadings = shape.loadings if own.all() else shape.loadings * own
-    return Linear(field.columns[:random], loadings[:random], loadings[random:])
-
-
-@dataclass(frozen=True)
-class Gaussian:
+    field: Field
     shape: Shape
-    factor: Factor  # of the precision
+    factor: Factor  # of H
     mean: FloatArray
 
-    def covariance(self, first: Linear, second: Linear) -> FloatArray:
-        """Of each function with its partner."""
-        border = len(self.mean) - len(first.border)
-        with_border = self._border_rows(len(first.border))
-        total = np.einsum("bf,bf->f", first.border, with_border[:, border:] @ second.border)
-        if not (len(first.columns) or len(second.columns)):
-            return np.asarray(total)
-        for one, other, times in (
-            [(first, first, 2)] if first is second else [(first, second, 1), (second, first, 1)]
-        ):
-            for columns, values in zip(one.columns, one.values, strict=True):
-                total += (
-                    times * values * np.einsum("bf,bf->f", with_border.take(columns, axis=1), other.border)
-                )
-        entries = self.factor.inverse_entries(*np.broadcast_arrays(first.columns[:, None], second.columns))
-        return np.asarray(total + np.einsum("sf,stf,tf->f", first.values, entries, second.values))
-
-    def in_border(self, functions: Linear) -> FloatArray:
-        """Each function's covariance with the border's coefficients, once those are whitened."""
-        rows = self._border_rows(len(functions.border))
-        root = np.linalg.cholesky(rows[:, len(self.mean) - len(rows) :])
-        return functions.at(np.linalg.solve(root, rows))
-
-    def responses(self, functions: Linear) -> FloatArray:
-        """The covariance of each function with the whole field, (functions, latent variables)."""
-        if len(functions) > len(self.mean):
-            return functions.at(self._inverse).T
-        return self._solve(functions.dense(len(self.mean)))
+    @cached_property
+    def variances(self) -> FloatArray:
+        """Of each latent variable."""
+        every = np.arange(self.field.size)
+        return self.factor.inverse_entries(every, every)
 
     @cached_property
-    def _inverse(self) -> FloatArray:
-        return self._solve(np.eye(len(self.mean)))
+    def prior_precision(self) -> sparse.csr_array:
+        """Q, as a matrix."""
+        size, (first, second) = self.field.size, self.field.prior_entries
+        half = sparse.csr_array((self.shape.prior / (1 + (first == second)), (first, second)), (size, size))
+        return half + half.T
 
-    def _border_rows(self, count: int) -> FloatArray:
-        return self._solve(np.eye(count, len(self.mean), len(self.mean) - count))
+    def rows(self, predictor: int) -> Loadings:
+        """What the field adds to one predictor of each fitted row."""
+        return self.field.data_loadings(self.shape, predictor)
+
+    def deviations(self, rng: np.random.Generator, count: int) -> FloatArray:
+        """(count, latent variables): draws less the mean."""
+        return self.factor.colour(rng.standard_normal((count, self.field.size)))
+
+    def variance(self, functions: Loadings) -> FloatArray:
+        """z'H⁻¹z"""
+        return self.covariance(functions, functions)
+
+    def covariance(self, first: Loadings, second: Loadings) -> FloatArray:
+        """Of each function with its partner."""
+        total = np.einsum("sf,sf->f", first.values, self.slot_covariances(first, second))
+        if len(first.coefficients):
+            with_field = self._coefficient_covariances
+            total += np.einsum("bf,bf->f", first.coefficients, second.at(with_field))
+            for columns, values in zip(first.columns, first.values, strict=True):
+                total += values * np.einsum("bf,bf->f", with_field.take(columns, axis=1), second.coefficients)
+        return np.asarray(total)
+
+    def slot_covariances(self, first: Loadings, second: Loadings) -> FloatArray:
+        """(slots, functions): of the variable in each of `first`'s slots with `second`'s random effects."""
+        covariances = np.empty(first.columns.shape)
+        for slot, columns in enumerate(first.columns):
+            if first.are_data_rows and second.are_data_rows:
+                entries = self.factor.stored_inverse[self.field.pair_positions(slot)]
+            else:
+                entries = self.factor.inverse_entries(*np.broadcast_arrays(columns, second.columns))
+            np.einsum("tf,tf->f", entries, second.values, out=covariances[slot])
+        return covariances
+
+    def with_whitened_coefficients(self, functions: Loadings) -> FloatArray:
+        """Each function's covariance with the field's coefficients, once those are made independent."""
+        rows = self._coefficient_covariances
+        root = np.linalg.cholesky(rows[:, self.field.size - len(rows) :])
+        return functions.at(np.linalg.solve(root, rows))
+
+    def responses(self, functions: Loadings) -> FloatArray:
+        """The covariance of each function with the whole field, (functions, latent variables)."""
+        if len(functions) > self.field.size:
+            return functions.at(self._dense_inverse).T
+        return self._solve(functions.dense(self.field.size))
+
+    @cached_property
+    def _dense_inverse(self) -> FloatArray:
+        return self._solve(np.eye(self.field.size))
+
+    @cached_property
+    def _coefficient_covariances(self) -> FloatArray:
+        count = len(self.field.coefficient_index)
+        return self._solve(np.eye(count, self.field.size, self.field.size - count))
 
     def _solve(self, rows: FloatArray) -> FloatArray:
         return np.reshape([self.factor.solve(row) for row in rows], rows.shape)

@@ -1,7 +1,7 @@
 """Row loops over the latent design.
 
-A row has a few slots. Slot s adds `loadings[s] * latent[columns[s]]` to predictor `owner[s]`, and the
-curvature entry of slots s and t is stored at `positions[pairs[s, t, 0]] + pairs[s, t, 1]`.
+A row has a few slots. Slot s adds `loadings[s] * latent[columns[s]]` to predictor `predictors[s]`.
+The curvature entry of slots s and t is stored at `positions[pairs[s, t, 0]] + pairs[s, t, 1]`.
 `rows` holds a likelihood's packed derivatives.
 """
 
@@ -13,29 +13,29 @@ from outof.compiled import kernel
 
 @kernel
 def spread(
-    owner: IntArray, columns: IntArray, loadings: FloatArray, latent: FloatArray, out: FloatArray
+    predictors: IntArray, columns: IntArray, loadings: FloatArray, latent: FloatArray, out: FloatArray
 ) -> None:
     """out += ZΛ latent"""
-    for slot in range(len(owner)):
-        column, loading, predictor = columns[slot], loadings[slot], out[owner[slot]]
+    for slot in range(len(predictors)):
+        column, loading, predictor = columns[slot], loadings[slot], out[predictors[slot]]
         for row in range(len(column)):
             predictor[row] += loading[row] * latent[column[row]]
 
 
 @kernel
 def gather(
-    owner: IntArray, columns: IntArray, loadings: FloatArray, scores: FloatArray, out: FloatArray
+    predictors: IntArray, columns: IntArray, loadings: FloatArray, scores: FloatArray, out: FloatArray
 ) -> None:
     """out += Λ'Z' scores"""
-    for slot in range(len(owner)):
-        column, loading, score = columns[slot], loadings[slot], scores[owner[slot]]
+    for slot in range(len(predictors)):
+        column, loading, score = columns[slot], loadings[slot], scores[predictors[slot]]
         for row in range(len(column)):
             out[column[row]] += loading[row] * score[row]
 
 
 @kernel
 def assemble(
-    owner: IntArray,
+    predictors: IntArray,
     pairs: IntArray,
     positions: IntArray,
     loadings: FloatArray,
@@ -44,17 +44,21 @@ def assemble(
     out: FloatArray,
 ) -> None:
     """out −= Λ'Z'WZΛ"""
-    for slot in range(len(owner)):
+    for slot in range(len(predictors)):
         for other in range(slot + 1):
             position, target = positions[pairs[slot, other, 0]], out[pairs[slot, other, 1] :]
-            left, right, weight = loadings[slot], loadings[other], rows[second[owner[slot], owner[other]]]
+            left, right, weight = (
+                loadings[slot],
+                loadings[other],
+                rows[second[predictors[slot], predictors[other]]],
+            )
             for row in range(len(position)):
                 target[position[row]] -= left[row] * right[row] * weight[row]
 
 
 @kernel
 def differentiate_determinant(
-    owner: IntArray,
+    predictors: IntArray,
     pairs: IntArray,
     positions: IntArray,
     loadings: FloatArray,
@@ -67,10 +71,14 @@ def differentiate_determinant(
 ) -> None:
     """Add the slopes of −½ log det H in each row's predictors and loadings."""
     covariance = np.empty(loadings.shape[1])
-    for slot in range(len(owner)):
+    for slot in range(len(predictors)):
         for other in range(slot + 1):
             position, source = positions[pairs[slot, other, 0]], inverse[pairs[slot, other, 1] :]
-            left, right, weight = loadings[slot], loadings[other], rows[second[owner[slot], owner[other]]]
+            left, right, weight = (
+                loadings[slot],
+                loadings[other],
+                rows[second[predictors[slot], predictors[other]]],
+            )
             left_slope, right_slope, share = (
                 by_loading[slot],
                 by_loading[other],
@@ -82,7 +90,10 @@ def differentiate_determinant(
                 right_slope[row] += entry * weight[row] * left[row]
                 covariance[row] = entry * left[row] * right[row]
             for predictor in range(len(by_predictor)):
-                slope, skew = by_predictor[predictor], rows[third[predictor, owner[slot], owner[other]]]
+                slope, skew = (
+                    by_predictor[predictor],
+                    rows[third[predictor, predictors[slot], predictors[other]]],
+                )
                 for row in range(len(position)):
                     slope[row] += covariance[row] * skew[row]
 
@@ -99,7 +110,7 @@ def extrapolate(rows: FloatArray, above: IntArray, change: FloatArray, out: Floa
 
 @kernel
 def differentiate_loadings(
-    owner: IntArray,
+    predictors: IntArray,
     columns: IntArray,
     total_scores: FloatArray,
     latent: FloatArray,
@@ -108,8 +119,8 @@ def differentiate_loadings(
     by_loading: FloatArray,
 ) -> None:
     """Add the slopes in each row's loadings that pass through the mode: s u + ℓ' v."""
-    for slot in range(len(owner)):
+    for slot in range(len(predictors)):
         column, slope = columns[slot], by_loading[slot]
-        total, score = total_scores[owner[slot]], scores[owner[slot]]
+        total, score = total_scores[predictors[slot]], scores[predictors[slot]]
         for row in range(len(column)):
             slope[row] += total[row] * latent[column[row]] + score[row] * adjoint[column[row]]

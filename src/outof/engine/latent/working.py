@@ -1,31 +1,59 @@
 """The working linear model of one predictor, with covariance V = W⁻¹ + ZGZ'. V itself is never formed."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy.linalg import lapack
 
 from outof.arrays import FloatArray, IntArray
-from outof.engine.latent import row_loops
-from outof.engine.latent.field import Field, Shape, Term
+from outof.engine.latent.field import Field, Shape
+from outof.engine.latent.gaussian import LatentGaussian
 from outof.engine.model import Model
-from outof.engine.sparse.cholesky import Factor
-
-_CURVATURE_ROW = np.zeros((1, 1), np.int64)
 
 
-@dataclass(frozen=True)
-class Solution:
-    """Generalised least squares at some weights and variances."""
+class LeastSquares:
+    """Generalised least squares for the first predictor of a latent field, at some weights and variances."""
 
-    weights: FloatArray
-    covariance: FloatArray  # C = (X'V⁻¹X)⁻¹
-    log_determinant: float  # of X'V⁻¹X
-    remainder: FloatArray  # R = X − ZΛS, (coefficients, rows), so that V⁻¹X = WR
-    absorbed: FloatArray  # S = H⁻¹Λ'Z'WX, (coefficients, latent variables)
-    shape: Shape | None
-    factor: Factor | None
+    def __init__(self, columns: FloatArray, weights: FloatArray, latent: LatentGaussian | None) -> None:
+        """`columns` is X as (coefficients, rows), and `latent` has the precision H = Q + Λ'Z'WZΛ."""
+        self.columns, self.weights, self.latent = columns, weights, latent
+        self.absorbed = self.absorb(columns)  # S
+        self.remainder = self.subtract(columns, self.absorbed)  # R, with V⁻¹X = WR
+        self.information = self.remainder * weights @ self.remainder.T
+        if latent:  # RWR' + SQS' is X'V⁻¹X without cancellation
+            weighed = [latent.field.times_prior(latent.shape.prior, effects) for effects in self.absorbed]
+            self.information += self.absorbed @ np.reshape(weighed, self.absorbed.shape).T
+
+    def absorb(self, columns: FloatArray) -> FloatArray:
+        """H⁻¹Λ'Z'W a: the random effects that would stand in for each column a."""
+        if not (latent := self.latent):
+            return columns[:, :0]
+        absorbed, pulls = np.zeros((len(columns), latent.field.size)), self._blank_predictors()
+        for column, effects in zip(columns, absorbed, strict=True):
+            np.multiply(self.weights, column, out=pulls[0])
+            effects[:] = latent.factor.solve(latent.field.gather(latent.shape.loadings, pulls, effects))
+        return absorbed
+
+    def subtract(self, columns: FloatArray, absorbed: FloatArray) -> FloatArray:
+        """a − ZΛs: what those random effects leave of the columns."""
+        if not (latent := self.latent):
+            return columns
+        remainder, predictors = np.empty(columns.shape), self._blank_predictors()
+        for column, effects, left in zip(columns, absorbed, remainder, strict=True):
+            predictors[0] = column
+            left[:] = latent.field.spread(latent.shape.loadings, -effects, predictors)[0]
+        return remainder
+
+    @property
+    def covariance(self) -> FloatArray:
+        """C = (X'V⁻¹X)⁻¹"""
+        return self._inverted[0]
+
+    @property
+    def log_determinant(self) -> float:
+        """Of X'V⁻¹X."""
+        return self._inverted[1]
 
     @cached_property
     def leverages(self) -> FloatArray:
@@ -34,84 +62,62 @@ class Solution:
             self.weights * np.einsum("pr,pr->r", self.covariance @ self.remainder, self.remainder)
         )
 
+    @cached_property
+    def slot_responses(self) -> FloatArray:
+        """H⁻¹Λ'z of each row, at the row's latent variables: (slots, rows)."""
+        if not self.latent:
+            return np.empty((0, len(self.weights)))
+        rows = self.latent.rows(0)
+        return self.latent.slot_covariances(rows, rows)
 
-@dataclass(frozen=True)
-class Working:
-    columns: FloatArray  # (coefficients, rows)
-    field: Field | None  # only this predictor's terms, as if it were the only predictor
-    own: IntArray  # their θ among the model's
+    @property
+    def random_variances(self) -> FloatArray | float:
+        """What each row's predictor owes to the error of the random effects, given the coefficients."""
+        return (self.slot_responses * self.latent.rows(0).values).sum(axis=0) if self.latent else 0.0
 
-    @classmethod
-    def of(cls, model: Model, owner: int) -> "Working":
-        columns, field = model.predictors[owner].columns, model.field
-        if not field:
-            return cls(columns, None, np.empty(0, np.intp))
-        owners = np.repeat(
-            [term.owner for term in field.terms], [term.structure.size for term in field.terms]
-        )
-        if owner or owners.any():
-            field = field_of([term for term in field.terms if term.owner == owner])
-        return cls(columns, field, np.flatnonzero(owners == owner))
-
-    def shape(self, theta: FloatArray) -> Shape | None:
-        return self.field.shape(theta[self.own]) if self.field else None
-
-    def solve(self, weights: FloatArray, shape: Shape | None) -> Solution:
-        """Raises `LinAlgError` where the weights leave the model singular."""
-        field, remainder, factor = self.field, self.columns, None
-        absorbed = remainder[:, :0]
-        information: FloatArray | float = 0.0
-        if field and shape:
-            if not (factor := field.factorise(shape, -weights[None], _CURVATURE_ROW)):
-                raise np.linalg.LinAlgError
-            layout = field.owner, field.columns, shape.loadings
-            remainder, absorbed = remainder.copy(), np.zeros((len(remainder), field.size))
-            for column, latent in zip(remainder, absorbed, strict=True):
-                row_loops.gather(*layout, (weights * column)[None], latent)
-                latent[:] = factor.solve(latent)
-                row_loops.spread(*layout, -latent, column[None])
-            # RWR' + SQS' is X'V⁻¹X without cancellation.
-            weighed = [field.times_prior(shape.prior, latent) for latent in absorbed]
-            information = absorbed @ np.reshape(weighed, absorbed.shape).T
-        covariance, log_determinant = _invert(remainder * weights @ remainder.T + information)
-        return Solution(weights, covariance, log_determinant, remainder, absorbed, shape, factor)
-
-    def responses(self, solution: Solution) -> FloatArray:
-        """H⁻¹Λ'z of each row, at the row's own latent variables: (slots, rows)."""
-        if not (solution.factor and solution.shape):
-            return np.empty((0, len(solution.weights)))
-        inverse, loadings = solution.factor.selected_inverse(), solution.shape.loadings
-        responses = np.zeros_like(loadings)
-        for (first, second), positions in self._positions.items():
-            entries = inverse[positions]
-            responses[first] += entries * loadings[second]
-            if first != second:
-                responses[second] += entries * loadings[first]
-        return responses
-
-    def random_leverages(self, solution: Solution, responses: FloatArray) -> FloatArray | float:
+    @property
+    def random_leverages(self) -> FloatArray:
         """The share of each row's degrees of freedom that the random effects take."""
-        return solution.weights * (responses * solution.shape.loadings).sum(axis=0) if solution.shape else 0.0
-
-    def noise(self, weights: FloatArray) -> list[float]:
-        """For each term, the variance with which a typical level's effect is measured."""
-        total = max(weights.sum(), 1e-3)
-        return [term.levels / total for term in (self.field.terms if self.field else ())]
+        return np.asarray(self.weights * self.random_variances)
 
     @cached_property
-    def _positions(self) -> dict[tuple[int, int], IntArray]:
-        assert self.field
-        columns, pattern = self.field.columns, self.field.pattern
-        pairs = ((first, second) for first in range(len(columns)) for second in range(first + 1))
-        return {
-            (first, second): pattern.positions(columns[first], columns[second]) for first, second in pairs
-        }
+    def _inverted(self) -> tuple[FloatArray, float]:
+        return _invert(self.information)
+
+    def _blank_predictors(self) -> FloatArray:
+        assert self.latent
+        return np.zeros((max(self.latent.field.terms.values()) + 1, len(self.weights)))
 
 
-def field_of(terms: list[Term]) -> Field | None:
-    if not terms:
-        return None
-    return Field(tuple(replace(term, owner=0) for term in terms))
+@dataclass(frozen=True)
+class WorkingModel:
+    columns: FloatArray  # (coefficients, rows)
+    field: Field | None  # only this predictor's terms, as if it were the only predictor
+    theta_index: IntArray  # of their θ among the model's
+
+    @classmethod
+    def of(cls, model: Model, predictor: int) -> "WorkingModel":
+        columns, field = model.predictors[predictor].columns, model.field
+        if not field:
+            return cls(columns, None, np.empty(0, np.intp))
+        of_theta = np.repeat(list(field.terms.values()), [term.size for term in field.terms])
+        if predictor or of_theta.any():
+            terms = {term: 0 for term, position in field.terms.items() if position == predictor}
+            field = Field(terms) if terms else None
+        return cls(columns, field, np.flatnonzero(of_theta == predictor))
+
+    def solve(self, weights: FloatArray, theta: FloatArray) -> LeastSquares:
+        """At the whole model's θ. Raises `LinAlgError` where the weights leave the model singular."""
+        return self.solve_at(weights, self.field.shape(theta[self.theta_index]) if self.field else None)
+
+    def solve_at(self, weights: FloatArray, shape: Shape | None) -> LeastSquares:
+        if not (self.field and shape):
+            return LeastSquares(self.columns, weights, None)
+        if not (factor := self.field.factorise_weighted(shape, weights[None])):
+            raise np.linalg.LinAlgError
+        return LeastSquares(
+            self.columns, weights, LatentGaussian(self.field, shape, factor, np.zeros(self.field.size))
+        )
 
 
 _identity = lru_cache(4)(np.eye)

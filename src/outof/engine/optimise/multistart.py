@@ -29,7 +29,7 @@ def rival_starts(
         yield from _other_dispersion_peaks(model, optimum)
     if not optimum.converged or _is_weak(model, optimum):
         yield from _other_explanations(model, first_start)
-        if model.field and not len(model.field.border_index) and len(model.predictors) > 1:
+        if model.field and not len(model.field.coefficient_index) and len(model.predictors) > 1:
             yield np.append(best_fixed(replace(model, field=None)), uniform_theta(model, 0.0))
         if len(model.counts) < 5 * model.size and model.size > model.spans[0].stop + 1:
             yield from first_start + np.random.default_rng(0).normal(size=(_SCATTERED, model.size))
@@ -90,7 +90,7 @@ def _is_weak(model: Model, optimum: Optimum) -> bool:
         return True
     if not (model.field and (errors[theta] > 0.4 * np.abs(optimum.point.parameters[theta])).any()):
         return False
-    return bool(unsure or model.field.parameters > 1 or model.field.size < 30)
+    return bool(unsure or model.field.theta_size > 1 or model.field.size < 30)
 
 
 def _other_explanations(model: Model, first_start: FloatArray) -> Iterator[FloatArray]:
@@ -109,7 +109,7 @@ def _sources(model: Model) -> Iterator[tuple[slice, FloatArray, FloatArray]]:
     """Each source's parameters, with values at which it explains next to nothing and a great deal."""
     likelihood = model.likelihood
     trials = np.nan_to_num(model.counts.trials, nan=100.0)
-    for owner, component in enumerate(likelihood.components[1:], 1):
+    for owner, component in list(enumerate(likelihood.components))[1:]:
         off, on = -6.0, -0.5
         if component == "disp":
             off = float(likelihood.dispersion_for(0.4, trials.max()))
@@ -120,7 +120,6 @@ def _sources(model: Model) -> Iterator[tuple[slice, FloatArray, FloatArray]]:
             nearest_coefficients(model, owner, off),
             nearest_coefficients(model, owner, on),
         )
-    if field := model.field:
-        for term, span in zip(field.terms, field.term_parameters, strict=True):
-            little, much = (term.structure.start(np.full(term.structure.slots, sd)) for sd in (0.003, 1.0))
-            yield slice(model.theta.start + span.start, model.theta.start + span.stop), little, much
+    for term in model.terms:
+        little, much = (term.start(np.full(term.slots, sd)) for sd in (0.003, 1.0))
+        yield model.theta_span(term), little, much

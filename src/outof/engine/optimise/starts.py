@@ -37,8 +37,7 @@ def nearest_coefficients(model: Model, owner: int, wanted: FloatArray | float) -
 
 
 def uniform_theta(model: Model, sd: float) -> FloatArray:
-    terms = model.field.terms if model.field else ()
-    return np.concatenate([[], *(term.structure.start(np.full(term.structure.slots, sd)) for term in terms)])
+    return np.concatenate([[], *(term.start(np.full(term.slots, sd)) for term in model.terms)])
 
 
 def _pearson_dispersion(model: Model, coefficients: FloatArray) -> float:
@@ -58,11 +57,9 @@ def _moment_theta(model: Model, point: Point) -> FloatArray:
     assert model.field
     field, second = model.field, packed_index(len(model.predictors), 2)
     sds = np.empty(field.random_slots)
-    for slot, owner in enumerate(field.owner[: field.random_slots]):
+    for slot, owner in enumerate(field.slot_predictors[: field.random_slots]):
         columns, values = field.columns[slot], field.values[slot]
         score = np.bincount(columns, values * point.rows[1 + owner])
         weight = np.abs(np.bincount(columns, values**2 * point.rows[second[owner, owner]]))
         sds[slot] = np.sqrt(np.clip((score @ score - weight.sum()) / (weight @ weight + 1e-12), 0.02, 4))
-    return np.concatenate(
-        [term.structure.start(sds[own]) for term, own in zip(field.terms, field.term_slots, strict=True)]
-    )
+    return np.concatenate([term.start(sds[slots]) for term, slots in field.slot_spans.items()])

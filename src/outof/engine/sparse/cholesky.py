@@ -1,6 +1,7 @@
 """Factor, solve and selected inverse of a matrix stored in a `Pattern`: LDL' in the head, LL' in the tail."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack
@@ -54,10 +55,15 @@ class Factor:
         _invert_head(pattern.starts, pattern.rows, pattern.size, self.values, inverse)
         return inverse
 
+    @cached_property
+    def stored_inverse(self) -> FloatArray:
+        """The selected inverse, kept for a factor that is asked many questions."""
+        return self.selected_inverse()
+
     def inverse_entries(self, first: IntArray, second: IntArray) -> FloatArray:
         """Any entries of the inverse. Those outside the pattern cost a solve for each distinct column."""
         positions = self.pattern.positions(first, second)
-        entries, outside = self.selected_inverse()[positions], np.flatnonzero(positions < 0)
+        entries, outside = self.stored_inverse[positions], np.flatnonzero(positions < 0)
         rows, columns = np.sort([first.ravel()[outside], second.ravel()[outside]], axis=0)
         for column in np.unique(columns):
             solution = self.solve(np.eye(1, self.pattern.size, column)[0])

@@ -1,17 +1,46 @@
 """The two families, in logit mu or log mean, and nu."""
 
+from dataclasses import replace
+from types import MappingProxyType
+
 import numpy as np
 from scipy import special
 
 from outof.arrays import FloatArray
 from outof.compiled import in_chunks
+from outof.families.components import ALL_OR_NOTHING, Dispersion
 from outof.families.conway import derivatives, distribution
 from outof.families.conway.solve import LOG_MEAN_RANGE
 from outof.families.family import Family, Moments, Tails
+from outof.families.links import IDENTITY, LOG
+from outof.priors import Normal
+
+_TOO_VARIABLE = "are more variable than any positive nu allows, so nu is 0; {} can go further"
+NU = Dispersion(
+    parameter="nu",
+    symbol="ν",
+    scale=LOG,
+    modelled="nu",
+    link=LOG,
+    quantity="the dispersion nu",
+    baseline=1,
+    limits=(-48.0, 25.0),
+    at_least_variable="vary as little as whole numbers can, so nu is infinite and standard errors may be too "
+    "small; check that the counts were not fixed by design",
+    at_most_variable=_TOO_VARIABLE.format('displink="identity" or the beta-binomial'),
+)
+SIGNED_NU = replace(
+    NU,
+    scale=IDENTITY,
+    link=IDENTITY,
+    limits=(-100.0, 1e11),
+    prior=Normal(1, 1),
+    at_most_variable=ALL_OR_NOTHING,
+)
 
 
 class ConwayMaxwell(Family):
-    dispersion = "nu"
+    remark = "The distribution was parametrised by its mean and ν, which allows over- and underdispersion."
     max_trials = 1e9
     grain = 400
 
@@ -53,11 +82,13 @@ class ConwayMaxwellBinomial(ConwayMaxwell):
     name = "cmb"
     title = "Conway-Maxwell-binomial"
     aliases = ("combinomial", "compbinomial")
-    dispersion_limits = {"log": (-48.0, 25.0), "identity": (-100.0, 1e11)}  # noqa: RUF012
+    dispersions = MappingProxyType({"log": NU, "identity": SIGNED_NU})
 
 
 class ConwayMaxwellPoisson(ConwayMaxwell):
     name = "compois"
     title = "Conway-Maxwell-Poisson"
     bounded = False
-    dispersion_limits = {"log": (-48.0, 25.0)}  # noqa: RUF012
+    dispersions = MappingProxyType(
+        {"log": replace(NU, at_most_variable=_TOO_VARIABLE.format("the beta-binomial"))}
+    )

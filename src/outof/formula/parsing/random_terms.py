@@ -6,9 +6,8 @@ from functools import cached_property
 from outof.errors import OutofError, listed
 from outof.formula.parsing.algebra import TermList, expand, label
 from outof.formula.parsing.tree import Node, columns_of
+from outof.terms import STRUCTURES
 
-SERIES = ("ar1", "rw1", "rw2")
-STRUCTURES = ("us", "diag", "cs", *SERIES)
 # glmmTMB's others, which get a refusal of their own.
 _OTHER_STRUCTURES = ("toep", "ou", "exp", "gau", "mat", "rr", "homdiag", "homcs", "hetar1", "propto")
 BARS = ("|", "||")
@@ -97,7 +96,8 @@ def _without(specs: list[RandomSpec], unwanted: RandomSpec) -> list[RandomSpec]:
 
 
 def is_random(node: Node) -> bool:
-    if node.calls(*_OTHER_STRUCTURES) and any(arg.calls(*BARS) for arg in node.args):
+    is_unknown = node.calls(*_OTHER_STRUCTURES) and node.name not in STRUCTURES
+    if is_unknown and any(arg.calls(*BARS) for arg in node.args):
         raise OutofError(
             f"{node.text}: that structure is not available. Choose from: {', '.join(STRUCTURES)}."
         )
@@ -107,7 +107,7 @@ def is_random(node: Node) -> bool:
 def _random_specs(node: Node) -> list[RandomSpec]:
     structure = {"|": "us", "||": "diag"}.get(node.name, node.name)
     bar = node if node.calls(*BARS) else node.only_argument()
-    if not bar.calls(*BARS) and structure not in SERIES:
+    if not bar.calls(*BARS) and not STRUCTURES[structure].is_series:
         raise OutofError(f"{node.text} needs effects and a group, as in {structure}(1 + x | g).")
     if bar.calls("||") and structure != "diag":
         raise OutofError(f"{node.text} asks for two structures. Write a single |.")
@@ -115,7 +115,7 @@ def _random_specs(node: Node) -> list[RandomSpec]:
     groups = _plain_terms(bar.args[1], node).terms if bar.calls(*BARS) else ((),)
     if not groups:
         raise OutofError(f"({bar.text}) has no group. Name a column after the bar, as in (1 | g).")
-    if structure in SERIES:
+    if STRUCTURES[structure].is_series:
         if len(effects.variables) != 1:
             raise OutofError(f"{node.text} needs one time variable, as in {structure}(time + 0 | g).")
         return [RandomSpec(structure, group, TermList(True, ()), effects.variables[0]) for group in groups]

@@ -54,11 +54,6 @@ def _profile(fitted: Fitted, component: str, wald: Inferred, level: float, limit
 
 
 def _refits(fitted: Fitted, component: str, n_sim: int, seed: int | None, cores: int | None) -> FloatArray:
-    if fitted.options.is_quasi:
-        raise OutofError(
-            'The quasi-binomial has no distribution to simulate from. Use method="profile", or '
-            'family="betabinomial".'
-        )
     fitted = unweighted(fitted)
     return np.array(
         seeded_map(partial(_refitted, sampler(fitted), fitted, component), n_sim, seed, "Bootstrap", cores)

@@ -6,38 +6,39 @@ import numpy as np
 from scipy import special
 
 from outof.arrays import FloatArray, IntArray
+from outof.estimands.expectations import linear_predictor, parameter
+from outof.estimands.rows import TargetRows
 from outof.families import Likelihood
 from outof.families.family import Moments, Tails
 from outof.families.quantiles import search_quantiles
-from outof.formula import Part
-from outof.inference.delta import conditional_predictors, fixed_predictors, random_variance
+from outof.inference.delta import linearise
 from outof.inference.fitted import Fitted
 from outof.inference.intervals.spread import adjusted_dispersion, adjusted_parameters
 from outof.inference.reference.distribution import critical_value
 from outof.inference.wald import infer
 
-_MOST_PROFILES = 20
+MOST_ROW_PROFILES = 20  # of distinct rows at a limit; each takes several fits
 _LEAST_TAIL = 1e-12
 
 
-def count_limits(
-    fitted: Fitted,
-    parts: dict[str, Part],
-    trials: FloatArray,
-    random: str,
-    level: float,
-    zero_logit: FloatArray | None,
-) -> FloatArray:
+def count_limits(fitted: Fitted, rows: TargetRows, random: str, level: float) -> FloatArray:
     """(lower, upper). As in a linear model, the variances' own uncertainty enters by a t quantile."""
-    predict = conditional_predictors if random == "include" else fixed_predictors
-    wider = replace(fitted, estimates=replace(fitted.estimates, parameters=adjusted_parameters(fitted)))
-    predictors = predict(fitted, parts)
-    added = (predictors if random != "include" else predict(wider, parts)).latent_variance({"cond": 1.0})
-    if random == "average":
-        added = random_variance(wider, "cond", parts["cond"]).value
-    mean = infer(fitted, predictors.linear["cond"], level, added, False, _MOST_PROFILES)
-    others = [adjusted_dispersion(fitted, predictors.linear["disp"])] if "disp" in parts else []
-    others += [] if zero_logit is None else [zero_logit]
+    estimates, model, parts, trials = (
+        fitted.estimates,
+        fitted.estimates.model,
+        rows.parts(random == "include"),
+        rows.trials,
+    )
+    # A new observation has the whole spread of any random effects that are averaged over.
+    predictor = linear_predictor(model, "cond", parts["cond"], "new" if random == "average" else random)
+    wider = linearise(replace(estimates, parameters=adjusted_parameters(fitted)), predictor)
+    linear = replace(linearise(estimates, predictor), latent_variance=wider.latent_variance)
+    mean, others = infer(fitted, linear, level, test=False, most_profiles=MOST_ROW_PROFILES), []
+    if "disp" in parts:
+        dispersion = linear_predictor(model, "disp", parts["disp"], "zero" if random == "average" else random)
+        others.append(adjusted_dispersion(fitted, linearise(estimates, dispersion)))
+    if "zi" in parts:
+        others.append(linearise(estimates, parameter(model, "zi", parts["zi"], random)).value)
     tail = np.maximum(special.ndtr(-critical_value(level, np.nan_to_num(mean.df, nan=np.inf))), _LEAST_TAIL)
     limits = np.empty((2, len(trials)))
     bounds = np.fmax(mean.lower, -np.inf), np.fmin(mean.upper, np.inf)

@@ -13,6 +13,7 @@ from outof.engine.optimise.starts import first_start
 from outof.engine.optimise.trust_region import Optimum, maximise
 
 _STEPS = 40
+_BUDGET, _BUDGET_A_PARAMETER = 50, 5  # evaluations for one point of a profile
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,8 @@ class Surface:
     @classmethod
     def of(cls, estimates: Estimates) -> "Surface":
         """The whole model, with no row pinned. A REML fit gives that of its maximum-likelihood fit."""
-        objective = estimates.method.objective(estimates.whole)
-        supremum = -np.inf if estimates.scale or estimates.method.reml else estimates.loglik
+        objective = estimates.integrator.objective(estimates.whole)
+        supremum = -np.inf if estimates.scale or estimates.reml else estimates.loglik
         return cls(objective, objective.at(estimates.approach), estimates.scale or 1.0, supremum)
 
     @cached_property
@@ -119,30 +120,9 @@ def climb(
         parameters = start.parameters.copy()
         parameters[theta][small] = nudge
         start = objective.at(parameters, start)
-    rationed = _Rationed(objective, start, 50 + 5 * objective.model.size)
-    try:
-        return maximise(rationed, start, free, information, tolerance, exact_information=False)
-    except StopIteration:
-        return Optimum(rationed.best, objective.information(rationed.best), False)
-
-
-class _Rationed:
-    """Stops a search that creeps along a ridge of a degenerate fit, where little is left to gain."""
-
-    def __init__(self, objective: Objective, start: Point, calls: int) -> None:
-        self._objective, self._calls, self.best = objective, iter(range(calls)), start
-        self.model, self.information_is_cheap = objective.model, objective.information_is_cheap
-
-    def at(self, parameters: FloatArray, near: Point | None = None) -> Point:
-        next(self._calls)
-        point = self._objective.at(parameters, near)
-        self.best = max(self.best, point, key=lambda own: own.value)
-        return point
-
-    def information(self, point: Point) -> FloatArray:
-        for _ in range(0 if self.information_is_cheap else 3):
-            next(self._calls)
-        return self._objective.information(point)
+    # A search that creeps along a ridge of a degenerate fit has little left to gain.
+    budget = _BUDGET + _BUDGET_A_PARAMETER * objective.model.size
+    return maximise(objective, start, free, information, tolerance, exact_information=False, budget=budget)
 
 
 def find_limit(

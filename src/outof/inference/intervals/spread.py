@@ -5,18 +5,17 @@ useless, and the likelihood is profiled: the adjusted one under small-sample inf
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from outof.arrays import FloatArray
 from outof.engine.estimates import Linear
-from outof.engine.objective import Objective
-from outof.engine.penalties import Tilted, TiltedPoint
+from outof.engine.penalties import Penalised, inner_point
 from outof.inference.fitted import Fitted
 from outof.inference.intervals.profile import Profile, Surface, climb, find_limit
-from outof.inference.reference.cox_reid import MANY_ROWS, Adjusted
+from outof.inference.reference.cox_reid import MANY_ROWS, CoxReid
 from outof.inference.reference.distribution import critical_value
 from outof.inference.reference.small_sample import Satterthwaite
 from outof.inference.wald import infer
@@ -28,11 +27,11 @@ _MOST_STALLS = 6  # searches that end short of a maximum, each after its whole r
 Quantity = Callable[[FloatArray], float]  # of θ
 
 
-class Ranges:
+class SpreadIntervals:
     def __init__(self, fitted: Fitted, level: float) -> None:
         self.fitted, self.level, self.critical = fitted, level, float(critical_value(level)[()])
         estimates = fitted.estimates
-        self._restricted = estimates.method.reml or isinstance(fitted.reference, Satterthwaite)
+        self._restricted = estimates.reml or isinstance(fitted.reference, Satterthwaite)
         self._profiles_left = _MOST_PROFILES if estimates.converged else 0
         self._stalls = 0
 
@@ -45,20 +44,20 @@ class Ranges:
         )
 
     @cached_property
-    def adjusted(self) -> Adjusted:
-        return Adjusted(self.fitted.estimates)
+    def cox_reid(self) -> CoxReid:
+        return CoxReid(self.fitted.estimates)
 
     @cached_property
     def surface(self) -> Surface:
         estimates, reference = self.fitted.estimates, self.fitted.reference
         if not self._restricted:
             return Surface.of(estimates)
-        if isinstance(reference, Satterthwaite) and not estimates.method.reml:
+        if isinstance(reference, Satterthwaite) and not estimates.reml:
             peak = reference.peak
         else:
-            peak = self.adjusted.peak
-        seed = self.adjusted.known_information if len(estimates.model.counts) > MANY_ROWS else None
-        return Surface(self.adjusted, self.adjusted.at(peak), information=seed)
+            peak = self.cox_reid.peak
+        seed = self.cox_reid.known_information if len(estimates.model.counts) > MANY_ROWS else None
+        return Surface(self.cox_reid.objective, self.cox_reid.objective.at(peak), information=seed)
 
     def dispersion(self, linear: Linear) -> FloatArray:
         """(lower, upper) of dispersion predictors."""
@@ -76,7 +75,7 @@ class Ranges:
                 function[model.spans[1]] = linear.exact[row, whole.spans[1]]
                 profile = Profile(self.surface, function, diverges and not self._restricted)
                 for end, (side, edge) in enumerate(
-                    zip((-1, 1), fitted.likelihood.limits("disp"), strict=True)
+                    zip((-1, 1), fitted.likelihood.components["disp"].limits, strict=True)
                 ):
                     if linear.value[row] != side * np.inf:
                         limits[end, row] = profile.limit(side, self.critical, edge - shift[row]) + shift[row]
@@ -96,15 +95,16 @@ class Ranges:
 
         def root_and_slope(target: float) -> tuple[float, float]:
             nonlocal point, stretch
-            spring = _Spring(surface.objective, quantity, target, stiffness)
-            information = surface.optimum.information + spring.bend(point.parameters)
+            spring = _Spring(quantity, theta, target, stiffness)
+            information = surface.optimum.information + spring.information(point.parameters)
             if self._stalls > _MOST_STALLS:
                 return np.nan, np.nan
-            found = climb(spring, spring.at(point.parameters, plain=point), None, information, 1e-4)
-            rest, self._stalls = found.point, self._stalls + (not found.converged)
-            if not (isinstance(rest, TiltedPoint) and rest.plain):
+            pulled = Penalised(surface.objective, spring)
+            found = climb(pulled, pulled.penalise(point), None, information, 1e-4)
+            self._stalls += not found.converged
+            if not (rest := inner_point(found.point)):
                 return np.inf, 0.0
-            point, stretch = rest.plain, target - quantity(rest.parameters[theta])
+            point, stretch = rest, target - quantity(rest.parameters[theta])
             root = surface.root(point.value)
             return root, stiffness * stretch / root
 
@@ -114,24 +114,28 @@ class Ranges:
         )
 
 
-class _Spring(Tilted):
-    def __init__(self, plain: Objective, quantity: Quantity, target: float, stiffness: float) -> None:
-        super().__init__(plain)
-        self._quantity, self._target, self._stiffness = quantity, target, stiffness
+@dataclass(frozen=True)
+class _Spring:
+    """A quadratic penalty on the distance of a function of θ from a target."""
 
-    def tilt(self, parameters: FloatArray) -> tuple[float, FloatArray]:
-        stretch = self._quantity(parameters[self.model.theta]) - self._target
-        return -self._stiffness * stretch**2 / 2, -self._stiffness * stretch * self._slopes(parameters)
+    quantity: Quantity
+    theta: slice
+    target: float
+    stiffness: float
 
-    def bend(self, parameters: FloatArray) -> FloatArray:
+    def at(self, parameters: FloatArray) -> tuple[float, FloatArray]:
+        stretch = self.quantity(parameters[self.theta]) - self.target
+        return -self.stiffness * stretch**2 / 2, -self.stiffness * stretch * self._slopes(parameters)
+
+    def information(self, parameters: FloatArray) -> FloatArray:
         slopes = self._slopes(parameters)
-        return self._stiffness * np.outer(slopes, slopes)
+        return self.stiffness * np.outer(slopes, slopes)
 
     def _slopes(self, parameters: FloatArray) -> FloatArray:
-        theta, slopes = parameters[self.model.theta], np.zeros(len(parameters))
-        here = self._quantity(theta)
-        slopes[self.model.theta] = [
-            (self._quantity(theta + step) - here) / 1e-8 for step in 1e-8 * np.eye(len(theta))
+        theta, slopes = parameters[self.theta], np.zeros(len(parameters))
+        here = self.quantity(theta)
+        slopes[self.theta] = [
+            (self.quantity(theta + step) - here) / 1e-8 for step in 1e-8 * np.eye(len(theta))
         ]
         return slopes
 
@@ -147,7 +151,7 @@ def adjusted_parameters(fitted: Fitted) -> FloatArray:
 def adjusted_dispersion(fitted: Fitted, linear: Linear) -> FloatArray:
     """Dispersion predictors at their REML-like values, likewise."""
     reference, estimates = fitted.reference, fitted.estimates
-    if not isinstance(reference, Satterthwaite) or estimates.method.reml or linear.exact is None:
+    if not isinstance(reference, Satterthwaite) or estimates.reml or linear.exact is None:
         return linear.value
     adjusted = linear.exact[:, estimates.whole.spans[1]] @ reference.dispersion + linear.shift
     return np.asarray(adjusted)

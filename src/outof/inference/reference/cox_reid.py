@@ -14,11 +14,11 @@ from scipy.linalg import lapack
 from outof.arrays import BoolArray, FloatArray
 from outof.engine.boundaries.limits import no_limit, pin, pinned_parameters
 from outof.engine.estimates import Estimates
-from outof.engine.latent.field import Term
-from outof.engine.latent.working import Solution, Working
+from outof.engine.latent.working import LeastSquares, WorkingModel
 from outof.engine.optimise.starts import nearest_coefficients
-from outof.engine.penalties import Tilted
+from outof.engine.penalties import Penalised
 from outof.inference.intervals.profile import climb
+from outof.terms import RandomTerm
 
 _NUDGE = 1e-5
 _SMALL_CHANGE = 0.02  # of a log variance; one Newton step then errs by its square
@@ -86,7 +86,7 @@ class Side:
     """The working model of the dispersion or of the extra zeros, whose weights stay as they are."""
 
     owner: int
-    working: Working
+    working: WorkingModel
     counts: FloatArray  # the observations that each row is worth
     unit_weights: FloatArray
 
@@ -95,8 +95,8 @@ class Side:
         return self.counts * self.unit_weights
 
 
-class Adjusted(Tilted):
-    """No dispersion is pinned here, since it may leave a boundary at which maximum likelihood stopped."""
+class CoxReid:
+    """A `Penalty`. No dispersion is pinned here, since it may leave a boundary where the fit stopped."""
 
     def __init__(self, estimates: Estimates) -> None:
         whole = estimates.whole
@@ -105,15 +105,15 @@ class Adjusted(Tilted):
         if self.disperses and limits[1].null.shape[1]:
             limits[1] = no_limit(whole.predictors[1])
         model = pin(whole, tuple(limits)) if any(own.null.shape[1] for own in limits) else whole
-        super().__init__(estimates.method.objective(model))
-        self.estimates, self.rows, self.mean = estimates, RowWeights(estimates), Working.of(model, 0)
+        self.model, self.objective = model, Penalised(estimates.integrator.objective(model), self)
+        self.estimates, self.rows, self.mean = estimates, RowWeights(estimates), WorkingModel.of(model, 0)
         self.unpinned = model.size > estimates.model.size
         self.origin = estimates.parameters
         if self.unpinned:
             self.origin = pinned_parameters(whole, tuple(limits), estimates.approach)
             self.origin[model.theta] = estimates.parameters[estimates.model.theta]
         weights = self.rows.at(estimates.predictors[1] if self.disperses else None)
-        self.fitted = self.mean.solve(weights, self.mean.shape(self.origin[model.theta]))
+        self.fitted = self.mean.solve(weights, self.origin[model.theta])
         if self.disperses:
             shares = estimates.predictors[1] - estimates.model.fixed(estimates.parameters)[1]
             self._offset = model.predictors[1].offset + np.where(np.isfinite(shares), shares, 0.0)
@@ -122,9 +122,9 @@ class Adjusted(Tilted):
         """Each row's dispersion predictor."""
         return np.asarray(parameters[self.model.spans[1]] @ self.model.predictors[1].columns + self._offset)
 
-    def solve(self, parameters: FloatArray) -> Solution:
+    def solve(self, parameters: FloatArray) -> LeastSquares:
         weights = self.rows.at(self.dispersion(parameters)) if self.disperses else self.fitted.weights
-        return self.mean.solve(weights, self.mean.shape(parameters[self.model.theta]))
+        return self.mean.solve(weights, parameters[self.model.theta])
 
     def log_slopes(self, parameters: FloatArray) -> FloatArray:
         """Of the rows' variances in their dispersion predictors. Near a limit only their ratios count."""
@@ -134,14 +134,14 @@ class Adjusted(Tilted):
     def sides(self) -> list[Side]:
         estimates, sides = self.estimates, []
         if self.disperses:
-            taken = self.mean.random_leverages(self.fitted, self.mean.responses(self.fitted))
+            taken = self.fitted.random_leverages
             counts = np.maximum(self.rows.frequencies - taken, 0)
-            sides.append(Side(1, Working.of(estimates.model, 1), counts, self.fitted_slopes**2 / 2))
+            sides.append(Side(1, WorkingModel.of(estimates.model, 1), counts, self.fitted_slopes**2 / 2))
         if estimates.model.likelihood.zero_inflated:
             owner, logit = len(estimates.limits) - 1, estimates.predictors[-1]
             weights = special.expit(logit) * special.expit(-logit)
             sides.append(
-                Side(owner, Working.of(estimates.model, owner), self.model.counts.frequencies, weights)
+                Side(owner, WorkingModel.of(estimates.model, owner), self.model.counts.frequencies, weights)
             )
         return sides
 
@@ -149,13 +149,13 @@ class Adjusted(Tilted):
     def fitted_slopes(self) -> FloatArray:
         return self.log_slopes(self.origin)
 
-    def tilt(self, parameters: FloatArray) -> tuple[float, FloatArray]:
+    def at(self, parameters: FloatArray) -> tuple[float, FloatArray]:
         model, gradient, theta = self.model, np.zeros(len(parameters)), parameters[self.model.theta]
         weights, slopes = self.fitted.weights, None
         if self.disperses:
             weights, slopes = self.rows.with_slopes(self.dispersion(parameters))
         try:
-            solution = self.mean.solve(weights, self.mean.shape(theta))
+            solution = self.mean.solve(weights, theta)
             value = self._value(weights, theta, solution)
             for which, step in enumerate(1e-7 * np.eye(len(theta)), model.theta.start):
                 gradient[which] = (self._value(weights, theta + step) - value) / 1e-7
@@ -165,11 +165,11 @@ class Adjusted(Tilted):
             gradient[model.spans[1]] = model.predictors[1].columns @ (solution.leverages * slopes) / 2
         return value, gradient
 
-    def bend(self, parameters: FloatArray) -> FloatArray:
+    def information(self, parameters: FloatArray) -> FloatArray:
         model, theta, weights, bends = self.model, parameters[self.model.theta], self.fitted.weights, None
         if self.disperses:
             weights, bends = self.rows.with_bends(self.dispersion(parameters))
-        solution = self.mean.solve(weights, self.mean.shape(theta))
+        solution = self.mean.solve(weights, theta)
         bend, centre = np.zeros((model.size, model.size)), self._value(weights, theta, solution)
         for which, step in enumerate(1e-3 * np.eye(len(theta)), model.theta.start):
             around = self._value(weights, theta + step) + self._value(weights, theta - step)
@@ -183,13 +183,13 @@ class Adjusted(Tilted):
     def peak(self) -> FloatArray:
         """The parameters at the maximum. On large data they are one Newton step from the estimates."""
         if not self.unpinned and len(self.model.counts) > MANY_ROWS and not self._near_edges.any():
-            step = self.estimates.covariance @ self.tilt(self.origin)[1]
+            step = self.estimates.covariance @ self.at(self.origin)[1]
             moved = np.abs(step[self.model.theta]) > _SMALL_CHANGE * self._sizes
             if not moved.any() and np.abs(self.model.change(step)).max() < _SMALL_CHANGE:
                 return np.asarray(self.origin + step)
         tolerance = 1e-3 if len(self.model.counts) > MANY_ROWS else 3e-5
         seed = self.known_information if self.model.field else None
-        found = climb(self, self.at(self.inside(self.origin)), None, seed, tolerance)
+        found = climb(self.objective, self.objective.at(self.inside(self.origin)), None, seed, tolerance)
         _, last, failed = lapack.dposv(found.information, found.point.gradient)
         return np.asarray(
             found.point.parameters + (0 if failed or np.abs(last).max() > _SMALL_CHANGE else last)
@@ -218,7 +218,7 @@ class Adjusted(Tilted):
     def _sizes(self) -> FloatArray:
         """For each θ, the largest of its term."""
         theta, field = np.abs(self.origin[self.model.theta]), self.model.field
-        for span in field.term_parameters if field else ():
+        for span in field.theta_spans.values() if field else ():
             theta[span] = theta[span].max()
         return theta
 
@@ -232,21 +232,21 @@ class Adjusted(Tilted):
         if not (field := self.model.field):
             return np.empty(0), np.empty(0)
         margins = [self.margin(term) for term in field.terms]
-        sizes = [term.structure.size for term in field.terms]
+        sizes = [term.size for term in field.terms]
         return field.nearest_boundary(parameters[self.model.theta]), np.repeat(margins, sizes)
 
-    def margin(self, term: Term) -> float:
+    def margin(self, term: RandomTerm) -> float:
         """A standard deviation that the data can hardly tell from zero."""
         variance = np.sqrt(term.levels) / max(self.fitted.weights.sum(), 1.0) / 2
-        return float(np.sqrt(0.1 if term.owner else min(variance, 0.1)))
+        return float(np.sqrt(0.1 if term.component != "cond" else min(variance, 0.1)))
 
-    def _value(self, weights: FloatArray, theta: FloatArray, solution: Solution | None = None) -> float:
-        total = (solution or self.mean.solve(weights, self.mean.shape(theta))).log_determinant
+    def _value(self, weights: FloatArray, theta: FloatArray, solution: LeastSquares | None = None) -> float:
+        total = (solution or self.mean.solve(weights, theta)).log_determinant
         if not (field := self.model.field):
             return -total / 2
-        for side in self.sides if field.owner.any() else ():
+        for side in self.sides if field.slot_predictors.any() else ():
             if side.working.field:
-                total += side.working.solve(side.weights, side.working.shape(theta)).log_determinant
+                total += side.working.solve(side.weights, theta).log_determinant
         excess = np.maximum(np.abs(theta) - self.wall, 0)
         return float(-total / 2 - excess @ excess)
 

@@ -4,26 +4,32 @@ V is moved along straight lines V + εVⱼ, so nothing degenerates at a variance
 restricted likelihood, ½ tr(PVⱼPVₖ), is then minus half the slope of tr(PVⱼ).
 """
 
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
 
 from outof.arrays import FloatArray
-from outof.engine.latent.field import Term
-from outof.engine.latent.working import Working, field_of
+from outof.engine.latent.field import Field
+from outof.engine.latent.working import WorkingModel
+from outof.terms import RandomTerm
 
 _STEP = 1e-5
 _TURN = 0.04  # of the angle of a series' correlation
 
 
 def covariance_slopes(
-    working: Working, weights: FloatArray, frequencies: FloatArray, theta: FloatArray, directions: FloatArray
+    working: WorkingModel,
+    weights: FloatArray,
+    frequencies: FloatArray,
+    theta: FloatArray,
+    directions: FloatArray,
 ) -> FloatArray:
     """Matrices Dₖ such that Σ (g'Dₖg)² is the sampling variance of the estimated variance g'Cg.
 
     `directions` holds the slopes of the rows' log variances in the dispersion's coefficients.
     """
-    lines = _Lines(working, weights, frequencies, theta[working.own], directions)
+    lines = _Lines(working, weights, frequencies, theta[working.theta_index], directions)
     if not lines.count:
         return np.empty((0, len(working.columns), len(working.columns)))
     covariance, traces = lines.at(np.zeros(lines.count))
@@ -44,7 +50,7 @@ class _Lines:
 
     def __init__(
         self,
-        working: Working,
+        working: WorkingModel,
         weights: FloatArray,
         frequencies: FloatArray,
         theta: FloatArray,
@@ -59,12 +65,11 @@ class _Lines:
         if not (field := self._working.field):
             return
         self._shape = field.shape(theta)
-        own = [theta[span] for span in field.term_parameters]
-        factors = [term.structure.factor(at)[0] for term, at in zip(field.terms, own, strict=True)]
-        total = sum((factor**2).sum() for factor in factors)
-        for term, span, at, factor, noise in zip(
-            field.terms, field.term_slots, own, factors, self._working.noise(weights), strict=True
-        ):
+        factors = {term: term.factor(theta[span])[0] for term, span in field.theta_spans.items()}
+        total = sum((factor**2).sum() for factor in factors.values())
+        for term, factor in factors.items():
+            span, at = field.slot_spans[term], theta[field.theta_spans[term]]
+            noise = term.levels / max(weights.sum(), 1e-3)  # with which a typical level's effect is measured
             typical = factor @ factor.T + (noise + 0.01 * total) * np.eye(len(factor))
             directions = _covariance_directions(term, at, typical)
             self._terms.append((span, factor @ factor.T + 2 * _STEP * typical, directions))
@@ -82,12 +87,11 @@ class _Lines:
                 )
                 roots.append(np.linalg.cholesky(moved))
                 shape.loadings[span] = roots[-1].T @ field.values[span]
-        solution = working.solve(self._weights / growth, shape)
-        responses = working.responses(solution)
-        spare = self._frequencies - solution.leverages - working.random_leverages(solution, responses)
+        solution = working.solve_at(self._weights / growth, shape)
+        spare = self._frequencies - solution.leverages - solution.random_leverages
         traces = [self._rows @ (spare / growth)]
         if field:
-            pull = solution.covariance @ solution.absorbed
+            pull, responses = solution.covariance @ solution.absorbed, solution.slot_responses.copy()
             for response, columns in zip(responses, field.columns, strict=True):
                 response -= np.einsum("pr,pr->r", solution.remainder, pull.take(columns, axis=1))
             for (span, _, directions), root in zip(self._terms, roots, strict=True):
@@ -97,12 +101,12 @@ class _Lines:
         return solution.covariance, np.concatenate(traces)
 
 
-def _covariance_directions(term: Term, theta: FloatArray, typical: FloatArray) -> FloatArray:
+def _covariance_directions(term: RandomTerm, theta: FloatArray, typical: FloatArray) -> FloatArray:
     """The ways in which the structure lets G move, each of unit size beside `typical`."""
     if len(typical) == 1:
         return typical[None]
-    edges = term.structure.nearest_boundary(theta)
-    factor, slopes = term.structure.factor(np.where(np.abs(theta - edges) < 0.03, edges + 0.03, theta))
+    edges = term.nearest_boundary(theta)
+    factor, slopes = term.factor(np.where(np.abs(theta - edges) < 0.03, edges + 0.03, theta))
     root = np.linalg.cholesky(typical)
     halves = np.linalg.solve(root, slopes) @ np.linalg.solve(root, factor).T
     units = np.linalg.qr((halves + halves.transpose(0, 2, 1)).reshape(len(theta), -1).T)[0]
@@ -110,16 +114,15 @@ def _covariance_directions(term: Term, theta: FloatArray, typical: FloatArray) -
     return np.asarray(root @ (units + units.transpose(0, 2, 1)) / 2 @ root.T)
 
 
-def _with_twin_series(working: Working, theta: FloatArray) -> tuple[Working, FloatArray]:
+def _with_twin_series(working: WorkingModel, theta: FloatArray) -> tuple[WorkingModel, FloatArray]:
     """The line for a series' correlation is the variance, from zero, of a twin with another correlation."""
-    if not (field := working.field):
+    twins = {}
+    for term, span in working.field.theta_spans.items() if working.field else ():
+        inwards = np.copysign(_TURN, theta[span] - term.nearest_boundary(theta[span]))
+        for which in range(1, term.size) if term.is_series else ():
+            twins[copy(term)] = turned = np.append(0.0, theta[span][1:])
+            turned[which] += inwards[which]
+    if not (working.field and twins):
         return working, theta
-    twins = [
-        (term, [0.0, (angle := np.arcsin(np.sin(theta[span][1]))) - np.copysign(_TURN, angle)])
-        for term, span in zip(field.terms, field.term_parameters, strict=True)
-        if term.structure.slots < term.structure.width
-    ]
-    if not twins:
-        return working, theta
-    terms, angles = zip(*twins, strict=True)
-    return replace(working, field=field_of([*field.terms, *terms])), np.concatenate([theta, *angles])
+    field = Field(working.field.terms | dict.fromkeys(twins, 0))
+    return replace(working, field=field), np.concatenate([theta, *twins.values()])

@@ -7,7 +7,7 @@ import numpy as np
 from outof.arrays import FloatArray
 from outof.engine.estimates import Estimates
 from outof.engine.quasi import residual_df
-from outof.inference.reference.cox_reid import Adjusted, Side
+from outof.inference.reference.cox_reid import CoxReid, Side
 from outof.inference.reference.distribution import FixedDf, RatioScale, Reference
 from outof.inference.reference.satterthwaite import covariance_slopes
 
@@ -87,7 +87,7 @@ def small_sample(estimates: Estimates) -> Reference:
 
 
 def _satterthwaite(estimates: Estimates) -> Satterthwaite:
-    adjusted, restricted = Adjusted(estimates), estimates.method.reml
+    adjusted, restricted = CoxReid(estimates), estimates.reml
     model, peak = adjusted.model, adjusted.origin if restricted else adjusted.peak
     solution = adjusted.fitted if restricted else adjusted.solve(peak)
     directions = np.empty((0, len(model.counts)))
@@ -108,7 +108,7 @@ def _satterthwaite(estimates: Estimates) -> Satterthwaite:
     return Satterthwaite(covariance, estimates.covariance, tuple(blocks), peak, dispersion)
 
 
-def _side_block(adjusted: Adjusted, side: Side, theta: FloatArray) -> _Block:
+def _side_block(adjusted: CoxReid, side: Side, theta: FloatArray) -> _Block:
     """The dispersion is a regression of squared residuals, of which the mean has used some up."""
     estimates = adjusted.estimates
     working = side.working
@@ -116,10 +116,10 @@ def _side_block(adjusted: Adjusted, side: Side, theta: FloatArray) -> _Block:
     left = np.maximum(side.counts - is_dispersion * adjusted.fitted.leverages, 1e-3 * side.counts)
     weights = left * side.unit_weights
     directions = working.columns * adjusted.fitted_slopes if is_dispersion else working.columns[:0]
-    solution = working.solve(weights, working.shape(theta))
+    solution = working.solve(weights, theta)
     after = before = solution.covariance
-    if not estimates.method.reml:
-        before = working.solve(side.weights, working.shape(adjusted.origin[adjusted.model.theta])).covariance
+    if not estimates.reml:
+        before = working.solve(side.weights, adjusted.origin[adjusted.model.theta]).covariance
     slopes = covariance_slopes(working, weights, left + solution.leverages, theta, directions)
     return _block(estimates, side.owner, before, after, slopes)
 

@@ -8,7 +8,7 @@ import pandas as pd
 from outof.arrays import FloatArray
 from outof.engine.estimates import Linear
 from outof.errors import check_choice
-from outof.formula import Part, Term
+from outof.formula import FixedTerm, Part
 from outof.inference.fitted import Fitted
 from outof.inference.intervals.profile import Surface, likelihood_ratio
 from outof.inference.wald import Joint, from_ratio, joint_test, moves_limit
@@ -32,7 +32,7 @@ def term_table(tests: list[Joint], labels: list[str]) -> pd.DataFrame:
     return pd.DataFrame(tests, pd.Index(labels, name="term"), list(Joint._fields))
 
 
-def containing(part: Part, term: Term) -> list[Term]:
+def containing(part: Part, term: FixedTerm) -> list[FixedTerm]:
     return [other for other in part.terms if term.factors < other.factors]
 
 
@@ -41,7 +41,7 @@ class Space:
 
     def __init__(self, fitted: Fitted, component: str) -> None:
         self.fitted, self._component = fitted, component
-        self.basis = fitted.estimates.whole.predictors[fitted.estimates.owner(component)].columns
+        self.basis = fitted.estimates.whole.predictors[fitted.estimates.position(component)].columns
         self._written = self.coordinates(fitted.part(component).matrix.T)
 
     def coordinates(self, columns: FloatArray) -> FloatArray:

@@ -77,7 +77,9 @@ def deletion_table(fitted: Fitted, component: str) -> Tested:
     doubts: list[str] = []
     for term in [term for term in part.terms if not containing(part, term)]:
         formula = update_formula(getattr(fitted.options, argument), f"~ . - {term.label}")
-        options, rows = on_same_rows(fitted.options, fitted.design, None, {argument: formula})
+        options, rows = on_same_rows(
+            fitted.options, fitted.design, None, {argument: formula, "family": fitted.options.family}
+        )
         smaller = fits[term.label] = fit_design(options.design(rows), options)
         tests.append(_deletion_test(smaller, fitted, component))
         doubts += _doubts({f"the fit without {term.label}": smaller, "the full fit": fitted})
@@ -88,7 +90,7 @@ def _deletion_test(smaller: Fitted, larger: Fitted, component: str) -> Joint:
     space, whole = Space(larger, component), smaller.estimates.whole
     if component not in smaller.likelihood.components:
         raise OutofError(f"Without its term the {FORMULAS[component]} is empty. Use outof.lrt for that test.")
-    kept = whole.predictors[smaller.estimates.owner(component)].columns
+    kept = whole.predictors[smaller.estimates.position(component)].columns
     linear = space.linear(space.beyond(space.coordinates(kept)))
     statistic = _chi_squared(smaller, larger)
     if (

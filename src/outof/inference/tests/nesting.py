@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from outof.arrays import FloatArray
-from outof.engine.latent.field import Term
 from outof.errors import OutofError
-from outof.formula import FORMULAS, RandomTerm
+from outof.families import Dispersion
+from outof.formula import FORMULAS
 from outof.inference.fitted import Fitted
-from outof.inference.random_effects import placed_terms
 from outof.inference.tests.anova import Space
+from outof.terms import RandomDesign
 
 
 @dataclass(frozen=True)
@@ -27,13 +27,11 @@ def nesting(smaller: Fitted, larger: Fitted, names: tuple[str, str]) -> Nesting:
             "to be a special case of the other; use outof.compare to rank them by AIC."
         )
     gradients, on_boundary = [], _added_variances(smaller, larger)
-    for component in larger.likelihood.components:
+    for component, described in larger.likelihood.components.items():
         space = Space(larger, component)
         if component in smaller.likelihood.components:
             functions = space.beyond(space.coordinates(Space(smaller, component).basis))
-        elif (
-            component == "disp" and larger.likelihood.family.dispersion == "nu"
-        ):  # ν = 1 is an ordinary point
+        elif isinstance(described, Dispersion) and described.allows_underdispersion:
             functions = np.eye(len(space.basis))
         else:
             on_boundary += 1
@@ -44,7 +42,7 @@ def nesting(smaller: Fitted, larger: Fitted, names: tuple[str, str]) -> Nesting:
 
 def _differences(smaller: Fitted, larger: Fitted) -> Iterator[str]:
     inner, outer = smaller.likelihood, larger.likelihood
-    if inner.family != outer.family and (inner.family.dispersion or not outer.family.bounded):
+    if inner.family != outer.family and (inner.dispersion or not outer.family.bounded):
         yield f"the {inner.family.title} is no case of the {outer.family.title}"
     if inner.link != outer.link:
         yield "their links differ"
@@ -70,19 +68,19 @@ def _differences(smaller: Fitted, larger: Fitted) -> Iterator[str]:
         yield f"both have {larger.n_params} parameters"
 
 
-def _same_groups(first: RandomTerm | Term, second: RandomTerm | Term) -> bool:
+def _same_groups(first: RandomDesign, second: RandomDesign) -> bool:
     size = first.codes.max() + 1
     return bool(size == second.codes.max() + 1 == len(np.unique(first.codes * size + second.codes)))
 
 
-def _covers(terms: tuple[RandomTerm, ...], term: RandomTerm) -> bool:
+def _covers(terms: tuple[RandomDesign, ...], term: RandomDesign) -> bool:
     """A term with several effects a group can hold any term that is nested in that group."""
     around = [
         own
         for own in terms
         if len(np.unique(own.codes * (term.codes.max() + 1) + term.codes)) == len(term.levels)
     ]
-    if any(len(own.names) > 1 and (own.times is not None or not _same_groups(own, term)) for own in around):
+    if any(len(own.names) > 1 and (own.series or not _same_groups(own, term)) for own in around):
         return True
     if not (alike := [own.values for own in around if _same_groups(own, term)]):
         return False
@@ -93,18 +91,18 @@ def _covers(terms: tuple[RandomTerm, ...], term: RandomTerm) -> bool:
 
 def _added_variances(smaller: Fitted, larger: Fitted) -> int:
     """Correlated effects count once, which errs on the safe side."""
-    before, after = ([term.held for term in placed_terms(fitted)] for fitted in (smaller, larger))
+    before, after = (fitted.estimates.model.terms for fitted in (smaller, larger))
     count = 0
     for term in after:
         old, new = (
-            [own for own in terms if own.owner == term.owner and _same_groups(own, term)]
+            [
+                own
+                for own in terms
+                if own.component == term.component and _same_groups(own.design, term.design)
+            ]
             for terms in (before, after)
         )
         if term is new[0]:
-            added = max(sum(own.structure.slots for own in new) - sum(own.structure.slots for own in old), 0)
-            count += added if all(own.structure.size == own.structure.slots for own in new) else min(added, 1)
-    return (
-        min(count, sum(own.structure.size for own in after) - sum(own.structure.size for own in before))
-        if count
-        else 0
-    )
+            added = max(sum(own.slots for own in new) - sum(own.slots for own in old), 0)
+            count += added if all(own.size == own.slots for own in new) else min(added, 1)
+    return min(count, sum(own.size for own in after) - sum(own.size for own in before)) if count else 0

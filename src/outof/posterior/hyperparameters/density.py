@@ -24,7 +24,7 @@ class Station:
         assert self.sites
         parameters = problem.parameters(self.hyper)
         shape, fixed = problem.field.shape(parameters[problem.model.theta]), problem.model.fixed(parameters)
-        found = Approximation.of(problem, shape, fixed, self.sites)
+        found = Approximation.of(problem.model, shape, fixed, self.sites)
         assert found
         return found
 
@@ -37,7 +37,7 @@ class Surface:
     """Starts each point from the sites of the nearest one before it, as `information` measures distance."""
 
     def __init__(self, problem: Problem, information: FloatArray) -> None:
-        self.problem, self._propagator, self._information = problem, Propagator(problem), information
+        self.problem, self._propagator, self._information = problem, Propagator(problem.model), information
         self._known: list[Station] = []
         self._places = np.empty((0, problem.size))
 
@@ -51,7 +51,7 @@ class Surface:
                 return near
         log_prior = self.problem.log_prior(hyper)
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):  # such points are refused
-            found = self._propagator.at(hyper, near.sites if near else None)
+            found = self._propagator.at(self.problem.parameters(hyper), near.sites if near else None)
             if not found:
                 return Station(hyper, -np.inf)
             value = (

@@ -29,7 +29,10 @@ def explore(problem: Problem) -> HyperDesign:
         station = Surface(problem, np.eye(0)).at(np.empty(0))
         return Lattice(Frame(station.hyper, np.eye(0)), (_evaluated(station),))
     peaks = find_peaks(problem)
-    surface, large = Surface(problem, peaks[0].information), rows * 4 ** len(problem.owners) > 4 * _MANY_ROWS
+    surface, large = (
+        Surface(problem, peaks[0].information),
+        rows * 4 ** len(problem.model.latent_predictors) > 4 * _MANY_ROWS,
+    )
     reach = max(3, 1.1 * size) ** 0.5
     frame, drops = _recentre(
         surface, _frame(peaks[0].hyper, peaks[0].information), reach, 0.4 if large else 1.0
@@ -152,7 +155,7 @@ def _shelves(surface: Surface, frame: Frame) -> Iterator[Frame]:
 def _cloud(surface: Surface, frame: Frame, others: list[Frame]) -> Cloud:
     """Rounds of points, each from a normal fitted to all before it and made wider, for long tails."""
     size, problem = len(frame.centre), surface.problem
-    affordable = _CLOUD_ROWS // (len(problem.weights) * 4 ** (len(problem.owners) - 1))
+    affordable = _CLOUD_ROWS // (len(problem.weights) * 4 ** (len(problem.model.latent_predictors) - 1))
     total = max(min(affordable, 200 * size, _MOST_STATIONS), 3 * (size + 1) * (size + 2))
     proposals, counts, stations = list[Frame](), list[int](), list[Station]()
 

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from outof.arrays import FloatArray
-from outof.engine.integrate.laplace import Laplace
-from outof.engine.objective import Point
+from outof.engine.integrate.laplace import LaplaceObjective
+from outof.engine.objective import Point, differenced_information
 from outof.engine.optimise.trust_region import maximise
+from outof.engine.penalties import WrappedPoint, inner_point
 from outof.errors import OutofError
 from outof.posterior.priors.scales import GammaPrecision
 from outof.posterior.problem import Problem
 
-_STEP = 1e-6
+_STEP = 1e-6  # for the slopes of the priors and of θ, which are cheap and smooth
+_INFORMATION_STEP = 1e-3  # large enough that the error of the modes does not show
 _WIDEST = 4.0  # sd of a coordinate, where the posterior is flat at its mode
 _NEGLIGIBLE_DROP = 12.0
 
@@ -24,22 +26,17 @@ class Peak:
     information: FloatArray  # positive definite
 
 
-@dataclass(frozen=True)
-class _Point(Point):
-    inner: Point | None = None
-
-
 class _LogPosterior:
+    """An `Objective` in the coordinates of the priors."""
+
     information_is_cheap = False
 
     def __init__(self, problem: Problem) -> None:
-        self.model, self._problem, self._laplace = problem.model, problem, Laplace(problem.model)
+        self.model, self._problem, self._laplace = problem.model, problem, LaplaceObjective(problem.model)
 
     def at(self, parameters: FloatArray, near: Point | None = None) -> Point:
         problem, nudges = self._problem, _STEP * np.eye(len(parameters))
-        inner = self._laplace.at(
-            problem.parameters(parameters), near.inner if isinstance(near, _Point) else None
-        )
+        inner = self._laplace.at(problem.parameters(parameters), inner_point(near))
         if not inner.mode:
             return Point.impossible(parameters)
 
@@ -50,17 +47,10 @@ class _LogPosterior:
 
         gradient = np.array([tangent(parameters + nudge) - tangent(parameters - nudge) for nudge in nudges])
         value = inner.value + problem.log_prior(parameters)
-        return _Point(
-            parameters, value, gradient / (2 * _STEP), inner.predictors, inner.rows, inner.mode, inner
-        )
+        return WrappedPoint.around(inner, parameters, value, gradient / (2 * _STEP))
 
     def information(self, point: Point) -> FloatArray:
-        step = 1e-3
-        slopes = [
-            self.at(point.parameters + nudge, point).gradient for nudge in step * np.eye(len(point.gradient))
-        ]
-        differences = (point.gradient - np.array(slopes)) / step
-        return np.asarray((differences + differences.T) / 2)
+        return differenced_information(self, point, _INFORMATION_STEP, central=False)
 
 
 def find_peaks(problem: Problem) -> list[Peak]:
@@ -72,7 +62,7 @@ def find_peaks(problem: Problem) -> list[Peak]:
             "The posterior cannot be evaluated at its starting values. Check the offsets and priors."
         )
     peaks = [first]
-    scales = [scale for own in problem.covariances for scale in own.free]
+    scales = [scale for own in problem.term_priors for scale in own.free]
     for index, scale in enumerate(scales, problem.model.theta.start):
         if not isinstance(scale, GammaPrecision):
             continue
@@ -112,4 +102,4 @@ def _start(problem: Problem) -> FloatArray:
             start.append(
                 np.linalg.solve(columns @ columns.T + own.precision, columns @ (guess - predictor.offset))
             )
-    return np.concatenate([[], *start, *(own.start() for own in problem.covariances)])
+    return np.concatenate([[], *start, *(own.start() for own in problem.term_priors)])

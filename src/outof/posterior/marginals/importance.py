@@ -12,7 +12,7 @@ from scipy.special import logsumexp, softmax
 from outof.arrays import BoolArray, FloatArray, IntArray
 from outof.engine.integrate.propagation import Approximation
 from outof.engine.integrate.row_quadrature import Nodes
-from outof.engine.latent.gaussian import Linear
+from outof.engine.latent.loadings import Loadings
 from outof.posterior.hyperparameters.density import Station
 from outof.posterior.hyperparameters.designs import HyperDesign
 from outof.posterior.hyperparameters.sequences import even_points
@@ -48,14 +48,13 @@ class Sample:
     corrections: FloatArray  # of each station's log density
 
 
-def probes(approximation: Approximation) -> Linear:
+def probes(problem: Problem, approximation: Approximation) -> Loadings:
     """The mean's coefficients, as the user has them, and then the rows' predictors."""
-    problem, rows = approximation.problem, approximation.rows
-    transform = problem.coefficients["cond"].transform
-    border = np.zeros((len(rows[0].border), len(transform)))
+    rows, transform = approximation.rows, problem.coefficients["cond"].transform
+    border = np.zeros((len(rows[0].coefficients), len(transform)))
     border[problem.span("cond")] = transform.T
     none = np.zeros((len(rows[0].columns), len(transform)), np.int32)
-    return Linear.joined([Linear(none, np.zeros(none.shape), border), *rows])
+    return Loadings.joined([Loadings(none, np.zeros(none.shape), border), *rows])
 
 
 def draw_sample(problem: Problem, design: HyperDesign) -> Sample | None:
@@ -66,12 +65,12 @@ def draw_sample(problem: Problem, design: HyperDesign) -> Sample | None:
         return None
     counts = (_affordable(problem, plan.rows) * weights**0.7 / (weights**0.7).sum()).astype(int)
     blocks, (corrections, trust), start = {}, np.zeros((2, len(weights))), 0
-    usual, nodes = _slices(top.approximation(problem), plan), Nodes(problem)
+    usual, nodes = _slices(problem, top.approximation(problem), plan), Nodes(problem.model)
     for index in np.flatnonzero(weights > 1e-5):
         station, count = design.stations[index], max(counts[index], _LEAST_BLOCK)
         approximation = station.approximation(problem)
-        slices = _slices(approximation, plan) if 2 * count > usual.size else usual
-        latent, log_ratios = _draw(approximation, plan, slices, count, start)
+        slices = _slices(problem, approximation, plan) if 2 * count > usual.size else usual
+        latent, log_ratios = _draw(problem, approximation, plan, slices, count, start)
         own = softmax(log_ratios)
         blocks[int(index)], start = (latent, own), start + count
         # These rows' terms, single and in pairs, give way to the exact integral.
@@ -93,7 +92,7 @@ def _affordable(problem: Problem, rows: BoolArray) -> int:
 
 def _plan(problem: Problem, station: Station) -> Plan | None:
     approximation = station.approximation(problem)
-    gaussian, every, observed = approximation.gaussian, probes(approximation), problem.weights > 0
+    gaussian, every, observed = approximation.gaussian, probes(problem, approximation), problem.weights > 0
     sds = np.sqrt(np.abs(gaussian.covariance(every, every)))
     coefficients = len(problem.coefficients["cond"].origin)
     distinct = coefficients + np.unique(sds[coefficients:].round(9), return_index=True)[1]
@@ -106,10 +105,12 @@ def _plan(problem: Problem, station: Station) -> Plan | None:
     roughness = np.sqrt(skews**2 + np.abs(tails) / 4)
     axes = _distinct_axes(candidates.at(gaussian.responses(candidates)) / np.outer(sds, sds), roughness)
     # The series leaves out how one predictor's spread depends on another, so any direction may be rough.
-    is_rough, is_joint = roughness.max() > _ROUGH, len(problem.owners) > 1
+    is_rough, is_joint = roughness.max() > _ROUGH, len(problem.model.latent_predictors) > 1
     if (is_rough or is_joint) and problem.field.size <= _SMALL_FIELD and observed.sum() <= _FEW_ROWS:
         plan = Plan(chosen[axes], roughness[axes], observed, is_joint)
-        weights = softmax(_draw(approximation, plan, _slices(approximation, plan), _PILOT, 0)[1])
+        weights = softmax(
+            _draw(problem, approximation, plan, _slices(problem, approximation, plan), _PILOT, 0)[1]
+        )
         if _PILOT * (weights @ weights) < (8 if is_joint else 2):
             return plan
     closeness = np.abs(linked[axes]).max(axis=0).reshape(-1, len(observed)).max(axis=0)
@@ -133,27 +134,29 @@ def _distinct_axes(correlations: FloatArray, roughness: FloatArray) -> list[int]
     return axes[:_MOST_AXES]
 
 
-def _axes(approximation: Approximation, plan: Plan) -> tuple[Linear, FloatArray, FloatArray]:
+def _axes(
+    problem: Problem, approximation: Approximation, plan: Plan
+) -> tuple[Loadings, FloatArray, FloatArray]:
     """The probes, the matrix that whitens them, and the field's move for one sd along each whitened one."""
-    axes = probes(approximation).take(plan.axes)
+    axes = probes(problem, approximation).take(plan.axes)
     responses = approximation.gaussian.responses(axes)
     among = axes.at(responses)
     whitening = np.linalg.inv(np.linalg.cholesky(among + np.diag(1e-9 * among.diagonal())))
     return axes, whitening, whitening @ responses
 
 
-def _slices(approximation: Approximation, plan: Plan) -> FloatArray:
+def _slices(problem: Problem, approximation: Approximation, plan: Plan) -> FloatArray:
     """The log posterior along each axis through the mean, (axes, _SLICE)."""
-    moves = _axes(approximation, plan)[2]
+    moves = _axes(problem, approximation, plan)[2]
     offsets = (moves[:, None] * _SLICE[:, None]).reshape(-1, moves.shape[1])
     return _log_ratios(approximation, plan.rows, offsets).reshape(len(moves), -1) - _SLICE**2 / 2
 
 
 def _draw(
-    approximation: Approximation, plan: Plan, slices: FloatArray, count: int, start: int
+    problem: Problem, approximation: Approximation, plan: Plan, slices: FloatArray, count: int, start: int
 ) -> tuple[FloatArray, FloatArray]:
     """Draws of the field, and the logarithms of their importance ratios."""
-    gaussian, (axes, whitening, moves) = approximation.gaussian, _axes(approximation, plan)
+    gaussian, (axes, whitening, moves) = approximation.gaussian, _axes(problem, approximation, plan)
     noise = np.random.default_rng(start).standard_normal(((count + 1) // 2, len(gaussian.mean)))
     offsets = gaussian.factor.colour(noise)
     offsets -= axes.at(offsets) @ whitening.T @ moves
@@ -176,16 +179,16 @@ def _follow(heights: FloatArray, uniforms: FloatArray) -> tuple[FloatArray, Floa
 
 def _log_ratios(approximation: Approximation, rows: BoolArray, offsets: FloatArray) -> FloatArray:
     """Σ log(likelihood / site) over some rows, at offsets of the field from its mean."""
-    problem, sites, owners = approximation.problem, approximation.sites, approximation.problem.owners
+    model, sites, owners = approximation.model, approximation.sites, approximation.model.latent_predictors
     centre, functions = approximation.spread.centre[:, rows], [own.take(rows) for own in approximation.rows]
-    precision, counts = sites.precision[:, :, rows], problem.model.counts.take(rows)
+    precision, counts = sites.precision[:, :, rows], model.counts.take(rows)
     slope = sites.shift[:, rows] - np.einsum("abr,br->ar", precision, centre[owners])
     found = []
     for piece in np.array_split(offsets, 1 + len(offsets) * len(counts) // _CHUNK):
         changes = np.array([own.at(piece) for own in functions])
         predictors = np.repeat(centre[:, None], len(piece), axis=1)
         predictors[owners] += changes
-        likelihood = problem.likelihood.on(counts.take(np.tile(np.arange(len(counts)), len(piece))))
+        likelihood = model.likelihood.on(counts.take(np.tile(np.arange(len(counts)), len(piece))))
         values = likelihood(predictors.reshape(len(centre), -1), 0).reshape(len(piece), -1).sum(axis=1)
         quadratics = changes * (slope[:, None] - np.einsum("abr,bdr->adr", precision, changes) / 2)
         found.append(values - quadratics.sum(axis=0) @ counts.frequencies)

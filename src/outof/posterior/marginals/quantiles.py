@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri, softmax
 
 from outof.arrays import BoolArray, FloatArray, IntArray
+from outof.families.links import IDENTITY, Link
 
 SCORES = np.linspace(-4.5, 4.5, 61)
 _STEP = float(SCORES[1] - SCORES[0])
@@ -46,6 +47,9 @@ class Marginals:
             values, nudged = function(self.values), function(self.values + 1e-5 * self.slopes)
             slopes, order = np.abs(nudged - values) / 1e-5, slice(None, None, 1 if rising else -1)
         return Marginals(values[:, order], slopes[:, order])
+
+    def through(self, link: Link) -> "Marginals":
+        return self if link == IDENTITY else self.transformed(link.inverse, link.rising)
 
     @property
     def mean(self) -> FloatArray:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from outof.arrays import FloatArray
+from outof.estimands.rows import TargetRows
 from outof.formula import Design
 from outof.posterior.marginals.quantiles import WEIGHTS, Marginals
 from outof.validation import check_level
@@ -38,9 +39,7 @@ def diverges(marginals: Marginals, power: int) -> FloatArray:
 
 
 def on_input_rows(table: pd.DataFrame, design: Design) -> pd.DataFrame:
-    """A table of the rows used on the input's index, with NaN in dropped rows."""
-    table = table.set_axis(np.flatnonzero(design.used)).reindex(range(len(design.used)))
-    return table.set_axis(design.index)
+    return TargetRows(design).table(table.to_numpy(), table.columns)
 
 
 class Densities(Mapping[Any, pd.DataFrame]):

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from outof.errors import OutofError, listed, suggestion
+from outof.families.likelihood import dispersion_names
 from outof.priors import Fixed, Prior
 
-# A variable with one of these names goes by "coef:name" or "sd:name".
-RESERVED = ("intercept", "fixed", "rho", "nu", "zi", "sd")
+_GENERAL = ("intercept", "fixed", "zi", "sd")
 
 
 class Choices:
@@ -23,6 +23,11 @@ class Choices:
                 raise OutofError(
                     f"The prior for {key!r} is {prior!r}. Give one of outof.priors, such as Normal(0, sd=2)."
                 )
+
+    def spellings(self, prefix: str, names: Sequence[str]) -> list[str]:
+        """The keys for some names. One that is also a general key, as a variable rho is, needs its prefix."""
+        reserved = {*_GENERAL, *dispersion_names()}
+        return [key for name in names for key in (prefix + name, name) if key not in reserved]
 
     def take(self, keys: Sequence[str], kinds: tuple[type[Prior], ...]) -> tuple[str, Prior] | None:
         """The first of these keys that holds a prior of one of these kinds, with that prior."""

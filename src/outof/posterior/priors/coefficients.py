@@ -3,24 +3,17 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logit
 
 from outof.arrays import BoolArray, FloatArray
 from outof.basis import orthogonalise
 from outof.errors import OutofError
-from outof.families import Likelihood
+from outof.families import Component
 from outof.formula import Part
-from outof.posterior.priors.choices import RESERVED, Choices
+from outof.posterior.priors.choices import Choices
 from outof.priors import Fixed, Flat, Normal, Prior
 
 INTERCEPT = "(Intercept)"
 _SLOPE = Normal(0, precision=0.001)
-_LEVELS = {
-    "rho": ("logit rho", Normal(0, precision=0.4)),
-    "nu": ("log nu", Normal(0, 2)),
-    "zi": ("logit of the probability of an extra zero", Normal(-1, precision=0.2)),
-}
-_UNLINKED_NU = ("nu", Normal(1, 1))
 
 
 @dataclass(frozen=True)
@@ -40,15 +33,13 @@ class Coefficients:
         return int(self.transform.shape[1])
 
 
-def coefficients_of(
-    component: str, part: Part, likelihood: Likelihood, choices: Choices, start: float
-) -> Coefficients:
+def coefficients_of(component: Component, part: Part, choices: Choices, start: float) -> Coefficients:
     """`start` is a rough value of the predictor, from which a flat intercept is measured."""
-    if component == "cond":
-        priors, described = _mean_priors(part, choices)
+    if component.name == "cond":
+        priors, described = _mean_priors(component, part, choices)
         stated = np.eye(len(priors))
     else:
-        priors, described, stated = _other_priors(component, part, likelihood, choices)
+        priors, described, stated = _other_priors(component, part, choices)
     # The priors are independent in `stated @ coefficients`.
     means = np.array([getattr(prior, "mean", getattr(prior, "value", 0.0)) for prior in priors], float)
     sds = np.array([np.inf if prior == Flat() else getattr(prior, "sd", 0.0) for prior in priors], float)
@@ -70,55 +61,49 @@ def coefficients_of(
         precision=roots.T @ roots,
         log_constant=float(log_constant + flat.sum() * np.log(2 * np.pi) / 2),
         flat=flat,
-        sds=sds if component == "cond" else np.linalg.norm(unstated * sds, axis=1),
+        sds=sds if component.name == "cond" else np.linalg.norm(unstated * sds, axis=1),
         described=described,
     )
 
 
-def level_name(component: str, likelihood: Likelihood) -> str:
-    """The key of the prior on a predictor's overall level: "rho", "nu" or "zi"."""
-    return str(likelihood.family.dispersion) if component == "disp" else component
-
-
-def _own_keys(part: Part, column: int) -> list[str]:
+def _column_keys(part: Part, column: int) -> list[str]:
     return [part.names[column], *(term.label for term in part.terms if column in term.columns)]
 
 
-def _mean_priors(part: Part, choices: Choices) -> tuple[list[Prior], dict[str, str]]:
+def _mean_priors(component: Component, part: Part, choices: Choices) -> tuple[list[Prior], dict[str, str]]:
     priors = []
     for column, name in enumerate(part.names):
-        general, default = ("intercept", Flat()) if name == INTERCEPT else ("fixed", _SLOPE)
-        keys = [prefix + key for key in _own_keys(part, column) for prefix in ("coef:", "")]
-        found = choices.take([*(key for key in keys if key not in RESERVED), general], (Normal, Flat, Fixed))
+        general, default = ("intercept", component.prior) if name == INTERCEPT else ("fixed", _SLOPE)
+        keys = choices.spellings("coef:", _column_keys(part, column))
+        found = choices.take([*keys, general], (Normal, Flat, Fixed))
         priors.append(found[1] if found else default)
     return priors, {name: str(prior) for name, prior in zip(part.names, priors, strict=True)}
 
 
 def _other_priors(
-    component: str, part: Part, likelihood: Likelihood, choices: Choices
+    component: Component, part: Part, choices: Choices
 ) -> tuple[list[Prior], dict[str, str], FloatArray]:
     """The level's prior holds at the numeric covariates' means, and a slope's default is for one sd."""
-    key, matrix = level_name(component, likelihood), part.matrix
-    unlinked = key == "nu" and likelihood.displink.name != "log"
-    title, default = _UNLINKED_NU if unlinked else _LEVELS[key]
+    key, default, matrix = component.prior_key, component.prior, part.matrix
+    assert isinstance(default, Normal)
     indicators = ((matrix == 0) | (matrix == 1)).all(axis=0)
     levels = _level_columns(part, indicators)
     priors: list[Prior] = []
     described, stated = {}, np.eye(len(part.names))
     for column, name in enumerate(part.names):
-        keys = [f"{component}:{own}" for own in _own_keys(part, column)]
-        general = key if levels[column] else f"{component}:fixed"
+        keys = [f"{component.name}:{own}" for own in _column_keys(part, column)]
+        general = key if levels[column] else f"{component.name}:fixed"
         spread = 1.0 if indicators[column] else matrix[:, column].std() or abs(matrix[0, column])
         fallback = (general, default if levels[column] else Normal(0, default.sd / spread))
         used, prior = choices.take([*keys, general], (Normal, Fixed)) or fallback
         if used != key:
-            described[f"{component} {name}"] = str(prior)
+            described[f"{component.name} {name}"] = str(prior)
             priors.append(prior)
             continue
-        label = key if isinstance(prior, Fixed) else title
+        label = key if isinstance(prior, Fixed) else component.prior_title
         described[label + ("" if name == INTERCEPT else f", {name}")] = str(prior)
         stated[column, ~indicators] = matrix[:, ~indicators].mean(axis=0)
-        priors.append(_on_predictor(prior, key, unlinked))
+        priors.append(_on_predictor(prior, component))
     return priors, described, stated
 
 
@@ -136,15 +121,15 @@ def _level_columns(part: Part, indicators: BoolArray) -> BoolArray:
     return levels
 
 
-def _on_predictor(prior: Prior, key: str, unlinked: bool) -> Prior:
-    """The beta-binomial's predictor is −logit ρ, and a fixed value is given on the natural scale."""
-    sign = -1 if key == "rho" else 1
+def _on_predictor(prior: Prior, component: Component) -> Prior:
+    """A Normal is of logit ρ, where the predictor is its negative; a fixed value is of ρ itself."""
     if isinstance(prior, Normal):
-        return Normal(sign * prior.mean, prior.sd)
+        return prior if component.scale.rising else Normal(-prior.mean, prior.sd)
     assert isinstance(prior, Fixed)
-    if unlinked:
-        return prior
-    if not 0 < prior.value < (np.inf if key == "nu" else 1):
-        wanted = "above 0" if key == "nu" else "between 0 and 1"
-        raise OutofError(f"{key!r} cannot be fixed at {prior.value:g}. Give a value {wanted}.")
-    return Fixed(float(np.log(prior.value) if key == "nu" else sign * logit(prior.value)))
+    low, high = component.scale.domain
+    if not low < prior.value < high:
+        wanted = f"above {low:g}" if np.isinf(high) else f"between {low:g} and {high:g}"
+        raise OutofError(
+            f"{component.prior_key!r} cannot be fixed at {prior.value:g}. Give a value {wanted}."
+        )
+    return Fixed(float(component.scale.forward(np.asarray(prior.value, float))))

@@ -69,7 +69,7 @@ class NormalCorrelation:
     """log((1 + (w − 1) r)/(1 − r)) for w effects that are all correlated alike; w = 2 for a series."""
 
     prior: Normal
-    width: int = 2
+    width: float = 2
 
     def value(self, coordinate: FloatArray) -> FloatArray:
         return np.asarray(_MOST_CORRELATION * (self.width * special.expit(coordinate) - 1) / (self.width - 1))

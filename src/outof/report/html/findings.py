@@ -8,21 +8,20 @@ import pandas as pd
 from outof.data.matching import name_of
 from outof.errors import listed
 from outof.estimands.dispersion import dispersion_table
-from outof.formula import Part, Term
+from outof.formula import FixedTerm, Part
 from outof.inference.coefficients import coefficient_table
+from outof.inference.evaluator import FitEvaluator
 from outof.inference.fitted import Fitted
 from outof.inference.tests.anova import containing
 from outof.many.analysis import Analysis
 from outof.posterior.marginals.tables import interval_table
 from outof.posterior.reported import Reported
 from outof.report.plots.intervals import ENDS, setting_labels, variables_of
-from outof.report.plots.residuals import response_name
 from outof.report.text.outcomes import noun, strongest
 from outof.report.text.tables import number
 
 _MOST_NAMED = 5
 _RATIOS = {"logit": "odds ratio", "log": "ratio"}
-_SYMBOLS = {"rho": "ρ", "nu": "ν"}
 
 
 def joined(items: Iterable[object], word: str = "and") -> str:
@@ -59,7 +58,7 @@ def _effect(name: str, values: Iterable[float], link: str, level: float, word: s
     )
 
 
-def _holds_intercept(part: Part, term: Term) -> bool:
+def _holds_intercept(part: Part, term: FixedTerm) -> bool:
     """As g does in ~ 0 + g, where a test of its coefficients is no test of a difference."""
     return "(Intercept)" not in part.names and bool(np.allclose(part.matrix[:, term.columns].sum(axis=1), 1))
 
@@ -73,7 +72,7 @@ def terms_headline(fitted: Fitted, tests: pd.DataFrame, level: float) -> Iterato
         [f"{term} ({p_text(p)})" for term, p in p_values[own].items()] for own in (clear, ~clear)
     )
     if found:
-        yield f"The {response_name(fitted)} varies with {joined(found)}."
+        yield f"The {fitted.design.counts.response_name} varies with {joined(found)}."
     if others:
         yield f"There is no clear effect of {joined(others, 'or')}."
 
@@ -96,7 +95,7 @@ def effect_sentences(fitted: Fitted, level: float) -> Iterator[str]:
 
 
 def means_sentence(fitted: Fitted, means: pd.DataFrame, level: float) -> str:
-    name, means = response_name(fitted), means.dropna(subset="estimate")
+    name, means = fitted.design.counts.response_name, means.dropna(subset="estimate")
     if means.empty:
         return f"The data do not determine the fitted {name}."
     ends = means.iloc[[means["estimate"].argmin(), means["estimate"].argmax()]]
@@ -114,24 +113,23 @@ def _settings(table: pd.DataFrame) -> list[str]:
 
 
 def dispersion_sentence(fitted: Fitted, level: float) -> str:
-    family, table = fitted.likelihood.family, dispersion_table(fitted, level).dropna(subset="estimate")
-    plain = "binomial" if family.bounded else "Poisson"
-    if not (family.dispersion or fitted.options.is_quasi):
+    dispersion, plain = fitted.likelihood.dispersion, fitted.likelihood.family.baseline
+    table = dispersion_table(FitEvaluator(fitted), level).dropna(subset="estimate")
+    if not (dispersion or fitted.options.is_quasi):
         return "The binomial allows no spread beyond its terms and chance; the checks below test that."
     if table.empty:
         return "These data do not determine the dispersion."
-    symbol = _SYMBOLS.get(str(family.dispersion), "variance ratio")
-    reference = int(family.dispersion != "rho")
+    symbol, reference = (dispersion.symbol, dispersion.baseline) if dispersion else ("variance ratio", 1)
     above, below = table["lower"] > reference, table["upper"] < reference
-    more, less = (below, above) if family.dispersion == "nu" else (above, below)
+    more, less = (below, above) if dispersion and dispersion.scale.rising else (above, below)
     start = "Beyond the random effects, counts" if fitted.estimates.model.field else "Counts"
     if len(table) == 1:
         verb = "vary more than" if more.any() else "vary less than" if less.any() else "are consistent with"
         value = _bounded(table[ENDS].to_numpy(float)[0], level)
-        return f"{start} {verb} {plain} ones: {symbol} is {value}, where {reference} is {plain}."
+        return f"{start} {verb} {plain} ones: {symbol} is {value}, where {reference:g} is {plain}."
     if len(table) > 12:
         ends = joined(map(_figure, (table["estimate"].min(), table["estimate"].max())), "to")
-        return f"The dispersion {symbol} runs from {ends}, where {reference} is {plain}."
+        return f"The dispersion {symbol} runs from {ends}, where {reference:g} is {plain}."
     clauses = [
         f"{word} than {plain} ones at {'; '.join(_settings(table[own]))}"
         for word, own in (("more", more), ("less", less))

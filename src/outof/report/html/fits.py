@@ -1,6 +1,6 @@
 """The report of a fit, and of a ranking of fits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from textwrap import indent
@@ -8,19 +8,25 @@ from textwrap import indent
 import numpy as np
 import pandas as pd
 
-from outof.api.plotting import population_means, variables
-from outof.api.results.comparison import Comparison
-from outof.api.results.fit import Fit
+from outof.diagnostics.checks import check_fit
 from outof.diagnostics.verdict import LEVEL
 from outof.errors import OutofError, listed
+from outof.estimands.evaluator import Evaluator
+from outof.estimands.population import mean_variables, population_means
+from outof.inference.evaluator import FitEvaluator
+from outof.inference.fitted import Fitted
+from outof.inference.flags import find_flags
+from outof.inference.tests.anova import anova_table
 from outof.report.html import findings, methods
 from outof.report.html.pages import Caution, Content, Picture, Report, Verdicts
 from outof.report.html.parts import cautions, in_python, picture, without_flags
 from outof.report.plots import residuals as residual_plots
+from outof.report.plots.estimates import aic_plot
 from outof.report.plots.intervals import MOST_SERIES
+from outof.report.plots.model import model_plot
 from outof.report.text.blocks import Table
 from outof.report.text.checks import finding
-from outof.report.text.fit import family_title
+from outof.report.text.fit import fit_summary
 from outof.validation import generator
 
 _MOST_VARIABLES = 6
@@ -28,7 +34,7 @@ _FAILED = (
     "The fit did not converge, so do not rely on its numbers.",
     "Simplify the model, starting with its random effects, dispersion or extra zeros.",
 )
-_CAPTIONS = {
+CAPTIONS = {
     "observed": "Observed against expected. A good fit scatters evenly about the dashed line.",
     "residuals": "Residuals against the expected value. A good fit gives an even band, nearly all within ±3.",
     "trials": "Residuals against n. A funnel means that the family is wrong about how spread grows with n.",
@@ -39,49 +45,54 @@ _CAPTIONS = {
 }
 
 
-def fit_report(fit: Fit, level: float) -> Report:
-    fitted, checks, tests = fit.model, fit.check(), fit.anova()
-    names = _by_evidence(fit, tests)
-    (headline, *sentences), tables = _findings(fit, tests, names, level)
+def fit_report(fitted: Fitted, level: float) -> Report:
+    evaluator, flags = FitEvaluator(fitted), find_flags(fitted)
+    checks, tests = check_fit(fitted, generator(0)).table(), anova_table(fitted, 2, "cond")
+    names = _by_evidence(evaluator, tests)
+    (headline, *sentences), tables = _findings(evaluator, tests, names, level)
     verdict = finding(checks.rename(index=lambda name: name.replace("_", " ")))
     failed = (checks["status"] == "problem").any()
-    lead, *pictures = _mean_pictures(fit, names, level)
+    lead, *pictures = _mean_pictures(evaluator, names, level)
     suits = {
         "observed": True,
-        "dispersion": fitted.likelihood.family.dispersion,
+        "dispersion": fitted.likelihood.dispersion,
         "ranef": fitted.estimates.model.field,
     }
     pictures += [
-        picture(partial(fit.plot, kind, level=level), _CAPTIONS[kind]) for kind in suits if suits[kind]
+        picture(partial(model_plot, evaluator, kind, level=level), CAPTIONS[kind])
+        for kind in suits
+        if suits[kind]
     ]
     return Report(
-        title=methods.model_title(family_title(fitted), fitted.design),
+        title=methods.model_title(fitted.options.family_title, fitted.design),
         subtitle=fitted.options.formula,
         headline=headline,
-        finding=[*sentences, Caution(verdict) if failed else verdict, *cautions(fit.flags)],
+        finding=[*sentences, Caution(verdict) if failed else verdict, *cautions(flags)],
         lead=lead,
-        tables=[*without_flags(fit.summary(level).blocks, fit.flags), *tables],
+        tables=[*without_flags(fit_summary(fitted, flags, level).blocks, flags), *tables],
         plots=pictures,
-        checks=[*_verdicts(checks), *_residual_pictures(fit, level)],
+        checks=[*_verdicts(checks), *_residual_pictures(evaluator, level)],
         methods=methods.fit_methods(fitted, level),
         reproduce=in_python(f"fit = {methods.model_call('fit', fitted.options)}"),
     )
 
 
-def _term_variables(fit: Fit) -> list[set[str]]:
-    terms = fit.model.design.recipe.components["cond"].formula.fixed.terms
+def _term_variables(evaluator: Evaluator) -> list[set[str]]:
+    terms = evaluator.design.recipe.components["cond"].formula.fixed.terms
     return [{name for node in term for name in node.columns} for term in terms]
 
 
-def _by_evidence(fit: Fit, tests: pd.DataFrame) -> list[str]:
+def _by_evidence(evaluator: Evaluator, tests: pd.DataFrame) -> list[str]:
     """The model's variables, with those in a term that has p < 0.05 first."""
-    clear = [own for own, p in zip(_term_variables(fit), tests["p_value"], strict=True) if p < LEVEL]
-    return sorted(variables(fit)[1], key=lambda name: not any(name in own for own in clear))
+    clear = [own for own, p in zip(_term_variables(evaluator), tests["p_value"], strict=True) if p < LEVEL]
+    return sorted(mean_variables(evaluator)[1], key=lambda name: not any(name in own for own in clear))
 
 
-def _findings(fit: Fit, tests: pd.DataFrame, names: list[str], level: float) -> tuple[list[str], list[Table]]:
+def _findings(
+    evaluator: FitEvaluator, tests: pd.DataFrame, names: list[str], level: float
+) -> tuple[list[str], list[Table]]:
     """The headline and the sentences after it, and the tables that they rest on."""
-    fitted, grid, tables = fit.model, variables(fit)[0], []
+    fitted, grid, tables = evaluator.fitted, mean_variables(evaluator)[0], []
     if len(tests):
         has_df = np.isfinite(tests["df"]).any()
         shown = tests.rename(columns={"statistic": "χ²" if fitted.options.inference == "asymptotic" else "F"})
@@ -91,18 +102,18 @@ def _findings(fit: Fit, tests: pd.DataFrame, names: list[str], level: float) -> 
     sentences = list(findings.terms_headline(fitted, tests, level))
     if (factor := [name for name in names[:1] if name in grid.discrete]) or not sentences:
         try:
-            means = population_means(fit, factor, {}, level).table()
+            means = population_means(evaluator, factor, {}, level)
             tables.append(Table("Fitted means", means))
             sentences.append(findings.means_sentence(fitted, means, level))
         except OutofError as error:
             sentences.append(f"The fitted means are left out. {error}")
     sentences += [*findings.effect_sentences(fitted, level), findings.dispersion_sentence(fitted, level)]
-    return sentences if fit.converged else list(_FAILED), tables
+    return sentences if evaluator.converged else list(_FAILED), tables
 
 
-def _mean_pictures(fit: Fit, names: list[str], level: float) -> Iterator[Content]:
+def _mean_pictures(evaluator: Evaluator, names: list[str], level: float) -> Iterator[Content]:
     """One for each of the first variables, coloured by a factor that it interacts with."""
-    grid, together = variables(fit)[0], _term_variables(fit)
+    grid, together = mean_variables(evaluator)[0], _term_variables(evaluator)
     colours = [name for name in names if name in grid.discrete and len(grid.values[name]) <= MOST_SERIES]
     drawn = set()
     for x in names[:_MOST_VARIABLES] or (None,):
@@ -110,18 +121,18 @@ def _mean_pictures(fit: Fit, names: list[str], level: float) -> Iterator[Content
         if (pair := frozenset((x, by))) not in drawn:
             drawn.add(pair)
             averaged = [name for name in names if name in grid.discrete - pair]
-            averaged += ["the random effects"] * bool(fit.model.part("cond").random)
+            averaged += ["the random effects"] * bool(evaluator.design.part("cond").random)
             caption = f"The data and the fitted mean{f' by {x}' if x else ''}{f' and {by}' if by else ''}"
             caption += f", averaged over {findings.joined(averaged)}" * bool(averaged)
-            yield picture(partial(fit.plot, x=x, by=by, level=level), f"{caption}.")
+            yield picture(partial(model_plot, evaluator, x=x, by=by, level=level), f"{caption}.")
 
 
-def _residual_pictures(fit: Fit, level: float) -> Iterator[Content]:
-    residuals, trials = residual_plots.Residuals.of(fit.model, generator(0)), fit.model.design.counts.trials
-    yield picture(partial(residual_plots.qq_plot, residuals, level, None), _CAPTIONS["qq"])
-    suits = {"residuals": True, "trials": np.ptp(trials) > 0, "rootogram": not fit.model.options.is_quasi}
+def _residual_pictures(evaluator: Evaluator, level: float) -> Iterator[Content]:
+    residuals, trials = residual_plots.Residuals.of(evaluator, generator(0)), evaluator.design.counts.trials
+    yield picture(partial(residual_plots.qq_plot, residuals, level, None), CAPTIONS["qq"])
+    suits = {"residuals": True, "trials": np.ptp(trials) > 0, "rootogram": not evaluator.options.is_quasi}
     for kind in filter(suits.get, suits):
-        yield picture(partial(residual_plots.PLOTS[kind], residuals, None), _CAPTIONS[kind])
+        yield picture(partial(residual_plots.PLOTS[kind], residuals, None), CAPTIONS[kind])
 
 
 def _verdicts(checks: pd.DataFrame) -> Iterator[Content]:
@@ -134,11 +145,10 @@ def _verdicts(checks: pd.DataFrame) -> Iterator[Content]:
         yield f"Not applicable: {listed(checks.index[skipped], len(checks))}."
 
 
-def ranking_report(table: Comparison, level: float) -> Report:
+def ranking_report(table: pd.DataFrame, fits: Mapping[str, Fitted], level: float) -> Report:
     """The ranking, then the report of its best model."""
-    lead, name = Picture.of(table.plot(), "AIC differences. Shorter is better."), table.index[0]
-    best, (headline, weight) = fit_report(table.fits[name], level), findings.ranking_sentences(table)
-    fits = {own: fit.model for own, fit in table.fits.items()}
+    lead, name = Picture.of(aic_plot(table, None), "AIC differences. Shorter is better."), table.index[0]
+    best, (headline, weight) = fit_report(fits[name], level), findings.ranking_sentences(table)
     calls = "".join(f"{own!r}: {methods.model_call('fit', fit.options)},\n" for own, fit in fits.items())
     scope = f"The tables, plots and checks below are those of “{name}”."
     return replace(
@@ -149,7 +159,7 @@ def ranking_report(table: Comparison, level: float) -> Report:
             f"{weight} What follows is under that model.",
             best.headline,
             *best.finding,
-            *map(Caution, table.notes),
+            *map(Caution, table.attrs["notes"]),
         ],
         lead=lead,
         tables=[Table("Models, best first", table), scope, *best.tables],

@@ -13,12 +13,13 @@ from outof.errors import listed
 from outof.formula import Design
 from outof.inference.fitted import Fitted
 from outof.many.analysis import Analysis
-from outof.options import Options
+from outof.options import ARGUMENTS, Options
 from outof.posterior.reported import Reported
 from outof.priors import Prior
 from outof.report.html.findings import joined
-from outof.report.text.fit import family_title, method_title
+from outof.report.text.fit import method_title
 from outof.report.text.outcomes import noun
+from outof.report.text.tables import capitalised
 
 _SOFTWARE = f"The analysis used outof {__version__} in Python {platform.python_version()}."
 _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "matplotlib")
@@ -33,7 +34,7 @@ def versions() -> str:
 
 
 def model_title(family: str, design: Design) -> str:
-    return f"{family} {'mixed model' if design.group_sizes else 'regression'}"
+    return f"{family} {'mixed model' if design.group_words else 'regression'}"
 
 
 def _models_dispersion(design: Design) -> bool:
@@ -42,18 +43,18 @@ def _models_dispersion(design: Design) -> bool:
 
 def _model(options: Options, design: Design, family: str, observations: int) -> Iterator[str]:
     likelihood = options.likelihood()
-    sizes = "".join(f", {size:,} levels of {name}" for name, size in design.group_sizes.items() if size > 1)
+    sizes = "".join(f", {words}" for words in design.group_words)
     yield (
         f"We analysed the counts ({observations:,} observations{sizes}) with a "
         f"{model_title(family, design)}, {options.formula}, and a {likelihood.link.name} link."
     )
     if not likelihood.family.bounded and design.recipe.total is not None:
         yield "The logarithm of the number of trials was an offset."
-    if likelihood.family.title.startswith("Conway"):
-        yield "The distribution was parametrised by its mean and ν, which allows over- and underdispersion."
-    if _models_dispersion(design):
-        parameter = "precision φ = 1/ρ − 1" if likelihood.family.dispersion == "rho" else "dispersion ν"
-        yield f"The {parameter} was modelled as {options.dispformula} ({likelihood.displink.name} link)."
+    if likelihood.family.remark:
+        yield likelihood.family.remark
+    if (dispersion := likelihood.dispersion) and _models_dispersion(design):
+        quantity = capitalised(dispersion.quantity)
+        yield f"{quantity} was modelled as {options.dispformula} ({dispersion.link.name} link)."
     if "zi" in design.parts:
         yield f"The logit of the probability of an extra zero was modelled as {options.ziformula}."
     if options.weights is not None:
@@ -63,7 +64,7 @@ def _model(options: Options, design: Design, family: str, observations: int) -> 
 
 
 def _fitting(fitted: Fitted, level: float) -> Iterator[str]:
-    yield from _model(fitted.options, fitted.design, family_title(fitted), fitted.n_obs)
+    yield from _model(fitted.options, fitted.design, fitted.options.family_title, fitted.n_obs)
     yield f"The model was fitted by {method_title(fitted)}."
     if not fitted.estimates.converged:
         yield "It did not converge."
@@ -82,7 +83,7 @@ def fit_methods(fitted: Fitted, level: float) -> str:
 def ranking_methods(fits: Mapping[str, Fitted], best: str, level: float) -> str:
     differ = len({fitted.options.formula for fitted in fits.values()}) > 1
     names = "; ".join(
-        family_title(own)
+        own.options.family_title
         + f", {own.options.formula}" * differ
         + f" with dispersion {own.options.dispformula}" * _models_dispersion(own.design)
         for own in fits.values()
@@ -144,7 +145,11 @@ def call(function: str, *arguments: str, **named: Any) -> str:
 
 def model_call(function: str, options: Options, **named: Any) -> str:
     """With the family, and the arguments that are not at their defaults."""
-    values = {own.name: (getattr(options, own.name), own.default) for own in fields(options)[2:]}
+    values = {
+        own.name: (getattr(options, own.name), own.default)
+        for own in fields(options)
+        if own.name in ARGUMENTS[2:]
+    }
     changed = {name: value for name, (value, default) in values.items() if np.ndim(value) or value != default}
     return call(function, repr(options.formula), "data", family=options.family, **changed, **named)
 

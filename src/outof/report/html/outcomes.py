@@ -3,12 +3,13 @@
 from functools import partial
 from typing import Any
 
-from outof.api.many import Abundance, Outcomes
 from outof.errors import OutofError
+from outof.many.analysis import Analysis
 from outof.report.html import findings, methods
 from outof.report.html.pages import Content, Picture, Report
 from outof.report.html.parts import cautions, in_python, picture, without_flags
-from outof.report.text.blocks import family_words
+from outof.report.plots.outcomes import plot_outcomes
+from outof.report.text.outcomes import outcomes_summary
 
 _MOST_OUTCOMES = 100
 _CAPTIONS = {
@@ -18,31 +19,34 @@ _CAPTIONS = {
 }
 
 
-def outcomes_report(result: Outcomes, level: float | None) -> Report:
-    analysis, job, table = result.analysis, result.analysis.job, result.analysis.table
+def outcomes_report(analysis: Analysis, is_abundance: bool, level: float | None) -> Report:
+    job, table = analysis.job, analysis.table
     if level not in (None, job.level):
         raise OutofError(
             f"These intervals have level={job.level:g}. For others, fit again with level={level!r}."
         )
     headline, *sentences = findings.outcomes_sentences(analysis)
-    pictures = {kind: picture(partial(result.plot, kind), caption) for kind, caption in _CAPTIONS.items()}
+    pictures = {
+        kind: picture(partial(plot_outcomes, analysis, kind, None, None), caption)
+        for kind, caption in _CAPTIONS.items()
+    }
     tested, flagged = table["p_value"].count(), table["flags"].ne("").sum()
     return Report(
-        title="Differential abundance" if isinstance(result, Abundance) else "Many outcomes",
+        title="Differential abundance" if is_abundance else "Many outcomes",
         subtitle=job.plan.formula,
         headline=headline,
-        finding=[*sentences, *cautions(result.flags)],
+        finding=[*sentences, *cautions(analysis.flags)],
         lead=pictures["effects"] if isinstance(pictures["effects"], Picture) else None,
-        tables=without_flags(result.summary(_MOST_OUTCOMES).blocks, result.flags),
+        tables=without_flags(outcomes_summary(analysis, _MOST_OUTCOMES).blocks, analysis.flags),
         plots=[pictures["proportions"]],
         checks=[f"Tested: {tested:,} of {len(table):,}. Flagged: {flagged:,}.", pictures["dispersion"]],
-        methods=methods.outcomes_methods(analysis, family_words(job.family)),
-        reproduce=_reproduce(result),
+        methods=methods.outcomes_methods(analysis, job.family.title),
+        reproduce=_reproduce(analysis, is_abundance),
     )
 
 
-def _reproduce(result: Outcomes) -> list[Content]:
-    job, reference = result.analysis.job, result.analysis.reference
+def _reproduce(analysis: Analysis, is_abundance: bool) -> list[Content]:
+    job, reference = analysis.job, analysis.reference
     named: dict[str, Any] = {"test": job.plan.test, "family": job.family.name}
     if (tested := job.plan.main.model.tested) > 1 and len(job.plan.contrasts) <= tested:
         named["contrasts"] = "control" if job.plan.contrasts else "none"
@@ -52,9 +56,7 @@ def _reproduce(result: Outcomes) -> list[Content]:
         "reference": [*reference],
     }
     named |= {name: value for name, value in optional.items() if value}
-    function, inputs = (
-        ("abundance", ["counts"]) if isinstance(result, Abundance) else ("fit_many", ["successes", "trials"])
-    )
+    function, inputs = ("abundance", ["counts"]) if is_abundance else ("fit_many", ["successes", "trials"])
     source = methods.call(function, *inputs, repr(job.plan.formula), "samples=samples", **named)
     return in_python(
         f"result = {source}", f"{' and '.join(inputs)} having a row a sample, and the covariates in samples"

@@ -7,12 +7,10 @@ import numpy as np
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
-from outof.arrays import FloatArray, IntArray
+from outof.arrays import Counts, FloatArray, IntArray
 from outof.errors import listed
-from outof.inference.fitted import Fitted
 from outof.report.plots.figures import COLOURS, MARKERS, as_percent, canvas, short
 from outof.report.plots.intervals import dodge, draw_intervals, legend_above, level_ticks, value_label
-from outof.report.plots.residuals import response_name
 from outof.report.plots.samples import MOST_POINTS, bin_means, dots, equal_bins, note_sample, sample_rows
 
 _FEW_TRIALS = 4  # below this a row's proportion says little, so rows are pooled
@@ -31,7 +29,7 @@ class Variable:
 
 @dataclass(frozen=True)
 class Overlay:
-    fitted: Fitted
+    counts: Counts
     x: Variable
     by: Variable
     means: FloatArray  # (values of by, values of x, estimate and limits)
@@ -40,16 +38,15 @@ class Overlay:
 
     @property
     def observed(self) -> FloatArray:
-        return self.fitted.design.counts.proportions
+        return self.counts.proportions
 
     @property
     def sizes(self) -> FloatArray:
-        counts = self.fitted.design.counts
-        return counts.denominators * counts.frequencies
+        return self.counts.denominators * self.counts.frequencies
 
     @property
     def is_pooled(self) -> bool:
-        return bool(np.median(self.fitted.design.counts.trials) < _FEW_TRIALS)
+        return bool(np.median(self.counts.trials) < _FEW_TRIALS)
 
     def label(self, series: int) -> str:
         if self.by.name:
@@ -117,7 +114,7 @@ def draw_curve(ax: Any, across: FloatArray, values: FloatArray, series: int, **s
 
 
 def _rows(ax: Any, overlay: Overlay, across: FloatArray, rng: np.random.Generator, jitter: float = 0) -> None:
-    frequencies, observed = overlay.fitted.design.counts.frequencies, overlay.observed
+    frequencies, observed = overlay.counts.frequencies, overlay.observed
     rows = sample_rows(frequencies, MOST_POINTS, rng)
     look = dots(len(rows))
     look["alpha"] = min(look["alpha"], 0.5)  # the means stand in front
@@ -141,7 +138,7 @@ def _pooled(ax: Any, across: FloatArray, seen: FloatArray, series: IntArray) -> 
 
 
 def _finish(ax: Any, overlay: Overlay) -> None:
-    name = response_name(overlay.fitted)
+    name = overlay.counts.response_name
     ax.set(xlabel=short(overlay.x.name or "rows", 50), ylabel=name)
     if name == "proportion":
         as_percent(ax.yaxis)

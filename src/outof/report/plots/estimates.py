@@ -8,13 +8,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from outof.errors import OutofError
+from outof.estimands.contrasts import Contrasts
 from outof.estimands.dispersion import dispersion_table
-from outof.estimands.means import Cells
-from outof.estimands.notes import scale as scale_words
-from outof.inference.fitted import Fitted
-from outof.inference.random_effects import effects_table
+from outof.estimands.evaluator import Evaluator
+from outof.estimands.means import MarginalMeans
+from outof.estimands.means_tables import scale_words
+from outof.estimands.random_effects import effects_table
 from outof.inference.reference.distribution import critical_value
-from outof.inference.tests.contrasts import chosen_effect
 from outof.report.plots.effects import draw_curve
 from outof.report.plots.figures import COLOURS, GUIDE, SIZE, canvas, literal, panels, short
 from outof.report.plots.intervals import (
@@ -39,28 +39,29 @@ def with_interval(label: str, level: float) -> str:
     return literal(textwrap.fill(f"{label} ({100 * level:g}%\xa0interval)", 46))
 
 
-def dispersion_plot(fitted: Fitted, level: float, ax: Any) -> Figure:
-    scale, table = _dispersion_scale(fitted, level), dispersion_table(fitted, level)
+def dispersion_plot(evaluator: Evaluator, level: float, ax: Any) -> Figure:
+    scale, table = _dispersion_scale(evaluator, level), dispersion_table(evaluator, level)
     variables = variables_of(table)
     is_curve = len(variables.columns) == 1 and _is_curve(variables.iloc[:, 0])
     return (_curves_plot if is_curve else forest_plot)(variables, table, scale, ax)
 
 
-def _dispersion_scale(fitted: Fitted, level: float) -> Scale:
-    family = fitted.likelihood.family
-    if fitted.options.is_quasi:
+def _dispersion_scale(evaluator: Evaluator, level: float) -> Scale:
+    dispersion = evaluator.likelihood.dispersion
+    if evaluator.options.is_quasi:
         return Scale(
             with_interval("variance over the binomial's", level), True, reference=1, meaning="binomial"
         )
-    if family.dispersion is None:
+    if dispersion is None:
         raise OutofError(
             'The binomial has no dispersion to plot. Fit family="betabinomial" or "cmb", or use '
             "outof.dispersion_index."
         )
-    if family.dispersion == "rho":
-        return Scale(with_interval("ρ: larger is more variable", level), reference=0, meaning="binomial")
-    label, log = with_interval("ν: larger is less variable", level), fitted.likelihood.displink.name == "log"
-    return Scale(label, log, reference=1, meaning="binomial" if family.bounded else "Poisson")
+    label, log = (
+        with_interval(f"{dispersion.symbol}: {dispersion.direction}", level),
+        dispersion.scale.name == "log",
+    )
+    return Scale(label, log, reference=dispersion.baseline, meaning=evaluator.likelihood.family.baseline)
 
 
 def index_plot(table: pd.DataFrame, level: float, ax: Any) -> Figure:
@@ -69,8 +70,8 @@ def index_plot(table: pd.DataFrame, level: float, ax: Any) -> Figure:
     return levels_plot(variables, table, scale, ax)
 
 
-def means_plot(cells: Cells, table: pd.DataFrame, level: float, ax: Any) -> Figure:
-    words, is_slope = scale_words(cells), cells.request.trend is not None
+def means_plot(means: MarginalMeans, table: pd.DataFrame, level: float, ax: Any) -> Figure:
+    words, is_slope = scale_words(means), means.request.trend is not None
     percent = words.startswith(("proportions", "probabilities"))
     scale = Scale(with_interval(words, level), percent=percent, reference=0 if is_slope else None)
     variables = variables_of(table)
@@ -81,10 +82,9 @@ def means_plot(cells: Cells, table: pd.DataFrame, level: float, ax: Any) -> Figu
     return levels_plot(variables, table, scale, ax)
 
 
-def pairs_plot(cells: Cells, table: pd.DataFrame, level: float, ax: Any) -> Figure:
-    effect = chosen_effect(cells, None)
-    is_ratio = effect in ("odds_ratio", "ratio")
-    words = str(effect).replace("_", " ") if is_ratio else f"difference in {scale_words(cells)}"
+def pairs_plot(contrasts: Contrasts, table: pd.DataFrame, level: float, ax: Any) -> Figure:
+    effect, is_ratio = contrasts.effect, contrasts.is_ratio
+    words = str(effect).replace("_", " ") if is_ratio else f"difference in {scale_words(contrasts.means)}"
     scale = Scale(with_interval(words, level), is_ratio, reference=int(is_ratio), meaning="no difference")
     return forest_plot(variables_of(table), table, scale, ax)
 
@@ -123,9 +123,9 @@ def _curves_plot(variables: pd.DataFrame, table: pd.DataFrame, scale: Scale, ax:
     return figure
 
 
-def ranef_plot(fitted: Fitted, level: float, ax: Any) -> Figure:
+def ranef_plot(evaluator: Evaluator, level: float, ax: Any) -> Figure:
     """A panel for each effect of each grouping factor, ranked; in the user's axes, all of them together."""
-    table = effects_table(fitted)
+    table = effects_table(evaluator)
     if table.empty:
         raise OutofError("The model has no random effects to plot. Add a term such as (1 | id).")
     reach = critical_value(level) * table["sd"]

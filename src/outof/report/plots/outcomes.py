@@ -161,7 +161,7 @@ def _intervals(
 
 def _dispersion(analysis: Analysis, labelled: IntArray, ax: Any) -> Figure:
     job, mean = analysis.job, analysis.mean
-    name = str(job.family.dispersion)
+    name = job.family.dispersions["log"].parameter
     values = analysis.table[name].to_numpy()
     known = np.flatnonzero(np.isfinite(values))
     if not len(known):

@@ -5,18 +5,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib.figure import Figure
 
-from outof.arrays import FloatArray
 from outof.errors import OutofError
+from outof.estimands.expectations import linear_predictor
 from outof.posterior.draws import draw
-from outof.posterior.forecasts import Target, predict
 from outof.posterior.hyperparameters.named import PRECISION, normal_marginals
 from outof.posterior.marginals.quantiles import Marginals
-from outof.posterior.prediction import replicate
 from outof.posterior.reported import Reported
-from outof.report.plots.figures import COLOURS, GREY, canvas, literal
+from outof.report.plots.figures import COLOURS, canvas, literal
 
 _MOST_PANELS = 24
 _REPLICATES = 400
@@ -48,24 +45,6 @@ def fixed_plot(reported: Reported, ax: Any) -> Figure:
     return _densities(panels, ax)
 
 
-def observed_plot(reported: Reported, ax: Any) -> Figure:
-    observed, expected = _counts(reported)
-    with canvas(ax, (4.8, 4.4)) as (figure, ax):
-        _scatter(ax, expected, observed)
-        ax.axline((0, 0), slope=1, color=GREY, linewidth=1, linestyle="--")
-        ax.set(xlabel="expected count (posterior mean)", ylabel="observed count")
-    return figure
-
-
-def residuals_plot(reported: Reported, ax: Any) -> Figure:
-    observed, expected = _counts(reported)
-    with canvas(ax) as (figure, ax):
-        _scatter(ax, expected, observed - expected)
-        ax.axhline(0, color=GREY, linewidth=1, linestyle="--")
-        ax.set(xlabel="expected count (posterior mean)", ylabel="observed − expected")
-    return figure
-
-
 def predictive_plot(reported: Reported, ax: Any) -> Figure:
     """How many rows have each count, beside the range of that number in replicated data."""
     problem, rng = reported.problem, np.random.default_rng(0)
@@ -73,11 +52,10 @@ def predictive_plot(reported: Reported, ax: Any) -> Figure:
     copies = np.ceil(problem.weights * min(_MOST_ROWS / total, 1)).astype(int)
     rows = np.repeat(np.arange(len(copies)), copies)
     counts, weights = problem.model.counts.take(rows), problem.weights[rows] / copies[rows]
-    predictors = Target(problem, None).predictors(list(problem.design.parts), "include")
+    parts = problem.design.parts.items()
+    predictors = [linear_predictor(problem.model, name, part.take(rows), "include") for name, part in parts]
     draws = draw(reported.solution, int(np.clip(4 * 10**6 // len(rows), 50, _REPLICATES)), rng)
-    replicated = np.hstack(
-        list(replicate(draws, tuple(own.take(rows) for own in predictors), counts.trials, rng))
-    )
+    replicated = draws.counts(predictors, counts.trials)
     low, high = np.quantile(replicated, [0.001, 0.999], method="nearest")
     low, high = min(low, counts.successes.min()), max(high, counts.successes.max())
     width = np.ceil((high - low + 1) / np.clip(2 * np.sqrt(total), 8, _MOST_BINS))
@@ -101,33 +79,6 @@ def predictive_plot(reported: Reported, ax: Any) -> Figure:
         ax.locator_params(integer=True)
         ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
     return figure
-
-
-def means_plot(table: pd.DataFrame, variables: int, linked: bool, ax: Any) -> Figure:
-    labels = [
-        literal(", ".join(map(str, row)) or "overall")
-        for row in table.iloc[:, :variables].astype(object).to_numpy()
-    ]
-    with canvas(ax, (6.4, min(1.2 + 0.3 * len(labels), 30))) as (figure, ax):
-        ax.hlines(range(len(labels)), table["lower"], table["upper"], color=COLOURS[0])
-        ax.plot(table["estimate"], range(len(labels)), "o", color=COLOURS[0])
-        ax.set_yticks(range(len(labels)), labels)
-        ax.set(ylim=(len(labels) - 0.5, -0.5), ylabel=literal(", ".join(table.columns[:variables])))
-        ax.set_xlabel(f"posterior mean and credible interval ({'link' if linked else 'response'} scale)")
-    return figure
-
-
-def _counts(reported: Reported) -> tuple[FloatArray, FloatArray]:
-    """Observed and expected, in the rows that have a response."""
-    problem = reported.problem
-    expected = predict(reported.solution, None, "count", "include", "credible", 0.95)["estimate"].to_numpy()
-    observed = problem.weights > 0
-    return problem.model.counts.successes[observed], expected[problem.design.used][observed]
-
-
-def _scatter(ax: Any, across: FloatArray, up: FloatArray) -> None:
-    opacity = float(np.clip(12 / np.sqrt(len(across)), 0.05, 0.8))
-    ax.scatter(across, up, s=14, color=COLOURS[0], alpha=opacity, linewidths=0, rasterized=len(across) > 5000)
 
 
 def _densities(panels: Sequence[tuple[str, Marginals, Marginals | None]], ax: Any) -> Figure:
@@ -172,7 +123,5 @@ def _density_panel(ax: Any, name: str, posterior: Marginals, prior: Marginals | 
 PLOTS = {
     "priors": priors_plot,
     "fixed": fixed_plot,
-    "observed": observed_plot,
-    "residuals": residuals_plot,
     "ppc": predictive_plot,
 }

@@ -10,12 +10,9 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from scipy import special
 
 from outof.arrays import Counts, FloatArray
-from outof.diagnostics.conditional import conditional_draws
-from outof.diagnostics.linearised import linearise
 from outof.diagnostics.residuals import quantile_residuals
 from outof.errors import OutofError
-from outof.estimands.predictions import expected_proportions, fitted_proportions
-from outof.inference.fitted import Fitted
+from outof.estimands.evaluator import Evaluator
 from outof.report.plots.figures import COLOURS, GREY, GUIDE, as_percent, canvas
 from outof.report.plots.intervals import Scale, legend_above
 from outof.report.plots.samples import MOST_POINTS, bin_means, dots, equal_bins, note_sample, sample_rows
@@ -31,34 +28,34 @@ _DENSITY = LinearSegmentedColormap.from_list("density", ["#a9cfe8", COLOURS[0], 
 class Residuals:
     """Of rows repeated by their weights, given one draw of the random effects, as in `check()`."""
 
-    fitted: Fitted
+    evaluator: Evaluator
     counts: Counts
     predictors: FloatArray
     values: FloatArray  # standard normal if the model is right
 
     @classmethod
-    def of(cls, fitted: Fitted, rng: np.random.Generator) -> "Residuals":
-        predictors, whole = fitted.estimates.predictors, fitted.design.counts
-        with np.errstate(all="ignore"):  # rows at a limit have no variance
-            if fitted.estimates.model.field and (linear := linearise(fitted)):
-                predictors = conditional_draws(linear, 1, rng).predictors
+    def of(cls, evaluator: Evaluator, rng: np.random.Generator) -> "Residuals":
+        predictors, whole = evaluator.draw_predictors(rng), evaluator.model.counts
         rows = rng.permutation(sample_rows(whole.frequencies, _MOST_RESIDUALS, rng))
         counts, predictors = Counts(whole.successes[rows], whole.trials[rows]), predictors[:, rows]
-        values = quantile_residuals(fitted.likelihood, counts, predictors, rng)
-        return cls(fitted, counts, predictors, values / np.sqrt(fitted.estimates.scale or 1))
+        values = quantile_residuals(evaluator.likelihood, counts, predictors, rng)
+        return cls(
+            evaluator,
+            counts,
+            predictors,
+            values / np.sqrt(np.nan_to_num(evaluator.variance_ratio(0.95)[0], nan=1)),
+        )
 
 
-def response_name(fitted: Fitted) -> str:
-    return "count" if np.isnan(fitted.design.counts.trials).all() else "proportion"
-
-
-def observed_plot(fitted: Fitted, ax: Any) -> Figure:
-    counts, name = fitted.design.counts, response_name(fitted)
-    observed, expected = counts.proportions, fitted_proportions(fitted)
+def observed_plot(evaluator: Evaluator, ax: Any) -> Figure:
+    rows = evaluator.model.frequencies > 0
+    counts, predictors = evaluator.model.counts.take(rows), evaluator.fitted_predictors()[:, rows]
+    observed, expected = counts.proportions, evaluator.likelihood.expected_proportions(counts, predictors)
+    name = counts.response_name
     with canvas(ax) as (figure, ax):
         _cloud(ax, expected, observed)
         ax.axline((expected.mean(),) * 2, slope=1, label="equal", **GUIDE)
-        if len(counts) >= 100 or counts.weights is not None:
+        if len(counts) >= 100 or (counts.frequencies > 1).any():
             bins = equal_bins(expected, int(np.clip(len(counts) // 25, 4, 20)))
             means = (
                 bin_means(bins, own, counts.denominators * counts.frequencies) for own in (expected, observed)
@@ -72,8 +69,8 @@ def observed_plot(fitted: Fitted, ax: Any) -> Figure:
 
 
 def residuals_plot(residuals: Residuals, ax: Any) -> Figure:
-    name = response_name(residuals.fitted)
-    expected = expected_proportions(residuals.fitted.likelihood, residuals.counts, residuals.predictors)
+    name = residuals.counts.response_name
+    expected = residuals.evaluator.likelihood.expected_proportions(residuals.counts, residuals.predictors)
     with canvas(ax) as (figure, ax):
         _against(ax, expected, residuals)
         ax.set_xlabel(f"expected {name}")
@@ -112,7 +109,7 @@ def _against(ax: Any, across: FloatArray, residuals: Residuals, log: bool = Fals
         lines[0].set_label("observed")
     reach = 1.06 * max(np.nanmax(np.abs(values)), 2.5)
     ax.set(ylabel="quantile residual", ylim=(-reach, reach))
-    note_sample(ax, len(values), residuals.fitted.design.counts.frequencies)
+    note_sample(ax, len(values), residuals.evaluator.model.frequencies)
     legend_above(ax)
 
 
@@ -169,7 +166,7 @@ def qq_plot(residuals: Residuals, level: float, ax: Any) -> Figure:
             linewidths=0,
         )
         ax.set(xlabel="normal quantile", ylabel="quantile residual")
-        note_sample(ax, count, residuals.fitted.design.counts.frequencies)
+        note_sample(ax, count, residuals.evaluator.model.frequencies)
         legend_above(ax)
     return figure
 
@@ -188,15 +185,15 @@ def _envelope(ranks: FloatArray, count: int, level: float) -> FloatArray:
 
 def rootogram_plot(residuals: Residuals, ax: Any) -> Figure:
     """The observed numbers of rows hang from the expected numbers, so a good fit ends them at zero."""
-    fitted, rows = residuals.fitted, slice(_MOST_ROOTOGRAM_ROWS)
-    if fitted.options.is_quasi:
+    evaluator, rows = residuals.evaluator, slice(_MOST_ROOTOGRAM_ROWS)
+    if evaluator.options.is_quasi:
         raise OutofError('The quasi-binomial has no distribution for a rootogram. Use family="betabinomial".')
     counts, predictors = residuals.counts.take(rows), residuals.predictors[:, rows]
     low, high = max(counts.successes.min() - 2, 0), np.fmin(counts.successes.max() + 2, counts.trials.max())
     high = max(high, counts.successes.max())  # an unbounded family's counts may pass n
     width = np.ceil((high - low + 1) / np.clip(3 * np.sqrt(len(counts)), 8, _MOST_BARS))
     edges = np.arange(low, high + width + 1, width) - 0.5
-    below = [np.nansum(fitted.likelihood.cdf(edge, counts.trials, predictors)) for edge in edges]
+    below = [np.nansum(evaluator.likelihood.cdf(edge, counts.trials, predictors)) for edge in edges]
     expected = np.sqrt(np.maximum(np.diff(below), 0))
     observed = np.sqrt(np.histogram(counts.successes, edges)[0])
     centres = edges[:-1] + width / 2
@@ -219,7 +216,7 @@ def rootogram_plot(residuals: Residuals, ax: Any) -> Figure:
             xlabel="count" + f" (bins of {width:,.0f})" * bool(width > 1),
             ylabel="square root of the number of rows",
         )
-        note_sample(ax, len(counts), fitted.design.counts.frequencies)
+        note_sample(ax, len(counts), evaluator.model.frequencies)
         legend_above(ax)
     return figure
 

@@ -1,15 +1,13 @@
-"""The pieces of a summary or a report. Each reads as text, and `display.pages` sets it as HTML."""
+"""The pieces of a summary or a report. Each reads as text, and `report.html.pages` sets it as HTML."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from outof.report.text.tables import Text, paragraph, printable, section
+from outof.report.text.tables import printable, section
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from outof.families import Family
 
 
 @dataclass(frozen=True)
@@ -36,27 +34,3 @@ class Table:
 
 
 Block = Facts | Table | str
-
-
-def family_words(family: "Family", zero_inflated: bool = False) -> str:
-    """Its name as it stands within a sentence."""
-    title = family.title if family.title.startswith("Conway") else family.title.lower()
-    return f"zero-inflated {title}" if zero_inflated else title
-
-
-class Summary(Text):
-    """Text at a prompt, and tables in a notebook."""
-
-    blocks: tuple[Block, ...] = ()
-
-    @classmethod
-    def of(cls, blocks: Iterable[Block]) -> "Summary":
-        blocks = tuple(blocks)
-        summary = cls("\n\n".join(paragraph(own) if isinstance(own, str) else str(own) for own in blocks))
-        summary.blocks = blocks
-        return summary
-
-    def _repr_html_(self) -> str:
-        from outof.report.html.pages import fragment
-
-        return fragment(self.blocks)

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from outof.estimands.dispersion import dispersion_table
+from outof.estimands.random_effects import variance_table
 from outof.inference.coefficients import coefficient_table
 from outof.inference.comparison import aic, bic
+from outof.inference.evaluator import FitEvaluator
 from outof.inference.fitted import Fitted
-from outof.inference.intervals.variances import variance_table
-from outof.report.text.blocks import Block, Facts, Summary, Table, family_words
+from outof.report.text.blocks import Block, Facts, Table
+from outof.report.text.summary import Summary, model_facts
 from outof.report.text.tables import number
 
 _MOST_ROWS = 20
@@ -17,7 +19,6 @@ _FAILED = (
     "NOT CONVERGED: the optimiser stopped short of a maximum, so do not rely on the numbers below. "
     "Simplify the model, starting with its random effects, dispformula or ziformula."
 )
-_SCALES = {"rho": "0 is binomial; larger is more variable", "nu": "1 is {}; larger is less variable"}
 
 
 def fit_summary(fitted: Fitted, flags: dict[str, str], level: float) -> Summary:
@@ -27,43 +28,20 @@ def fit_summary(fitted: Fitted, flags: dict[str, str], level: float) -> Summary:
     return Summary.of([*blocks, *(f"{flag}: {sentence}" for flag, sentence in flags.items())])
 
 
-def family_title(fitted: Fitted) -> str:
-    likelihood = fitted.likelihood
-    return (
-        "quasi-binomial"
-        if fitted.options.is_quasi
-        else family_words(likelihood.family, likelihood.zero_inflated)
-    )
-
-
 def method_title(fitted: Fitted) -> str:
-    method = fitted.estimates.method
     if fitted.options.is_quasi:
         return "quasi-likelihood"
-    if method.reml:
+    if fitted.estimates.reml:
         return "REML (Laplace approximation)"
     if not fitted.estimates.model.field:
         return "maximum likelihood"
-    integration = (
-        "Laplace approximation" if method.nodes == 1 else f"adaptive quadrature, {method.nodes} nodes"
-    )
-    return f"maximum likelihood ({integration})"
+    return f"maximum likelihood ({fitted.estimates.integrator.title})"
 
 
 def _heading(fitted: Fitted) -> Facts:
     options, design = fitted.options, fitted.design
-    sizes = [
-        f"{fitted.n_obs:,} observations",
-        *(f"{size:,} levels of {name}" for name, size in design.group_sizes.items()),
-    ]
-    lines = {
-        "Family": f"{family_title(fitted)}, {fitted.likelihood.link.name} link",
-        "Formula": options.formula,
-        "Dispersion": options.dispformula if "disp" in design.parts else None,
-        "Extra zeros": options.ziformula if "zi" in design.parts else None,
-        "Method": method_title(fitted),
-        "Data": ", ".join(sizes),
-    }
+    sizes = [f"{fitted.n_obs:,} observations", *design.group_words]
+    lines = model_facts(options) | {"Method": method_title(fitted), "Data": ", ".join(sizes)}
     if options.is_quasi:
         lines["Fit"] = "no log-likelihood or AIC, since the quasi-binomial has no likelihood"
     else:
@@ -75,10 +53,10 @@ def _heading(fitted: Fitted) -> Facts:
 
 
 def _tables(fitted: Fitted, level: float) -> Iterator[Block]:
-    likelihood, parts = fitted.likelihood, fitted.design.parts
-    yield _coefficients(fitted, "cond", f"Conditional model ({likelihood.link.name} scale)", level)
+    likelihood, parts, evaluator = fitted.likelihood, fitted.design.parts, FitEvaluator(fitted)
+    yield _coefficients(fitted, "cond", level)
     if fitted.estimates.model.field:
-        table = variance_table(fitted, level, brief=True)
+        table = variance_table(evaluator, level, brief=True)
         unused = [
             name
             for name, plain in (("component", "cond"), ("partner", None))
@@ -87,23 +65,26 @@ def _tables(fitted: Fitted, level: float) -> Iterator[Block]:
         yield Table("Random effects", table.drop(columns=unused), _MOST_ROWS)
     if (scale := fitted.estimates.scale) is not None:
         yield f"Dispersion: the variance is {number(scale)} times the binomial's (Pearson chi-squared / df)"
-    if name := likelihood.family.dispersion:
+    if dispersion := likelihood.dispersion:
         if parts["disp"].terms:
-            parameter = "phi" if name == "rho" else name
-            scale_name = f"log {parameter}" if likelihood.displink.name == "log" else parameter
-            yield _coefficients(fitted, "disp", f"Dispersion model ({scale_name})", level)
-        table = dispersion_table(fitted, level).drop(columns="at_boundary").rename(columns={"estimate": name})
-        meaning = _SCALES[name].format("binomial" if likelihood.family.bounded else "Poisson")
+            yield _coefficients(fitted, "disp", level)
+        name = dispersion.parameter
+        table = (
+            dispersion_table(evaluator, level).drop(columns="at_boundary").rename(columns={"estimate": name})
+        )
+        meaning = f"{dispersion.baseline:g} is {likelihood.family.baseline}; {dispersion.direction}"
         if len(table) > _MOST_ROWS:
             least, most = number(table[name].min()), number(table[name].max())
             yield f"Dispersion: {name} runs from {least} to {most} ({meaning})"
         else:
             yield Table(f"Dispersion ({name}: {meaning})", table)
     if "zi" in parts:
-        yield _coefficients(fitted, "zi", "Zero-inflation model (logit scale)", level)
+        yield _coefficients(fitted, "zi", level)
 
 
-def _coefficients(fitted: Fitted, component: str, title: str, level: float) -> Table:
+def _coefficients(fitted: Fitted, component: str, level: float) -> Table:
+    described = fitted.likelihood.components[component]
+    title = f"{described.title} ({described.scale_title})"
     table = coefficient_table(fitted, component, level, most_profiles=_MOST_ROWS)
     if np.isinf(table["estimate"]).sum() > _MOST_ROWS:
         title += "; fixef() also tests and bounds the infinite estimates"

@@ -9,7 +9,9 @@ from outof.arrays import IntArray
 from outof.data.matching import name_of
 from outof.errors import listed
 from outof.many.analysis import Analysis
-from outof.report.text.blocks import Facts, Summary, Table
+from outof.report.text.blocks import Facts, Table
+from outof.report.text.summary import Summary
+from outof.report.text.tables import capitalised
 from outof.validation import check_count
 
 _EFFECT = ["estimate", "lower", "upper"]
@@ -46,8 +48,9 @@ def _heading(analysis: Analysis) -> Facts:
         counts = np.bincount(plan.settings.of_samples.astype(int))
         sizes = f" ({listed(f'{label}: {n}' for label, n in zip(plan.settings.labels, counts, strict=True))})"
     df, q_values = plan.main.model.tested, table["q_value"]
+    family = capitalised(analysis.job.family.title)
     lines = {
-        "Family": f"{analysis.job.family.title}, with dispersions shared between {noun(analysis)}",
+        "Family": f"{family}, with dispersions shared between {noun(analysis)}",
         "Formula": plan.formula,
         "Test": plan.test + (f", jointly on {df} degrees of freedom" if df > 1 else ""),
         "Against": listed(analysis.reference),

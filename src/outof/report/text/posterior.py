@@ -3,12 +3,12 @@
 import pandas as pd
 
 from outof.options import Options
-from outof.posterior.criteria import Criteria
 from outof.posterior.hyperparameters.named import PRECISION
 from outof.posterior.marginals.quantiles import Marginals
 from outof.posterior.marginals.tables import interval_table
 from outof.posterior.reported import Reported
-from outof.report.text.blocks import Block, Facts, Summary, Table, family_words
+from outof.report.text.blocks import Block, Facts, Table
+from outof.report.text.summary import Summary, model_facts
 
 _MOST_PRIORS = 30
 
@@ -28,24 +28,12 @@ def posterior_summary(options: Options, reported: Reported, flags: dict[str, str
 
 def _heading(options: Options, reported: Reported) -> Facts:
     problem = reported.problem
-    likelihood, parts = problem.likelihood, problem.design.parts
     sizes = [f"{round(problem.weights.sum()):,} observations"]
     if missing := int((problem.weights == 0).sum()):
         sizes.append(f"{missing:,} more to predict")
-    for term in (own.term for own in problem.covariances):
-        count, kind = (len(term.levels), "levels") if len(term.levels) > 1 else (len(term.names), "values")
-        sizes.append(f"{count:,} {kind} of {term.group}")
-    title = family_words(likelihood.family, likelihood.zero_inflated)
-    return Facts(
-        {
-            "Family": f"{title}, {likelihood.link.name} link",
-            "Formula": options.formula,
-            "Dispersion": options.dispformula if "disp" in parts else None,
-            "Extra zeros": options.ziformula if "zi" in parts else None,
-            "Data": ", ".join(dict.fromkeys(sizes)),
-            "Fit": f"log marginal likelihood {Criteria(reported.solution).log_marginal_likelihood:.2f}",
-        }
-    )
+    evidence = reported.criteria.log_marginal_likelihood
+    data = ", ".join([*sizes, *problem.design.group_words])
+    return Facts(model_facts(options) | {"Data": data, "Fit": f"log marginal likelihood {evidence:.2f}"})
 
 
 def _table(marginals: Marginals, names: list[str], title: str, level: float) -> pd.DataFrame:

@@ -88,3 +88,7 @@ def section(title: str, table: "pd.DataFrame", most_rows: int | None = None) -> 
 
 def paragraph(text: str) -> str:
     return textwrap.fill(printable(text), WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]

@@ -8,17 +8,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from outof.arrays import BoolArray, Counts, FloatArray, IntArray
-from outof.diagnostics.linearised import Latent, Linearised
+from outof.engine.latent.gaussian import LatentGaussian
+from outof.inference.linearised import Linearised
 
 _SWEEPS = 4
 _PROPOSAL_SCALE = 0.65  # of a logistic, in standard deviations: a little wider than the normal
 
 
 @dataclass(frozen=True)
-class Draws:
+class ConditionalDraws:
     """Copies of the data laid end to end, each with its own random effects."""
 
     counts: Counts
@@ -30,42 +30,35 @@ class Draws:
         return values.reshape(*values.shape[:-1], len(self.latent), -1)
 
 
-def conditional_draws(linear: Linearised, copies: int, rng: np.random.Generator) -> Draws:
+def conditional_draws(linear: Linearised, copies: int, rng: np.random.Generator) -> ConditionalDraws:
     """The normal approximation, then Metropolis steps, which matter where groups hold little information."""
     counts, latent = linear.model.counts, linear.latent
     tiled = counts.repeated(copies)
     if not latent:
-        return Draws(tiled, np.tile(linear.predictors, copies), np.empty((copies, 0)))
+        return ConditionalDraws(tiled, np.tile(linear.predictors, copies), np.empty((copies, 0)))
     field = latent.field
-    shifts = latent.factor.colour(rng.standard_normal((copies, field.size)))
+    shifts = latent.deviations(rng, copies)
     moved = [field.spread(latent.shape.loadings, shift, linear.predictors.copy()) for shift in shifts]
-    draws = Draws(tiled, np.hstack(moved), latent.mode + shifts)
+    draws = ConditionalDraws(tiled, np.hstack(moved), latent.mean + shifts)
     _refine(linear, latent, draws, rng)
     return draws
 
 
-def prior_precision(latent: Latent) -> sparse.csr_array:
-    """Q, as a matrix."""
-    size, (first, second) = latent.field.size, latent.field.prior_entries
-    half = sparse.csr_array((latent.shape.prior / (1 + (first == second)), (first, second)), (size, size))
-    return half + half.T
-
-
-def _independent_sets(latent: Latent) -> Iterator[tuple[int, BoolArray]]:
+def _independent_sets(latent: LatentGaussian) -> Iterator[tuple[int, BoolArray]]:
     """Each slot, with latent variables in it that share no row and no entry of Q."""
     field = latent.field
-    for term, slots, index in zip(field.terms, field.term_slots, field.index, strict=True):
-        series = term.structure.slots < term.structure.width
-        parts = [index[:, ::2], index[:, 1::2]] if series else list(index.T)
-        for number, variables in enumerate(parts):
+    for term, index in field.index.items():
+        for slot, effects in term.independent_sets():
             chosen = np.zeros(field.size, bool)
-            chosen[variables] = True
-            yield slots.start + (0 if series else number), chosen
+            chosen[index[:, effects]] = True
+            yield field.slot_spans[term].start + slot, chosen
 
 
-def _refine(linear: Linearised, latent: Latent, draws: Draws, rng: np.random.Generator) -> None:
+def _refine(
+    linear: Linearised, latent: LatentGaussian, draws: ConditionalDraws, rng: np.random.Generator
+) -> None:
     """In place. Each variable is proposed from about its normal approximation given the others."""
-    field, prior, copies = latent.field, prior_precision(latent), len(draws.latent)
+    field, prior, copies = latent.field, latent.prior_precision, len(draws.latent)
     rows, frequencies = linear.model.likelihood.on(draws.counts), linear.model.counts.frequencies
     predictors, values = draws.by_copy(draws.predictors), draws.latent
 
@@ -77,13 +70,17 @@ def _refine(linear: Linearised, latent: Latent, draws: Draws, rng: np.random.Gen
 
     current, sets = logliks(), list(_independent_sets(latent))
     for slot, chosen in sets * _SWEEPS:
-        owner, columns, loadings = field.owner[slot], field.columns[slot], latent.shape.loadings[slot]
+        owner, columns, loadings = (
+            field.slot_predictors[slot],
+            field.columns[slot],
+            latent.shape.loadings[slot],
+        )
         places = (np.arange(copies)[:, None] * field.size + columns).ravel()
-        pull = linear.weights[owner] * loadings
+        pull = linear.curvatures[owner] * loadings
         curvature = np.bincount(columns, pull * loadings, field.size) + prior.diagonal()
         slope = (
             total(places, pull * (predictors[owner] - linear.predictors[owner]))
-            + (values - latent.mode) @ prior
+            + (values - latent.mean) @ prior
         )
         scale = _PROPOSAL_SCALE / np.sqrt(curvature)
         here, there = slope / curvature / scale, rng.logistic(size=values.shape)

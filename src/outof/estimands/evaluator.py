@@ -1,0 +1,79 @@
+"""What a fit and a posterior each provide, so that all else about them is written once."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from outof.arrays import BoolArray, FloatArray
+from outof.engine.model import Model
+from outof.estimands.contrasts import Contrasts
+from outof.estimands.estimand import Estimand, LinearPredictor
+from outof.estimands.means import MarginalMeans
+from outof.estimands.rows import TargetRows
+from outof.families import Likelihood
+from outof.formula import Design
+from outof.options import Options
+
+
+class Noted(NamedTuple):
+    table: pd.DataFrame
+    notes: list[str]  # how its intervals and tests were made, and what is missing from it
+
+
+class Evaluator(ABC):
+    """Turns estimands into estimates with intervals: by the delta method, or from the posterior."""
+
+    interval_name: ClassVar[str]  # "confidence" or "credible"
+
+    def __init__(self, options: Options, design: Design, model: Model, converged: bool) -> None:
+        self.options, self.design, self.model, self.converged = options, design, model, converged
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.model.likelihood
+
+    @abstractmethod
+    def estimate(self, estimand: Estimand, level: float) -> dict[str, FloatArray]:
+        """Through the inverse of its link: "estimate", "se" or "sd", "lower" and "upper"."""
+
+    @abstractmethod
+    def means(self, means: MarginalMeans, level: float) -> Noted:
+        """A row a cell, on the scale that was asked for."""
+
+    @abstractmethod
+    def contrasts(self, contrasts: Contrasts, adjust: str | None, level: float) -> Noted:
+        """A row a contrast, through the inverse of its link."""
+
+    @abstractmethod
+    def dispersions(self, predictor: LinearPredictor, level: float) -> tuple[FloatArray, BoolArray]:
+        """The (estimate, lower, upper) of ρ or ν in each row, and whether it is at a limit."""
+
+    def variance_ratio(self, level: float) -> FloatArray:
+        """(estimate, lower, upper) of a quasi-likelihood's scale. NaN for any other model."""
+        return np.full(3, np.nan)
+
+    @abstractmethod
+    def variance_parameters(self, level: float) -> list[FloatArray]:
+        """For each random term, (parameters, 3): the estimate and limits of each sd and correlation."""
+
+    @abstractmethod
+    def random_effects(self, effects: LinearPredictor) -> tuple[FloatArray, FloatArray]:
+        """Their estimates and standard deviations."""
+
+    @abstractmethod
+    def fitted_predictors(self) -> FloatArray:
+        """(predictors, rows), with the random effects, at the estimates."""
+
+    @abstractmethod
+    def draw_predictors(self, rng: np.random.Generator) -> FloatArray:
+        """The same from one draw given the data, from which residuals have the family's distribution."""
+
+    @abstractmethod
+    def new_counts(self, rows: TargetRows, random: str, level: float) -> dict[str, FloatArray]:
+        """The "lower" and "upper" limits of a new count in each row, and its "sd" if that is known."""
+
+    @abstractmethod
+    def draw_counts(self, rows: TargetRows, random: str, count: int, rng: np.random.Generator) -> FloatArray:
+        """(count, rows), with "new" random effects, the "estimated" ones or "zero"."""

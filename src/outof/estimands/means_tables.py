@@ -1,0 +1,82 @@
+"""Tables of marginal means and contrasts, with the sentences that say what their numbers are."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from outof.errors import listed
+from outof.estimands.averaging import WEIGHTS
+from outof.estimands.contrast_weights import contrast_table
+from outof.estimands.contrasts import Contrasts
+from outof.estimands.evaluator import Evaluator
+from outof.estimands.means import MarginalMeans
+from outof.estimands.settings import beside
+from outof.formula.factors import label_of
+from outof.formula.parsing import columns_of
+from outof.validation import check_level
+
+
+def means_table(evaluator: Evaluator, means: MarginalMeans, level: float) -> pd.DataFrame:
+    check_level(level)
+    results, notes = evaluator.means(means, level)
+    notes = [f"Scale: {scale_words(means)}.", *_setting(means, evaluator.converged), *notes]
+    return _with_notes(beside(means.grid.table(means.grid.shown), results), notes)
+
+
+def contrasts_table(
+    evaluator: Evaluator, contrasts: Contrasts, adjust: str | None, level: float
+) -> pd.DataFrame:
+    check_level(level)
+    means, (results, notes) = contrasts.means, evaluator.contrasts(contrasts, adjust, level)
+    kind = {
+        None: f"differences in {scale_words(means)}",
+        "difference": f"differences of {_quantity(means)}",
+        "odds_ratio": f"odds ratios between {_quantity(means)}",
+        "ratio": f"ratios of {_quantity(means)}",
+    }[contrasts.effect]
+    notes = [f"Scale: {kind}.", *_setting(means, evaluator.converged), *notes]
+    return _with_notes(contrast_table(means.grid, contrasts.labels, results), notes)
+
+
+def _with_notes(table: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+    table.attrs["notes"] = notes
+    return table
+
+
+def scale_words(means: MarginalMeans) -> str:
+    text, link, trend = _quantity(means), means.component.link.name, means.request.trend
+    if not means.on_response_scale and link != "identity":
+        text = f"the {link} of {text}"
+    return f"slopes, per unit of {trend}, of {text}" if trend else text
+
+
+def _quantity(means: MarginalMeans) -> str:
+    if means.request.part != "cond":
+        return means.component.quantity
+    text = "proportions" if means.is_per_trial else means.component.quantity
+    if means.model.likelihood.zero_inflated:
+        text += " with the extra zeros" if means.has_extra_zeros else " without the extra zeros"
+    return text
+
+
+def _setting(means: MarginalMeans, converged: bool) -> Iterator[str]:
+    grid, request, model = means.grid, means.request, means.model
+    if not converged:
+        yield "The fit did not converge: do not rely on these numbers."
+    if grid.averaged:
+        where = "response" if request.component == "response" else "link"
+        yield f"Averaged over {listed(grid.averaged, 20)} on the {where} scale, {WEIGHTS[request.weights]}."
+    else:
+        yield "Averaged over no other variable."
+    held = {name: own[0] for name, own in grid.values.items() if len(own) == 1 and name not in grid.shown}
+    if held:
+        values = (f"{value:.6g}" if isinstance(value, float) else label_of(value) for value in held.values())
+        yield f"Held at {listed(map('{} = {}'.format, held, values), 20)}."
+    if any(term.component in request.components(model.likelihood) for term in model.terms):
+        yield "Random effects are " + ("integrated out." if request.random == "average" else "set to zero.")
+    for term in grid.design.recipe.components[request.part].formula.fixed.terms:
+        names = columns_of(*term)
+        hidden, shown = ([name for name in names if name in own] for own in (grid.averaged, grid.compared))
+        if hidden and shown and request.trend in (None, *names):
+            yield f"The effect of {shown[0]} depends on {hidden[0]}, which this average hides."
+            break

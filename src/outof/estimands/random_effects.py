@@ -1,0 +1,46 @@
+"""Tables of the random terms: their standard deviations and correlations, and their effects."""
+
+import numpy as np
+import pandas as pd
+
+from outof.estimands.estimand import LinearPredictor
+from outof.estimands.evaluator import Evaluator
+from outof.formula import Design
+from outof.terms import RandomTerm
+from outof.validation import check_level
+
+_VARCORR = ["component", "group", "term", "partner", "kind", "estimate", "lower", "upper"]
+_RANEF = ["component", "group", "level", "term", "estimate", "sd"]
+
+
+def variance_table(evaluator: Evaluator, level: float, brief: bool = False) -> pd.DataFrame:
+    """`brief` shows a parameter that several effects share only once."""
+    check_level(level)
+    records = []
+    for term, ends in zip(evaluator.model.terms, evaluator.variance_parameters(level), strict=True):
+        shown = set()
+        for row in term.table_rows():
+            if row.parameter is None or not (brief and row.parameter in shown):
+                values = np.zeros(3) if row.parameter is None else ends[row.parameter]
+                records.append((term.component, term.design.group, row.term, row.partner, row.kind, *values))
+            shown.add(row.parameter)
+    return pd.DataFrame(records, columns=_VARCORR)
+
+
+def every_effect(design: Design, term: RandomTerm) -> LinearPredictor:
+    """A row for each level and, changing fastest, each of its effects."""
+    rows = term.design.every_effect()
+    matrix = np.zeros((len(rows.codes), len(design.parts[term.component].names)))
+    return LinearPredictor(
+        component=term.component, matrix=matrix, offset=np.zeros(len(matrix)), effects={term: rows}
+    )
+
+
+def effects_table(evaluator: Evaluator) -> pd.DataFrame:
+    tables = []
+    for term in evaluator.model.terms:
+        levels, names = term.design.levels, np.array(term.design.names, object)
+        labels = term.component, term.design.group, np.repeat(levels, len(names)), np.tile(names, len(levels))
+        estimates = evaluator.random_effects(every_effect(evaluator.design, term))
+        tables.append(pd.DataFrame(dict(zip(_RANEF, (*labels, *estimates), strict=True))))
+    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=_RANEF)

@@ -1,0 +1,35 @@
+"""The distinct settings of a component's variables, and tables that lead with them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from outof.arrays import IntArray
+from outof.formula import Design
+
+
+@dataclass(frozen=True)
+class Settings:
+    table: pd.DataFrame  # a row a setting, in the order of the levels
+    examples: IntArray  # a row of the data for each
+    of_row: IntArray
+
+
+def distinct_settings(design: Design, component: str) -> Settings:
+    variables = design.recipe.variables(component)
+    known = variables.offsets | variables.fixed
+    frame, key = design.frame[list(known)], np.zeros(len(design.counts), np.int64)
+    for name, levels in known.items():
+        column = frame[name]
+        codes = pd.Index(levels).get_indexer(column) if levels else pd.factorize(column, sort=True)[0]
+        key = pd.factorize(key * (codes.max() + 2) + codes, sort=True)[0]
+    examples = np.empty(key.max() + 1, np.int64)
+    examples[key] = np.arange(len(key))
+    return Settings(frame.iloc[examples].reset_index(drop=True), examples, key)
+
+
+def beside(variables: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
+    """The user's variables, then ours. A variable with the name of a result gets an underscore."""
+    renamed = variables.rename(columns=lambda name: f"{name}_" if name in results.columns else name)
+    return pd.concat([renamed, results], axis=1)

@@ -1,0 +1,101 @@
+"""The linear predictors of a model: its mean, its dispersion and its extra zeros."""
+
+from dataclasses import dataclass
+
+from outof.families.links import LOGIT, Link
+from outof.priors import Flat, Normal, Prior
+
+# Where each stands among a likelihood's predictors.
+MEAN, DISPERSION, ZEROS = 0, 1, -1
+_MILD_PRIOR = Normal(0, 2)  # on a log scale: within a factor of 50 of 1
+ALL_OR_NOTHING = "are all 0 or n, so each row is one trial in effect; record each as a single yes or no"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Component:
+    """One linear predictor: what it models, how far it can go, and how it is spoken of."""
+
+    name: str  # as in `component="cond"`
+    argument: str  # the one that takes its formula
+    title: str  # of its table of coefficients
+    parameter: str  # the quantity that is reported and stated
+    scale: Link  # from that parameter to the predictor
+    link: Link  # from what its marginal means are of to the predictor; mostly the same
+    quantity: str  # those means, in words
+    limits: tuple[float, float]  # predictors at which any row has reached its limiting distribution
+    prior: Prior  # by default, of the parameter's overall level on its `scale`
+    prior_subject: str = ""  # the parameter in the table of priors, if its name says too little
+
+    @property
+    def prior_key(self) -> str:
+        """The name of that level in `priors=`."""
+        return self.name
+
+    @property
+    def prior_title(self) -> str:
+        return f"{self.scale.name} {self.prior_subject or self.parameter}".removeprefix("identity ")
+
+    @property
+    def scale_title(self) -> str:
+        return f"{self.link.name} scale"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dispersion(Component):
+    """A family's second parameter. A larger predictor must mean less variable counts."""
+
+    name: str = "disp"
+    argument: str = "dispformula"
+    title: str = "Dispersion model"
+    prior: Prior = _MILD_PRIOR
+    symbol: str
+    modelled: str  # the name of what the `link` is applied to
+    baseline: float  # the parameter's value for the binomial, or the Poisson
+    # How a flag goes on from "The counts in all rows", at each limit.
+    at_least_variable: str = "vary as little as this family allows"
+    at_most_variable: str = "vary as much as this family allows"
+
+    @property
+    def prior_key(self) -> str:
+        return self.parameter
+
+    @property
+    def scale_title(self) -> str:
+        return f"{self.link.name} {self.modelled}".removeprefix("identity ")
+
+    @property
+    def allows_underdispersion(self) -> bool:
+        """Whether the baseline is an ordinary point, and not a boundary."""
+        return self.baseline not in self.scale.domain
+
+    @property
+    def direction(self) -> str:
+        return f"larger is {'less' if self.scale.rising else 'more'} variable"
+
+
+def mean_component(link: Link, limits: tuple[float, float], bounded: bool) -> Component:
+    return Component(
+        name="cond",
+        argument="formula",
+        title="Conditional model",
+        parameter="mu",
+        scale=link,
+        link=link,
+        quantity="proportions" if bounded else "mean counts",
+        limits=limits,
+        prior=Flat(),
+    )
+
+
+EXTRA_ZEROS = Component(
+    name="zi",
+    argument="ziformula",
+    title="Zero-inflation model",
+    parameter="zprob",
+    scale=LOGIT,
+    link=LOGIT,
+    quantity="probabilities of an extra zero",
+    limits=LOGIT.limits,
+    prior=Normal(-1, precision=0.2),  # INLA's
+    prior_subject="of the probability of an extra zero",
+)

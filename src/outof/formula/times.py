@@ -1,0 +1,92 @@
+"""The time points of a series, in their order and with their spacing."""
+
+import calendar
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from outof.arrays import FloatArray
+from outof.errors import OutofError, listed
+from outof.formula.factors import Factor
+
+# A minus sign counts only where it cannot be a hyphen, and a point only where it cannot be part of a date.
+_NUMBER = re.compile(r"((?:(?<!\w)-)?(?:(?<![\d.])\d+\.\d+(?![\d.])|\d+))")
+_ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([ T].*)?)?")
+_DATE_AS_NUMBER = re.compile(r"((?:19|20)\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])?")
+_CALENDAR_WORDS = "|".join([*calendar.month_abbr[1:], *calendar.day_abbr])
+_CALENDAR_TEXT = re.compile(rf"\b({_CALENDAR_WORDS})|\d[-/.]\d+[-/.]\d|\d/\d", re.IGNORECASE)
+
+
+def time_points(name: str, times: Factor, is_declared: bool) -> tuple[Factor, FloatArray]:
+    """The times with only their used levels, earliest first, and where those stand on the time axis.
+
+    The levels of a factor that `is_declared`, by factor() or as ordered categories, are consecutive.
+    """
+    if is_declared:
+        positions = _declared_positions(name, times.labels)
+    else:
+        times = times.without_unused()
+        positions = _measured_positions(name, times)
+    used = np.unique(times.codes)
+    used = used[np.argsort(positions[used], kind="stable")]
+    if len(ties := np.flatnonzero(np.diff(positions[used]) == 0)):
+        first, second = (times.labels[level] for level in used[ties[0] :][:2])
+        raise OutofError(f"{name} has both {first!r} and {second!r}, which are one time. Spell them alike.")
+    ranks = np.empty(len(times.levels), np.intp)
+    ranks[used] = np.arange(len(used))
+    return replace(times, codes=ranks[times.codes], levels=[times.levels[at] for at in used]), positions[used]
+
+
+def _declared_positions(name: str, labels: list[str]) -> FloatArray:
+    """Levels that merely stand in the order of the alphabet were never put in order."""
+    if labels == sorted(labels) and not all(map(_ISO_DATE.fullmatch, labels)):
+        if (numbers := _label_numbers(labels)) is not None:
+            return np.argsort(np.argsort(numbers)).astype(float)
+        if len(labels) > 2 and all(map(_CALENDAR_TEXT.search, labels)):
+            raise _unordered(name, labels)
+    return np.arange(len(labels), dtype=float)
+
+
+def _measured_positions(name: str, times: Factor) -> FloatArray:
+    labels = times.labels
+    if all(map(_ISO_DATE.fullmatch, labels)):
+        dates = pd.to_datetime(pd.Series(labels), format="ISO8601", errors="coerce")
+        if dates.notna().all():
+            return np.asarray((dates - dates.min()) / pd.Timedelta(days=1), float)
+    if all(isinstance(level, int | float) for level in times.levels):
+        _check_not_dates(name, labels)
+        return np.array(times.levels, float)
+    if (numbers := _label_numbers(labels)) is None:
+        raise _unordered(name, labels)
+    _check_not_dates(name, [f"{number:.0f}" for number in numbers])
+    return numbers
+
+
+def _label_numbers(labels: list[str]) -> FloatArray | None:
+    """The one number in which the labels differ, as in "day 7" and "day 14". None if there is none."""
+    pieces = [_NUMBER.split(label) for label in labels]  # text and numbers, in turn
+    if len(set(map(len, pieces))) > 1:
+        return None
+    differing = [at for at, column in enumerate(zip(*pieces, strict=True)) if len(set(column)) > 1]
+    if len(differing) != 1 or differing[0] % 2 == 0:
+        return None
+    return np.array([float(label[differing[0]]) for label in pieces])
+
+
+def _check_not_dates(name: str, labels: list[str]) -> None:
+    """As numbers, 20240131 and 20240201 are 70 apart."""
+    dates = [found for label in labels if (found := _DATE_AS_NUMBER.fullmatch(label))]
+    if len(dates) == len(labels) and len({date[0][:-2] for date in dates}) > 1:
+        raise OutofError(
+            f"{name} looks like dates written as numbers ({listed(labels, 3)}), whose spacing is wrong at "
+            "the end of a month or year. Write them as in 2024-01-31, or count from the first one."
+        )
+
+
+def _unordered(name: str, labels: list[str]) -> OutofError:
+    return OutofError(
+        f"The time {name} is text ({listed(labels, 4)}), so its order is not known. Make it numbers or "
+        "dates written as in 2024-01-31, or give the order with factor(..., levels = c(...))."
+    )

@@ -1,0 +1,148 @@
+"""How a maximum-likelihood fit evaluates estimands."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from outof.arrays import BoolArray, FloatArray
+from outof.engine.quasi import residual_df
+from outof.estimands.contrasts import Contrasts
+from outof.estimands.estimand import Estimand, LinearPredictor
+from outof.estimands.evaluator import Evaluator, Noted
+from outof.estimands.means import MarginalMeans
+from outof.estimands.rows import TargetRows
+from outof.inference.conditional_draws import conditional_draws
+from outof.inference.delta import linearise
+from outof.inference.fitted import Fitted
+from outof.inference.intervals.means import MOST_PROFILES, infer_means
+from outof.inference.intervals.new_counts import MOST_ROW_PROFILES, count_limits
+from outof.inference.intervals.spread import SpreadIntervals
+from outof.inference.intervals.variances import variance_intervals
+from outof.inference.linearised import linearised
+from outof.inference.resampling import sampler
+from outof.inference.tests.contrasts import infer_contrasts
+from outof.inference.tests.multiplicity import ADJUSTMENTS
+from outof.inference.wald import Inferred, infer
+
+_DEFAULT_ADJUSTMENTS = {"pairs": "tukey", "control": "dunnett"}
+
+
+class FitEvaluator(Evaluator):
+    """By the delta method, and by the profile likelihood where an estimate is at a limit."""
+
+    interval_name = "confidence"
+
+    def __init__(self, fitted: Fitted) -> None:
+        super().__init__(fitted.options, fitted.design, fitted.estimates.model, fitted.estimates.converged)
+        self.fitted, self._estimates = fitted, fitted.estimates
+
+    def estimate(self, estimand: Estimand, level: float) -> dict[str, FloatArray]:
+        linear = linearise(self._estimates, estimand)
+        inferred = infer(self.fitted, linear, level, test=False, most_profiles=MOST_ROW_PROFILES)
+        inferred = inferred.through(estimand.link)
+        return {
+            "estimate": inferred.estimate,
+            "se": inferred.se,
+            "lower": inferred.lower,
+            "upper": inferred.upper,
+        }
+
+    def means(self, means: MarginalMeans, level: float) -> Noted:
+        inferred, notes = infer_means(self.fitted, means, level), [self._intervals(level, "none")]
+        if (diverging := np.isinf(inferred.estimate)).any():
+            notes.append(
+                "An estimate at the end of its range, as for a cell whose counts are all 0 or all n, has no "
+                "standard error, and a one-sided limit from the profile likelihood."
+            )
+            if means.grid.averaged and means.request.component == "cond":
+                notes.append(
+                    "One such cell takes any average on the link scale with it; "
+                    'component="response" averages the proportions instead.'
+                )
+        shown = inferred.through(means.estimand.link) if means.on_response_scale else inferred
+        table = shown.table(pd.RangeIndex(len(diverging))).drop(columns=["statistic", "p_value"])
+        return Noted(table, [*notes, *_gaps(means, inferred, diverging)])
+
+    def contrasts(self, contrasts: Contrasts, adjust: str | None, level: float) -> Noted:
+        adjust = _DEFAULT_ADJUSTMENTS.get(contrasts.scheme.method, "holm") if adjust is None else adjust
+        tested, by = infer_contrasts(self.fitted, contrasts, adjust, level), contrasts.means.grid.by
+        adjustment, least, most = ADJUSTMENTS[adjust], min(tested.family_sizes), max(tested.family_sizes)
+        within = f" within each {' and '.join(by)}" if by else ""
+        if most < 2:
+            adjustment = f"none, since there is one test{within}"
+        elif adjust != "none":
+            adjustment += f", for {'up to ' * (least < most)}{most:,} tests{within}"
+        notes = [
+            self._intervals(level, adjustment) + " Ratios are tested on the log scale." * contrasts.is_ratio
+        ]
+        if tested.at_limit.any():
+            notes.append(
+                "A contrast with a mean at the end of its range has no standard error. Its test is by "
+                "likelihood ratio, and its limits come from the profile likelihood."
+            )
+        table = tested.inferred.table(pd.RangeIndex(len(tested.at_limit)))
+        return Noted(table, [*notes, *_gaps(contrasts.means, tested.inferred, tested.at_limit)])
+
+    def dispersions(self, predictor: LinearPredictor, level: float) -> tuple[FloatArray, BoolArray]:
+        linear, link = linearise(self._estimates, predictor), predictor.link
+        limits = SpreadIntervals(self.fitted, level).dispersion(linear)
+        ends = np.vstack([linear.value, limits if link.rising else limits[::-1]])
+        return link.inverse(ends), np.isinf(linear.value)
+
+    def variance_ratio(self, level: float) -> FloatArray:
+        if (scale := self._estimates.scale) is None:
+            return super().variance_ratio(level)
+        df, tails = residual_df(self._estimates), np.array([1 - level, 1 + level]) / 2
+        return np.asarray(scale * np.append(1, df / special.chdtri(df, tails)))
+
+    def variance_parameters(self, level: float) -> list[FloatArray]:
+        intervals = SpreadIntervals(self.fitted, level)
+        return [variance_intervals(intervals, term) for term in self.model.terms]
+
+    def random_effects(self, effects: LinearPredictor) -> tuple[FloatArray, FloatArray]:
+        """Their conditional modes, and their standard deviations given the parameters."""
+        if not (latent := self._estimates.latent):
+            return np.full(len(effects), np.nan), np.full(len(effects), np.nan)
+        loadings = latent.field.loadings(
+            effects.effects, self._estimates.parameters[self.model.theta], len(effects)
+        )
+        return loadings.at(latent.mean), np.sqrt(np.maximum(latent.variance(loadings), 0))
+
+    def fitted_predictors(self) -> FloatArray:
+        return self._estimates.predictors
+
+    def draw_predictors(self, rng: np.random.Generator) -> FloatArray:
+        with np.errstate(all="ignore"):  # rows at a limit have no variance
+            if self.model.field and (linear := linearised(self.fitted)):
+                return conditional_draws(linear, 1, rng).predictors
+        return self._estimates.predictors
+
+    def new_counts(self, rows: TargetRows, random: str, level: float) -> dict[str, FloatArray]:
+        self.options.check_has_distribution()
+        return dict(zip(("lower", "upper"), count_limits(self.fitted, rows, random, level), strict=True))
+
+    def draw_counts(self, rows: TargetRows, random: str, count: int, rng: np.random.Generator) -> FloatArray:
+        """The first simulations do not depend on how many follow."""
+        source = sampler(self.fitted, random, rows.newdata)
+        counts = np.empty((count, len(source.trials)))
+        for simulation in counts:
+            simulation[:] = source.draw(rng)
+        return counts
+
+    def _intervals(self, level: float, adjustment: str) -> str:
+        reference = self.fitted.reference.description
+        return f"Intervals are {100 * level:g}%. Adjustment: {adjustment}. Reference: {reference}."
+
+
+def _gaps(means: MarginalMeans, inferred: Inferred, at_limit: BoolArray) -> Iterator[str]:
+    if at_limit.sum() > MOST_PROFILES and np.isnan([inferred.lower, inferred.upper])[:, at_limit].any():
+        yield f"More than {MOST_PROFILES} rows need a profile, so none has one. Choose fewer, with at=."
+    if missing := int(np.isnan(inferred.estimate).sum()):
+        yield (
+            f"Not estimable (NaN): {missing:,} of {len(inferred.estimate):,} rows, which the data do not "
+            "determine. A cell that they need is empty, or cells at the end of their range cancel."
+            + ' weights="flat" averages over only the cells that have data.'
+            * (bool(means.grid.averaged) and means.request.weights != "flat")
+        )

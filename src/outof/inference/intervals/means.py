@@ -1,0 +1,65 @@
+"""Intervals for marginal means, of which some may be at the end of their range."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from outof.arrays import FloatArray
+from outof.estimands.estimand import LinearPredictor
+from outof.estimands.means import MarginalMeans
+from outof.families import MEAN
+from outof.inference.delta import linearise
+from outof.inference.fitted import Fitted
+from outof.inference.reference.distribution import critical_value
+from outof.inference.wald import Inferred, infer
+
+MOST_PROFILES = 300  # each takes several fits
+
+
+def infer_means(fitted: Fitted, means: MarginalMeans, level: float) -> Inferred:
+    """On the link scale. A mean that diverges has a one-sided profile limit."""
+    linear = linearise(fitted.estimates, means.estimand)
+    inferred = infer(fitted, linear, level, test=False, most_profiles=MOST_PROFILES)
+    if linear.exact is not None or means.request.trend:
+        return inferred
+    for end, side in ((inferred.upper, -np.inf), (inferred.lower, np.inf)):
+        if (diverging := linear.value == side).any():
+            end[diverging] = _at_profile_limits(fitted, means, side, level)[diverging]
+    unbounded = (linear.value == -np.inf) & (inferred.upper == np.inf)
+    if unbounded.any() and means.has_extra_zeros:
+        inferred.upper[unbounded] = _limit_of_zeros(fitted, means, level)[unbounded]
+    return inferred
+
+
+def _at_profile_limits(fitted: Fitted, means: MarginalMeans, side: float, level: float) -> FloatArray:
+    """The means once each predictor that takes them to `side` is put at its profile limit."""
+
+    def at_limit(predictor: LinearPredictor) -> LinearPredictor:
+        linear, is_zeros = linearise(fitted.estimates, predictor), predictor.component != means.request.part
+        end = -side if is_zeros else side  # extra zeros lower the mean
+        inferred = infer(fitted, linear, level, test=False, most_profiles=MOST_PROFILES)
+        limit = np.where(linear.value == end, inferred.upper if end < 0 else inferred.lower, -end)
+        moved = (linear.value == end) | (np.isnan(linear.value) & is_zeros)
+        return replace(
+            predictor,
+            matrix=predictor.matrix * ~moved[:, None],
+            offset=np.where(moved, limit, predictor.offset),
+        )
+
+    return linearise(fitted.estimates, means.estimand.substituted(at_limit)).value
+
+
+def _limit_of_zeros(fitted: Fitted, means: MarginalMeans, level: float) -> FloatArray:
+    """For a cell that could be all extra zeros: k rows are zero with chance at most (1 − mean)^k."""
+    grid = means.grid
+    names = [name for name in grid.shown if name in grid.discrete]
+    codes = {name: grid.observed(name) for name in names}
+    zero = np.all(
+        [fitted.estimates.predictors[MEAN] == -np.inf, *(levels >= 0 for levels in codes.values())], axis=0
+    )
+    positions = grid.position(names, codes, len(zero))[zero]
+    rows = np.bincount(positions, fitted.design.counts.frequencies[zero], grid.size(names))
+    rows = rows[grid.position(names, grid.combinations(grid.shown), grid.size(grid.shown))]
+    with np.errstate(divide="ignore"):
+        limit = means.estimand.link.forward(-np.expm1(-(critical_value(level) ** 2) / (2 * rows)))
+    return limit if fitted.likelihood.family.bounded else np.full(len(rows), np.inf)

@@ -1,0 +1,122 @@
+"""How a posterior evaluates estimands."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from outof.arrays import BoolArray, FloatArray, chunks
+from outof.errors import OutofError
+from outof.estimands.contrasts import Contrasts
+from outof.estimands.estimand import Estimand, LinearPredictor
+from outof.estimands.evaluator import Evaluator, Noted
+from outof.estimands.expectations import linear_predictor
+from outof.estimands.means import MarginalMeans
+from outof.estimands.rows import TargetRows
+from outof.options import Options
+from outof.posterior.draws import draw, enough_draws
+from outof.posterior.marginals.quantiles import SCORES, Marginals, of_points
+from outof.posterior.marginals.tables import interval_table
+from outof.posterior.solution import Solution
+
+_CHUNK = 2**20  # drawn values that are held at a time
+_ENDS = ["estimate", "lower", "upper"]
+
+
+class PosteriorEvaluator(Evaluator):
+    """A linear predictor has its marginal from the integration. Any other estimand comes from draws."""
+
+    interval_name = "credible"
+
+    def __init__(self, options: Options, solution: Solution, converged: bool) -> None:
+        design, model = solution.problem.design, solution.problem.model
+        # A row with no response has weight 0, and so no say in a mean of covariates or a share of levels.
+        design = replace(design, counts=replace(design.counts, weights=model.counts.weights))
+        super().__init__(options, design, model, converged)
+        self.solution = solution
+
+    def marginals(self, estimand: Estimand) -> Marginals:
+        """On the scale of its link; NaN where a value is missing."""
+        latent = self.solution.problem.latent
+        if isinstance(estimand, LinearPredictor) and (estimand.component in latent or not estimand.effects):
+            return self.solution.marginals(estimand)
+        values, slopes = np.full((2, len(estimand), len(SCORES)), np.nan)
+        draws = enough_draws(self.solution, estimand.cost)
+        for rows in chunks(len(estimand), _CHUNK * len(estimand) // max(estimand.cost * len(draws), 1)):
+            drawn = draws.of(estimand.take(rows)).T
+            known = ~np.isnan(drawn).any(axis=1)
+            found = of_points(drawn[known], np.full(len(draws), 1 / len(draws)))
+            values[rows][known], slopes[rows][known] = found.values, found.slopes
+        return Marginals(values, slopes)
+
+    def estimate(self, estimand: Estimand, level: float) -> dict[str, FloatArray]:
+        table = interval_table(self.marginals(estimand).through(estimand.link), level)
+        return {name: table[name].to_numpy() for name in table}
+
+    def means(self, means: MarginalMeans, level: float) -> Noted:
+        marginals = self.marginals(means.estimand)
+        shown = marginals.through(means.estimand.link) if means.on_response_scale else marginals
+        return Noted(interval_table(shown, level), [_intervals(level)])
+
+    def contrasts(self, contrasts: Contrasts, adjust: str | None, level: float) -> Noted:
+        if adjust not in (None, "none"):
+            raise OutofError(
+                f"adjust={adjust!r} is for p-values, and a posterior has none. Leave adjust out."
+            )
+        estimand = contrasts.estimand
+        marginals = self.marginals(estimand)
+        table = interval_table(marginals.through(estimand.link), level).assign(p_above=marginals.above(0))
+        return Noted(
+            table, [_intervals(level), f"p_above is the probability of more than {contrasts.is_ratio:d}."]
+        )
+
+    def dispersions(self, predictor: LinearPredictor, level: float) -> tuple[FloatArray, BoolArray]:
+        columns = self.estimate(predictor, level)
+        return np.array([columns[name] for name in _ENDS]), np.zeros(len(predictor), bool)
+
+    def variance_parameters(self, level: float) -> list[FloatArray]:
+        return [
+            interval_table(marginals, level)[_ENDS].to_numpy()
+            for marginals in self.solution.term_marginals.values()
+        ]
+
+    def random_effects(self, effects: LinearPredictor) -> tuple[FloatArray, FloatArray]:
+        marginals = self.solution.marginals(effects)
+        return marginals.mean, marginals.sd
+
+    def fitted_predictors(self) -> FloatArray:
+        nodes, problem = self.solution.stations(), self.solution.problem
+        return np.asarray(sum(weight * node.approximation(problem).spread.centre for weight, node in nodes))
+
+    def draw_predictors(self, rng: np.random.Generator) -> FloatArray:
+        draws = draw(self.solution, 1, rng)
+        return np.vstack([draws.of(predictor) for predictor in self.predictors(TargetRows(self.design))])
+
+    def new_counts(self, rows: TargetRows, random: str, level: float) -> dict[str, FloatArray]:
+        """From the posterior predictive distribution."""
+        predictors = self.predictors(rows, "new" if random == "average" else random, random == "include")
+        draws, found = enough_draws(self.solution, len(rows.trials)), np.empty((3, len(rows.trials)))
+        for some in chunks(len(rows.trials), _CHUNK // len(draws)):
+            counts = draws.counts([predictor.take(some) for predictor in predictors], rows.trials[some])
+            limits = np.quantile(counts, [(1 - level) / 2, (1 + level) / 2], axis=0, method="inverted_cdf")
+            found[:, some] = counts.std(axis=0), *limits
+        return dict(zip(("sd", "lower", "upper"), found, strict=True))
+
+    def draw_counts(self, rows: TargetRows, random: str, count: int, rng: np.random.Generator) -> FloatArray:
+        """Each simulation has a draw of the parameters of its own."""
+        predictors = self.predictors(rows, "include" if random == "estimated" else random, random != "zero")
+        counts = np.empty((count, len(rows.trials)))
+        for some in chunks(count, 8 * _CHUNK // max(len(rows.trials), self.solution.problem.field.size)):
+            counts[some] = draw(self.solution, len(counts[some]), rng).counts(predictors, rows.trials)
+        return counts
+
+    def predictors(
+        self, rows: TargetRows, random: str = "include", labelled: bool = True
+    ) -> list[LinearPredictor]:
+        """Of every component."""
+        return [
+            linear_predictor(self.model, name, part, random) for name, part in rows.parts(labelled).items()
+        ]
+
+
+def _intervals(level: float) -> str:
+    return f"Estimates are posterior means, with {100 * level:g}% credible intervals."

@@ -1,0 +1,41 @@
+"""The plots that a fit and a posterior share."""
+
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from outof.errors import OutofError
+from outof.estimands.evaluator import Evaluator
+from outof.report.plots import effects, estimates, residuals
+from outof.report.plots.overlay import overlay
+from outof.validation import check_level, generator
+
+KINDS = ("groups", "effect", "observed", "residuals", "trials", "qq", "rootogram", "dispersion", "ranef")
+
+
+def model_plot(
+    evaluator: Evaluator,
+    kind: str | None = None,
+    ax: Any = None,
+    x: str | None = None,
+    by: str | None = None,
+    level: float = 0.95,
+    seed: int | None = 0,
+) -> Figure:
+    check_level(level)
+    rng = generator(seed)
+    if kind in (None, "groups", "effect"):
+        kind, means = overlay(evaluator, kind, x, by, level)
+        return (effects.effect_plot if kind == "effect" else effects.groups_plot)(means, rng, ax)
+    check_no_variables(kind, x, by)
+    if kind in ("dispersion", "ranef"):
+        return (estimates.ranef_plot if kind == "ranef" else estimates.dispersion_plot)(evaluator, level, ax)
+    if kind == "observed":
+        return residuals.observed_plot(evaluator, ax)
+    drawn = residuals.Residuals.of(evaluator, rng)
+    return residuals.qq_plot(drawn, level, ax) if kind == "qq" else residuals.PLOTS[str(kind)](drawn, ax)
+
+
+def check_no_variables(kind: str | None, x: str | None, by: str | None) -> None:
+    if x is not None or by is not None:
+        raise OutofError(f'x= and by= are for kind="groups" and "effect", not {kind!r}. Leave them out.')

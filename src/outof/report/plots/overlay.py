@@ -1,0 +1,74 @@
+"""Which variables a plot of the fitted means shows, and the means that it lays over the data."""
+
+import numpy as np
+
+from outof.errors import OutofError, suggestion
+from outof.estimands.evaluator import Evaluator
+from outof.estimands.grid import Grid, covariate
+from outof.estimands.population import mean_variables, population_means
+from outof.formula.factors import Factor
+from outof.report.plots.effects import Overlay, Variable
+from outof.report.plots.intervals import MOST_SERIES
+
+_CURVE_POINTS = 80  # enough for a curve to look smooth
+_MOST_VALUES = 30  # of a covariate that is to be shown as groups
+
+
+def overlay(
+    evaluator: Evaluator, kind: str | None, x: str | None, by: str | None, level: float
+) -> tuple[str, Overlay]:
+    grid, names = mean_variables(evaluator)
+    for name in (x, by):
+        if name is not None and name not in names:
+            hint = suggestion(str(name), names) if names else "It has none, so leave x= and by= out."
+            raise OutofError(f"{name!r} is not a variable of the model's fixed effects. {hint}")
+    if x is not None and x == by:
+        raise OutofError(f"x= and by= are both {x!r}. Leave by= out.")
+    if x is None:
+        others = [name for name in names if name != by]
+        x = next(
+            (own for own in others if kind in (None, "groups" if own in grid.discrete else "effect")), None
+        )
+        colours = (own for own in others if own in grid.discrete and len(grid.values[own]) <= MOST_SERIES)
+        by = by or next((own for own in colours if own != x), None)
+    kind = kind or ("groups" if x is None or x in grid.discrete else "effect")
+    along = _curve(grid, x) if kind == "effect" else _levels(grid, x, _MOST_VALUES)
+    colour = _levels(grid, by, MOST_SERIES)
+    if len(colour.values) > MOST_SERIES:
+        raise OutofError(
+            f"{by} has {len(colour.values):,} levels, and by= can colour {MOST_SERIES}. Give it as x=."
+        )
+    shown = [own for own in (along, colour) if own.name]
+    at = {
+        own.name: own.values
+        for own in shown
+        if own.name not in grid.discrete or (own is along and kind == "effect")
+    }
+    table = population_means(evaluator, [own.name for own in shown], at, level)
+    means = table[["estimate", "lower", "upper"]].to_numpy(float).reshape(len(colour.values), -1, 3)
+    held = tuple(name for name in names if name not in (x, by, *grid.discrete))
+    return kind, Overlay(evaluator.model.counts, along, colour, means, level, held)
+
+
+def _levels(grid: Grid, name: str | None, most: int) -> Variable:
+    if name is None:
+        return Variable("", ("overall",), np.zeros(len(grid.design.counts), int))
+    if name in grid.discrete:
+        return Variable(name, grid.values[name], grid.observed(name))
+    values, codes = np.unique(covariate(grid.design, name), return_inverse=True)
+    if len(values) > most:
+        raise OutofError(
+            f'{name} has {len(values):,} values, too many to be groups. Use kind="effect" with x={name!r}.'
+        )
+    return Variable(name, tuple(values.tolist()), codes)
+
+
+def _curve(grid: Grid, name: str | None) -> Variable:
+    if name is None or any(own.levels.get(name) for own in grid.design.recipe.components.values()):
+        problem = "The model has no covariate" if name is None else f"{name} is a factor"
+        raise OutofError(f'{problem}, so there is no curve to draw. Use kind="groups".')
+    values = covariate(grid.design, name)
+    points = np.unique(np.linspace(values.min(), values.max(), _CURVE_POINTS))
+    return Variable(
+        name, tuple(points.tolist()), values, isinstance(grid.design.columns.values[name], Factor)
+    )

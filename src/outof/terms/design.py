@@ -1,0 +1,60 @@
+"""A random term on some rows: its matrix Z, held as each row's level and covariates."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from outof.arrays import BoolArray, FloatArray, IntArray
+
+
+@dataclass(frozen=True)
+class Series:
+    """The time axis of a series."""
+
+    variable: str
+    positions: FloatArray  # of the time points, rising; in days for dates
+
+
+@dataclass(frozen=True)
+class RandomDesign:
+    """One `(effects | group)`."""
+
+    group: str  # as printed: "herd", "trt:plot"
+    structure: str  # its name in `STRUCTURES`
+    levels: pd.Index  # the labels of the fitted levels, as text
+    codes: IntArray  # each row's level; new levels are numbered on from the fitted ones
+    names: tuple[str, ...]  # a level's effects: its columns, or the time points of a series
+    values: FloatArray  # (rows, slots): what a row multiplies its effects by
+    times: IntArray | None = None  # each row's time point in a series
+    series: Series | None = None
+
+    @property
+    def seen(self) -> BoolArray:
+        """The rows whose level was fitted."""
+        return self.codes < len(self.levels)
+
+    @property
+    def effects(self) -> IntArray:
+        """(slots, rows or 1): which of its level's effects stands in each slot of a row."""
+        return np.arange(self.values.shape[1])[:, None] if self.times is None else self.times[None]
+
+    def take(self, rows: IntArray | BoolArray | slice) -> "RandomDesign":
+        times = None if self.times is None else self.times[rows]
+        return replace(self, codes=self.codes[rows], values=self.values[rows], times=times)
+
+    def with_new_levels(self) -> "RandomDesign":
+        """The same rows, grouped alike, in levels that were not fitted."""
+        return replace(self, codes=self.codes + len(self.levels))
+
+    def in_one_new_level(self, values: FloatArray) -> "RandomDesign":
+        """Other rows, with these covariates."""
+        times = None if self.times is None else np.zeros(len(values), np.intp)
+        return replace(self, codes=np.full(len(values), len(self.levels)), values=values, times=times)
+
+    def every_effect(self) -> "RandomDesign":
+        """A row for each level and, changing fastest, each of its effects."""
+        codes, effects = np.divmod(np.arange(len(self.levels) * len(self.names)), len(self.names))
+        if self.times is None:
+            return replace(self, codes=codes, values=np.eye(len(self.names))[effects])
+        return replace(self, codes=codes, values=np.ones((len(codes), 1)), times=effects)
