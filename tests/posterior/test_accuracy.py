@@ -8,7 +8,7 @@ from scipy import stats
 from scipy.special import expit, logsumexp
 
 import outof
-from outof.engine.integrate import corrections
+from outof.engine.integrate.propagation import corrections
 from outof.posterior import solution
 from outof.posterior.hyperparameters import exploration
 from outof.posterior.hyperparameters.designs import Lattice, Star

@@ -9,9 +9,9 @@ import pandas as pd
 from scipy.special import logsumexp
 
 from outof.arrays import Counts, FloatArray
-from outof.engine.integrate.propagation import Approximation
-from outof.engine.integrate.row_quadrature import Nodes, Spread
-from outof.engine.integrate.small_matrices import cholesky_each, invert_each, times_each
+from outof.engine.integrate.propagation.propagator import Approximation
+from outof.engine.integrate.propagation.row_quadrature import RowNormals, RowQuadrature
+from outof.engine.integrate.propagation.small_matrices import cholesky_each, invert_each, times_each
 from outof.estimands.expectations import coefficients, linear_predictor
 from outof.posterior.solution import Solution
 
@@ -22,7 +22,7 @@ _LEAST_DRAWS = 500
 class _Cavity:
     """A row's predictors given the other rows: the normal with the row's own site taken out."""
 
-    spread: Spread
+    spread: RowNormals
     log_mean: FloatArray  # of 1 / site under the normal; NaN where the cavity is improper
     widths: FloatArray  # how much wider than the site it is
 
@@ -37,7 +37,7 @@ class _Cavity:
         widths = np.sqrt(np.abs((np.nan_to_num(root) ** 2).sum(axis=1) - 1))
         root, centre = np.nan_to_num(np.einsum("abr,bcr->acr", spread.root, root)), spread.centre.copy()
         centre[approximation.model.latent_predictors] -= times_each(root, np.nan_to_num(pull))
-        return _Cavity(Spread(centre, root), log_mean, widths)
+        return _Cavity(RowNormals(centre, root), log_mean, widths)
 
 
 class Criteria:
@@ -83,7 +83,11 @@ class Criteria:
     @cached_property
     def pit(self) -> FloatArray:
         problem, counts = self._problem, self._problem.model.counts
-        total, tilting, placing = np.zeros(len(counts)), Nodes(problem.model), Nodes(problem.model)
+        total, tilting, placing = (
+            np.zeros(len(counts)),
+            RowQuadrature(problem.model),
+            RowQuadrature(problem.model),
+        )
         for weight, approximation in self._approximations():
             cavity, below = _Cavity.of(approximation), np.empty(len(counts))
             for batch, predictors in placing.place(cavity.spread, 1.5 * cavity.widths):
@@ -113,7 +117,7 @@ class Criteria:
 
     @cached_property
     def _propagated(self) -> FloatArray:
-        problem, nodes = self._problem, Nodes(self._problem.model)
+        problem, nodes = self._problem, RowQuadrature(self._problem.model)
         moments = np.zeros((4 + len(problem.design.parts), len(problem.weights)))
         moments[[0, 3]], proper = -np.inf, np.zeros(len(problem.weights))
         for weight, approximation in self._approximations():
@@ -174,7 +178,7 @@ class Criteria:
         return float(self._problem.weights[observed] @ values[observed])
 
 
-def _row_moments(approximation: Approximation, nodes: Nodes) -> FloatArray:
+def _row_moments(approximation: Approximation, nodes: RowQuadrature) -> FloatArray:
     """log E p, E log p and E (log p)² under each row's tilted normal, and log E[p / site] untilted."""
     moments = np.empty((4, len(approximation.model.frequencies)))
     for batch, log_means, weights, values in approximation.tilted(nodes):

@@ -13,7 +13,7 @@ from outof.engine.latent.field import Shape
 from outof.engine.latent.gaussian import LatentGaussian
 from outof.engine.model import Model
 from outof.engine.objective import Point
-from outof.engine.sparse.cholesky import Factor
+from outof.engine.sparse.cholesky import CholeskyFactor
 from outof.families import packed_index
 
 _MODE_TOLERANCE = 1e-7  # in any row's predictor
@@ -157,7 +157,7 @@ class LaplaceObjective:
         rows = self.rows(predictors, 3)
         return rows, float(rows[0].sum() - latent @ self.field.times_prior(shape.prior, latent) / 2)
 
-    def _concave_factor(self, shape: Shape, rows: FloatArray) -> Factor | None:
+    def _concave_factor(self, shape: Shape, rows: FloatArray) -> CholeskyFactor | None:
         """A stand-in for H where that is indefinite, from the size of W's diagonal."""
         return self.field.factorise_weighted(shape, np.abs(rows[self._second.diagonal()]) + 1e-10)
 

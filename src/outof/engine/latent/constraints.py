@@ -7,12 +7,12 @@ import numpy as np
 
 from outof.arrays import FloatArray, IntArray
 from outof.engine.latent.field import Field, LatentCoefficients, Shape
-from outof.engine.sparse.cholesky import Factor
+from outof.engine.sparse.cholesky import CholeskyFactor
 from outof.terms import RandomTerm
 
 
 @dataclass(frozen=True)
-class ConstrainedFactor(Factor):
+class ConstrainedFactor(CholeskyFactor):
     """The inverse is H⁻¹ − V M⁻¹ V', where V = H⁻¹U, G = U'V and M is G less the pins' weights."""
 
     directions: FloatArray  # U', (2 × constraints, size)
@@ -69,7 +69,7 @@ class ConstrainedField(Field):
         head = [pattern.rows, np.repeat(np.arange(pattern.head), np.diff(pattern.starts))]
         self._entries = np.hstack([head, tail])
 
-    def factorise(self, shape: Shape, rows: FloatArray, second: IntArray) -> Factor | None:
+    def factorise(self, shape: Shape, rows: FloatArray, second: IntArray) -> CholeskyFactor | None:
         prior, count = shape.prior.copy(), len(self._pins)
         prior[self._pins] += 1
         if not (pinned := super().factorise(replace(shape, prior=prior), rows, second)):

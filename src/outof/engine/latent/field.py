@@ -9,7 +9,7 @@ import numpy as np
 from outof.arrays import FloatArray, IntArray, consecutive
 from outof.engine.latent import row_loops
 from outof.engine.latent.loadings import Loadings
-from outof.engine.sparse.cholesky import Factor, factorise
+from outof.engine.sparse.cholesky import CholeskyFactor, factorise
 from outof.engine.sparse.pattern import analyse
 from outof.terms import RandomDesign, RandomTerm
 from outof.terms.term import Precision
@@ -146,7 +146,7 @@ class Field:
             product += np.bincount(second, values * latent[first], self.size)
         return product
 
-    def factorise(self, shape: Shape, rows: FloatArray, second: IntArray) -> Factor | None:
+    def factorise(self, shape: Shape, rows: FloatArray, second: IntArray) -> CholeskyFactor | None:
         """The factor of H = Q − Λ'Z'WZΛ, where W[a, b] is `rows[second[a, b]]`."""
         values = np.zeros(self.pattern.entries)
         values[self._prior_positions] = shape.prior
@@ -155,7 +155,7 @@ class Field:
         )
         return factorise(self.pattern, values)
 
-    def factorise_weighted(self, shape: Shape, weights: FloatArray) -> Factor | None:
+    def factorise_weighted(self, shape: Shape, weights: FloatArray) -> CholeskyFactor | None:
         """The same for W = −diag(weights), with (predictors, rows) weights."""
         if len(weights) == 1:
             return self.factorise(shape, -weights, np.zeros((1, 1), np.int64))

@@ -9,7 +9,7 @@ from scipy import sparse
 from outof.arrays import FloatArray
 from outof.engine.latent.field import Field, Shape
 from outof.engine.latent.loadings import Loadings
-from outof.engine.sparse.cholesky import Factor
+from outof.engine.sparse.cholesky import CholeskyFactor
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class LatentGaussian:
 
     field: Field
     shape: Shape
-    factor: Factor  # of H
+    factor: CholeskyFactor  # of H
     mean: FloatArray
 
     @cached_property

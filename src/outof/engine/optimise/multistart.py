@@ -21,7 +21,7 @@ _SCATTERED = 4  # starts around the first, for a model with few rows a parameter
 _WORTH_A_CLIMB = 8.0  # refitting the other parameters may gain this much log-likelihood
 
 
-def rival_starts(
+def other_starts(
     model: Model, optimum: Optimum, first_start: FloatArray, best_fixed: Callable[[Model], FloatArray]
 ) -> Iterator[FloatArray]:
     """`best_fixed` finds the maximum of a model without random effects."""

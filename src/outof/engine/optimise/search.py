@@ -7,7 +7,7 @@ from outof.engine.integrate.laplace_error import overstatement
 from outof.engine.model import Model
 from outof.engine.objective import FixedEffects, Objective, Point
 from outof.engine.optimise.kinks import climb_kinks
-from outof.engine.optimise.multistart import rival_starts
+from outof.engine.optimise.multistart import other_starts
 from outof.engine.optimise.starts import first_start
 from outof.engine.optimise.trust_region import Optimum, maximise
 
@@ -19,7 +19,7 @@ _SPIKE = 2.0
 
 def search(objective: Objective, start: FloatArray, information: FloatArray | None = None) -> Optimum:
     model, best, merit = objective.model, climb(objective, start, information), None
-    for parameters in rival_starts(model, best, start, _best_fixed):
+    for parameters in other_starts(model, best, start, _best_fixed):
         merit = _merit(model, best) if merit is None else merit
         if point := _scout(objective, objective.at(parameters), best, merit):
             rival = climb(objective, point.parameters)

@@ -12,7 +12,7 @@ from outof.engine.sparse.pattern import Pattern
 
 
 @dataclass(frozen=True)
-class Factor:
+class CholeskyFactor:
     pattern: Pattern
     values: FloatArray
     log_determinant: float
@@ -71,13 +71,13 @@ class Factor:
         return entries.reshape(first.shape)
 
 
-def factorise(pattern: Pattern, values: FloatArray) -> Factor | None:
+def factorise(pattern: Pattern, values: FloatArray) -> CholeskyFactor | None:
     """Overwrite `values` with their factor. None if the matrix is not positive definite."""
     log_determinant = _eliminate_head(pattern.starts, pattern.rows, pattern.size, values)
     if pattern.tail and np.isfinite(log_determinant):
         tail, failed = lapack.dpotrf(_tail(pattern, values), lower=1, clean=0, overwrite_a=1)
         log_determinant += np.nan if failed else 2 * np.log(tail.diagonal()).sum()
-    return Factor(pattern, values, log_determinant) if np.isfinite(log_determinant) else None
+    return CholeskyFactor(pattern, values, log_determinant) if np.isfinite(log_determinant) else None
 
 
 def _tail(pattern: Pattern, values: FloatArray) -> FloatArray:

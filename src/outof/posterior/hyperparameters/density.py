@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from outof.arrays import FloatArray
-from outof.engine.integrate.corrections import Corrections
-from outof.engine.integrate.propagation import Approximation, Propagator, Sites
+from outof.engine.integrate.propagation.corrections import Corrections
+from outof.engine.integrate.propagation.propagator import Approximation, Propagator, Sites
 from outof.posterior.problem import Problem
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from outof.arrays import BoolArray, FloatArray, IntArray
-from outof.engine.integrate.propagation import Approximation
-from outof.engine.integrate.row_quadrature import Nodes
+from outof.engine.integrate.propagation.propagator import Approximation
+from outof.engine.integrate.propagation.row_quadrature import RowQuadrature
 from outof.engine.latent.loadings import Loadings
 from outof.posterior.hyperparameters.density import Station
 from outof.posterior.hyperparameters.designs import HyperDesign
@@ -65,7 +65,7 @@ def draw_sample(problem: Problem, design: HyperDesign) -> Sample | None:
         return None
     counts = (_affordable(problem, plan.rows) * weights**0.7 / (weights**0.7).sum()).astype(int)
     blocks, (corrections, trust), start = {}, np.zeros((2, len(weights))), 0
-    usual, nodes = _slices(problem, top.approximation(problem), plan), Nodes(problem.model)
+    usual, nodes = _slices(problem, top.approximation(problem), plan), RowQuadrature(problem.model)
     for index in np.flatnonzero(weights > 1e-5):
         station, count = design.stations[index], max(counts[index], _LEAST_BLOCK)
         approximation = station.approximation(problem)

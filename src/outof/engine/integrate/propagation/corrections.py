@@ -12,8 +12,8 @@ from scipy import sparse
 from scipy.special import eval_hermitenorm
 
 from outof.arrays import BoolArray, FloatArray, IntArray
-from outof.engine.integrate.propagation import Approximation
-from outof.engine.integrate.row_quadrature import normal_rule
+from outof.engine.integrate.propagation.propagator import Approximation
+from outof.engine.integrate.propagation.row_quadrature import normal_rule
 from outof.engine.latent.loadings import Loadings
 
 _ALL_PAIRS = 500  # rows; past this, only pairs that share a random effect count

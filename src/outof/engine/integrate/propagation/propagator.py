@@ -12,8 +12,13 @@ import numpy as np
 
 from outof.arrays import FloatArray
 from outof.engine.integrate.laplace import LaplaceObjective
-from outof.engine.integrate.row_quadrature import ORDERS, Batch, Nodes, Spread
-from outof.engine.integrate.small_matrices import cholesky_each, invert_each, sandwich_each, times_each
+from outof.engine.integrate.propagation.row_quadrature import ORDERS, RowBatch, RowNormals, RowQuadrature
+from outof.engine.integrate.propagation.small_matrices import (
+    cholesky_each,
+    invert_each,
+    sandwich_each,
+    times_each,
+)
 from outof.engine.latent.field import Shape
 from outof.engine.latent.gaussian import LatentGaussian
 from outof.engine.latent.loadings import Loadings
@@ -66,14 +71,14 @@ class Approximation:
         return [self.gaussian.rows(owner) for owner in self.model.latent_predictors]
 
     @cached_property
-    def spread(self) -> Spread:
+    def spread(self) -> RowNormals:
         gaussian, rows = self.gaussian, self.rows
         covariance = np.zeros(self.sites.precision.shape)
         for index, own in enumerate(rows):
             covariance[index, : index + 1] = [gaussian.covariance(own, other) for other in rows[: index + 1]]
             covariance[index, index] = np.abs(covariance[index, index]) * (1 + 1e-9) + _LEAST_VARIANCE
         centre = self.model.latent_field.spread(gaussian.shape.loadings, gaussian.mean, self.fixed.copy())
-        return Spread(centre, cholesky_each(covariance))
+        return RowNormals(centre, cholesky_each(covariance))
 
     @cached_property
     def whitening(self) -> FloatArray:
@@ -88,7 +93,7 @@ class Approximation:
             times_each(spread.root.swapaxes(0, 1), slope), sandwich_each(spread.root, sites.precision)
         )
 
-    def tilted(self, nodes: Nodes) -> Iterator[tuple[Batch, FloatArray, FloatArray, FloatArray]]:
+    def tilted(self, nodes: RowQuadrature) -> Iterator[tuple[RowBatch, FloatArray, FloatArray, FloatArray]]:
         """Each batch, log E[likelihood / site], and its nodes' tilted weights and log-likelihoods."""
         sites = self.standard_sites
         for batch, predictors in nodes.place(self.spread):
@@ -117,7 +122,7 @@ class Propagator:
     """Holds work arrays."""
 
     def __init__(self, model: Model) -> None:
-        self.model, self._nodes, self._laplace = model, Nodes(model), LaplaceObjective(model)
+        self.model, self._nodes, self._laplace = model, RowQuadrature(model), LaplaceObjective(model)
         self._tolerance = min(1e-4 * model.latent_field.size**0.5, 5e-3)
 
     def at(self, parameters: FloatArray, near: Sites | None = None) -> Propagated | None:

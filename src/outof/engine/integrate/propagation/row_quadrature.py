@@ -25,7 +25,7 @@ _FEW_EVALUATIONS = 2_500
 
 
 @dataclass(frozen=True)
-class Spread:
+class RowNormals:
     """Each row's predictors are `centre`, plus `root @ z` in those that the field adds to."""
 
     centre: FloatArray  # (predictors, rows)
@@ -33,7 +33,7 @@ class Spread:
 
 
 @dataclass(frozen=True)
-class Rule:
+class ProductRule:
     """For a standard normal z."""
 
     nodes: FloatArray  # (owners, nodes)
@@ -43,23 +43,25 @@ class Rule:
 
 
 @dataclass(frozen=True)
-class Batch:
+class RowBatch:
     """Rows that share a rule."""
 
     rows: IntArray | slice
-    rule: Rule
+    rule: ProductRule
     likelihood: Rows
 
 
-class Nodes:
+class RowQuadrature:
     """Keeps the rows in their batches for as long as those serve."""
 
     def __init__(self, model: Model) -> None:
-        self._model, self._batches = model, list[Batch]()
+        self._model, self._batches = model, list[RowBatch]()
         self._limits, counts = _LADDERS[len(model.latent_predictors)]
         self._counts, self._rungs = np.array(counts), np.empty((0, 0), np.intp)
 
-    def place(self, spread: Spread, widths: FloatArray | float = 0.0) -> Iterator[tuple[Batch, FloatArray]]:
+    def place(
+        self, spread: RowNormals, widths: FloatArray | float = 0.0
+    ) -> Iterator[tuple[RowBatch, FloatArray]]:
         """Each batch and its (predictors, nodes × rows). `widths` asks for nodes as for that sd."""
         self._arrange(np.maximum(np.sqrt((spread.root**2).sum(axis=1)), widths))
         for batch in self._batches:
@@ -85,16 +87,18 @@ class Nodes:
             rows = np.flatnonzero(codes == code)
             rule = _rule(tuple(self._counts[rungs[:, rows[0]]].tolist()))
             likelihood = model.likelihood.on(counts.take(np.tile(rows, rule.nodes.shape[1])))
-            self._batches.append(Batch(rows if len(rows) < len(codes) else slice(None), rule, likelihood))
+            self._batches.append(RowBatch(rows if len(rows) < len(codes) else slice(None), rule, likelihood))
 
 
 @cache
-def _rule(counts: tuple[int, ...]) -> Rule:
+def _rule(counts: tuple[int, ...]) -> ProductRule:
     pairs = np.array(list(product(*(zip(*normal_rule(count), strict=True) for count in counts)))).T
     nodes, orders = pairs[0], np.arange(1, ORDERS + 1)[:, None, None]
     hermite = eval_hermitenorm(orders, nodes) * (orders < np.array(counts)[:, None])
     squares = (nodes[:, None] * nodes).reshape(-1, nodes.shape[1])
-    return Rule(nodes, np.log(pairs[1]).sum(axis=0)[:, None], squares, hermite.reshape(-1, nodes.shape[1]))
+    return ProductRule(
+        nodes, np.log(pairs[1]).sum(axis=0)[:, None], squares, hermite.reshape(-1, nodes.shape[1])
+    )
 
 
 def normal_rule(count: int) -> tuple[FloatArray, FloatArray]:
