@@ -54,7 +54,7 @@ def test_a_constrained_factor_is_the_inverse_on_the_constraints():
     shape, unit = field.shape(np.array([0.7])), np.eye(field.size)
     factor = field.factorise(shape, -np.ones((1, 12)), np.zeros((1, 1), np.int64))
 
-    design = np.array([field.spread(shape.loadings, row, np.zeros((1, 12)))[0] for row in unit])
+    design = np.array([field.add_effects(shape.loadings, row, np.zeros((1, 12)))[0] for row in unit])
     curvature = design @ design.T + [field.times_prior(shape.prior, row) for row in unit]
     free = null_space(unit[next(iter(field.index.values()))].sum(axis=1))
     inverse = free @ np.linalg.inv(free.T @ curvature @ free) @ free.T

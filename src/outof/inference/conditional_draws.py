@@ -38,7 +38,7 @@ def conditional_draws(linear: Linearised, copies: int, rng: np.random.Generator)
         return ConditionalDraws(tiled, np.tile(linear.predictors, copies), np.empty((copies, 0)))
     field = latent.field
     shifts = latent.deviations(rng, copies)
-    moved = [field.spread(latent.shape.loadings, shift, linear.predictors.copy()) for shift in shifts]
+    moved = [field.add_effects(latent.shape.loadings, shift, linear.predictors.copy()) for shift in shifts]
     draws = ConditionalDraws(tiled, np.hstack(moved), latent.mean + shifts)
     _refine(linear, latent, draws, rng)
     return draws

@@ -28,7 +28,7 @@ class _Cavity:
 
     @staticmethod
     def of(approximation: Approximation) -> "_Cavity":
-        sites, spread = approximation.standard_sites, approximation.spread
+        sites, spread = approximation.standard_sites, approximation.row_normals
         # Reversing the order of the predictors makes the covariance's root lower triangular.
         precision = np.eye(len(sites.shift))[:, :, None] - sites.precision
         root = invert_each(cholesky_each(precision[::-1, ::-1])).swapaxes(0, 1)[::-1, ::-1]
@@ -127,7 +127,7 @@ class Criteria:
             moments[3] = np.logaddexp(
                 moments[3], np.log(weight) + np.nan_to_num(log_mean - own[3], nan=-np.inf)
             )
-            moments[4:] += weight * approximation.spread.centre
+            moments[4:] += weight * approximation.row_normals.centre
             proper += weight * np.isfinite(log_mean)
         moments[3] = np.where(proper > 0.5, -moments[3], np.nan)
         return moments

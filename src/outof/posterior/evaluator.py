@@ -85,7 +85,9 @@ class PosteriorEvaluator(Evaluator):
 
     def fitted_predictors(self) -> FloatArray:
         nodes, problem = self.solution.stations(), self.solution.problem
-        return np.asarray(sum(weight * node.approximation(problem).spread.centre for weight, node in nodes))
+        return np.asarray(
+            sum(weight * node.approximation(problem).row_normals.centre for weight, node in nodes)
+        )
 
     def draw_predictors(self, rng: np.random.Generator) -> FloatArray:
         draws = draw(self.solution, 1, rng)

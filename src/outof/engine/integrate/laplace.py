@@ -63,7 +63,7 @@ class LaplaceObjective:
         field, shape = self.field, self.field.shape(parameters[self.model.theta])
         fixed = self.model.fixed(parameters)
         latent = self._predict_mode(shape, fixed, near) if near else np.zeros(field.size)
-        predictors = field.spread(shape.loadings, latent, fixed)
+        predictors = field.add_effects(shape.loadings, latent, fixed)
         tolerance = _MODE_TOLERANCE
         if near:  # a long outer step needs no more accuracy than a small share of itself
             tolerance = min(max(0.003 * np.abs(predictors - near.predictors).max(), tolerance), 1e-3)
@@ -75,7 +75,7 @@ class LaplaceObjective:
                 break
             score = field.score(shape, rows[self._first], latent)
             step = factor.solve(score)
-            change = field.spread(shape.loadings, step, np.zeros_like(predictors))
+            change = field.add_effects(shape.loadings, step, np.zeros_like(predictors))
             move, gain = np.abs(change).max(), score @ step
             if (move < tolerance and gain < tolerance) or gain < 1e-18:
                 if not observed:
@@ -116,7 +116,7 @@ class LaplaceObjective:
         )
         adjoint = mode.factor.solve(field.score(shape, scores, latent))
         row_loops.extrapolate(
-            rows, self._second, field.spread(shape.loadings, adjoint, np.zeros_like(scores)), scores
+            rows, self._second, field.add_effects(shape.loadings, adjoint, np.zeros_like(scores)), scores
         )
         owner = field.slot_predictors[: field.random_slots]
         row_loops.differentiate_loadings(
@@ -165,7 +165,7 @@ class LaplaceObjective:
         """The mode if the rows stayed the quadratics that they are at `near`."""
         assert near.mode
         latent, scores = near.mode.mean, near.rows[self._first].copy()
-        change = self.field.spread(shape.loadings, latent, fixed - near.predictors)
+        change = self.field.add_effects(shape.loadings, latent, fixed - near.predictors)
         row_loops.extrapolate(near.rows, self._second, change, scores)
         factor = self.field.factorise(shape, near.rows, self._second)
         return latent + factor.solve(self.field.score(shape, scores, latent)) if factor else latent
@@ -182,12 +182,12 @@ class LaplaceObjective:
             by = replace(
                 shape, loadings=shape.loadings - mode.shape.loadings, prior=shape.prior - mode.shape.prior
             )
-            field.spread(by.loadings, mode.mean, change)
+            field.add_effects(by.loadings, mode.mean, change)
             score = field.score(by, point.rows[self._first], mode.mean)
         scores = np.zeros_like(change)
         row_loops.extrapolate(point.rows, self._second, change, scores)
-        latent_change = mode.factor.solve(field.gather(mode.shape.loadings, scores, score))
-        return shape, latent_change, field.spread(mode.shape.loadings, latent_change, change)
+        latent_change = mode.factor.solve(field.add_scores(mode.shape.loadings, scores, score))
+        return shape, latent_change, field.add_effects(mode.shape.loadings, latent_change, change)
 
     def _fourth_order(self, point: Point) -> FloatArray:
         """The packed derivatives that would follow `point.rows`."""

@@ -25,7 +25,7 @@ def overstatement(model: Model, point: Point) -> float:
     steps = mode.factor.colour(noise)
     pull, fall = field.times_prior(mode.shape.prior, mode.mean), 0.0
     for step in (*steps, *-steps):
-        moved = rows(field.spread(mode.shape.loadings, step, point.predictors.copy()), 0)
+        moved = rows(field.add_effects(mode.shape.loadings, step, point.predictors.copy()), 0)
         fall += (point.rows[0] - moved[0]).sum() + step @ (
             pull + field.times_prior(mode.shape.prior, step) / 2
         )

@@ -124,19 +124,19 @@ class Field:
         arrays, shifts = self.pairs[slot, : self.random_slots].T
         return np.asarray(self.positions[arrays] + shifts[:, None])
 
-    def spread(self, loadings: FloatArray, latent: FloatArray, onto: FloatArray) -> FloatArray:
+    def add_effects(self, loadings: FloatArray, latent: FloatArray, onto: FloatArray) -> FloatArray:
         """Add the latent vector's share to the predictors `onto`, in place."""
-        row_loops.spread(self.slot_predictors, self.columns, loadings, latent, onto)
+        row_loops.add_effects(self.slot_predictors, self.columns, loadings, latent, onto)
         return onto
 
-    def gather(self, loadings: FloatArray, row_scores: FloatArray, onto: FloatArray) -> FloatArray:
+    def add_scores(self, loadings: FloatArray, row_scores: FloatArray, onto: FloatArray) -> FloatArray:
         """Add Λ'Z' row_scores to the latent vector `onto`, in place."""
-        row_loops.gather(self.slot_predictors, self.columns, loadings, row_scores, onto)
+        row_loops.add_scores(self.slot_predictors, self.columns, loadings, row_scores, onto)
         return onto
 
     def score(self, shape: Shape, row_scores: FloatArray, latent: FloatArray) -> FloatArray:
         """Λ'Z' row_scores − Q latent"""
-        return self.gather(shape.loadings, row_scores, -self.times_prior(shape.prior, latent))
+        return self.add_scores(shape.loadings, row_scores, -self.times_prior(shape.prior, latent))
 
     def times_prior(self, prior: FloatArray, latent: FloatArray) -> FloatArray:
         product = prior[self.prior_diagonal] * latent

@@ -12,7 +12,7 @@ from outof.compiled import kernel
 
 
 @kernel
-def spread(
+def add_effects(
     predictors: IntArray, columns: IntArray, loadings: FloatArray, latent: FloatArray, out: FloatArray
 ) -> None:
     """out += ZΛ latent"""
@@ -23,7 +23,7 @@ def spread(
 
 
 @kernel
-def gather(
+def add_scores(
     predictors: IntArray, columns: IntArray, loadings: FloatArray, scores: FloatArray, out: FloatArray
 ) -> None:
     """out += Λ'Z' scores"""

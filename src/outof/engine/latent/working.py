@@ -32,7 +32,7 @@ class LeastSquares:
         absorbed, pulls = np.zeros((len(columns), latent.field.size)), self._blank_predictors()
         for column, effects in zip(columns, absorbed, strict=True):
             np.multiply(self.weights, column, out=pulls[0])
-            effects[:] = latent.factor.solve(latent.field.gather(latent.shape.loadings, pulls, effects))
+            effects[:] = latent.factor.solve(latent.field.add_scores(latent.shape.loadings, pulls, effects))
         return absorbed
 
     def subtract(self, columns: FloatArray, absorbed: FloatArray) -> FloatArray:
@@ -42,7 +42,7 @@ class LeastSquares:
         remainder, predictors = np.empty(columns.shape), self._blank_predictors()
         for column, effects, left in zip(columns, absorbed, remainder, strict=True):
             predictors[0] = column
-            left[:] = latent.field.spread(latent.shape.loadings, -effects, predictors)[0]
+            left[:] = latent.field.add_effects(latent.shape.loadings, -effects, predictors)[0]
         return remainder
 
     @property

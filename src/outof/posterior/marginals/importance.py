@@ -180,7 +180,10 @@ def _follow(heights: FloatArray, uniforms: FloatArray) -> tuple[FloatArray, Floa
 def _log_ratios(approximation: Approximation, rows: BoolArray, offsets: FloatArray) -> FloatArray:
     """Σ log(likelihood / site) over some rows, at offsets of the field from its mean."""
     model, sites, owners = approximation.model, approximation.sites, approximation.model.latent_predictors
-    centre, functions = approximation.spread.centre[:, rows], [own.take(rows) for own in approximation.rows]
+    centre, functions = (
+        approximation.row_normals.centre[:, rows],
+        [own.take(rows) for own in approximation.rows],
+    )
     precision, counts = sites.precision[:, :, rows], model.counts.take(rows)
     slope = sites.shift[:, rows] - np.einsum("abr,br->ar", precision, centre[owners])
     found = []

@@ -71,32 +71,35 @@ class Approximation:
         return [self.gaussian.rows(owner) for owner in self.model.latent_predictors]
 
     @cached_property
-    def spread(self) -> RowNormals:
+    def row_normals(self) -> RowNormals:
         gaussian, rows = self.gaussian, self.rows
         covariance = np.zeros(self.sites.precision.shape)
         for index, own in enumerate(rows):
             covariance[index, : index + 1] = [gaussian.covariance(own, other) for other in rows[: index + 1]]
             covariance[index, index] = np.abs(covariance[index, index]) * (1 + 1e-9) + _LEAST_VARIANCE
-        centre = self.model.latent_field.spread(gaussian.shape.loadings, gaussian.mean, self.fixed.copy())
+        centre = self.model.latent_field.add_effects(
+            gaussian.shape.loadings, gaussian.mean, self.fixed.copy()
+        )
         return RowNormals(centre, cholesky_each(covariance))
 
     @cached_property
     def whitening(self) -> FloatArray:
-        return invert_each(self.spread.root)
+        return invert_each(self.row_normals.root)
 
     @cached_property
     def standard_sites(self) -> Sites:
         """The sites in each row's standard normal z, less their value at z = 0."""
-        sites, spread = self.sites, self.spread
-        slope = sites.shift - times_each(sites.precision, spread.centre[self.model.latent_predictors])
+        sites, row_normals = self.sites, self.row_normals
+        slope = sites.shift - times_each(sites.precision, row_normals.centre[self.model.latent_predictors])
         return Sites(
-            times_each(spread.root.swapaxes(0, 1), slope), sandwich_each(spread.root, sites.precision)
+            times_each(row_normals.root.swapaxes(0, 1), slope),
+            sandwich_each(row_normals.root, sites.precision),
         )
 
     def tilted(self, nodes: RowQuadrature) -> Iterator[tuple[RowBatch, FloatArray, FloatArray, FloatArray]]:
         """Each batch, log E[likelihood / site], and its nodes' tilted weights and log-likelihoods."""
         sites = self.standard_sites
-        for batch, predictors in nodes.place(self.spread):
+        for batch, predictors in nodes.place(self.row_normals):
             values = batch.likelihood(predictors, 0).reshape(batch.rule.nodes.shape[1], -1)
             rule, precision = batch.rule, sites.precision[:, :, batch.rows]
             terms = np.vstack([-sites.shift[:, batch.rows], precision.reshape(len(rule.squares), -1) / 2])
@@ -179,7 +182,7 @@ class Propagator:
         inverse, whitening = np.einsum("car,cbr->abr", root, root), current.whitening
         precision = sandwich_each(whitening, inverse - unit)
         shift = times_each(whitening.swapaxes(0, 1), times_each(inverse, mean))
-        shift += times_each(precision, current.spread.centre[model.latent_predictors])
+        shift += times_each(precision, current.row_normals.centre[model.latent_predictors])
         return float(value), hermite.reshape(ORDERS, count, size), Sites(shift, precision)
 
     def _step(
@@ -194,7 +197,7 @@ class Propagator:
 
     def _distance(self, current: Approximation, following: Approximation) -> float:
         """Roughly their Kullback-Leibler divergence: each row's own, times its leverage."""
-        before, after = current.spread, following.spread
+        before, after = current.row_normals, following.row_normals
         moves = (
             times_each(current.whitening, (after.centre - before.centre)[self.model.latent_predictors]) ** 2
         )

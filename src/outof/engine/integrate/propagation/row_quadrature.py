@@ -60,13 +60,13 @@ class RowQuadrature:
         self._counts, self._rungs = np.array(counts), np.empty((0, 0), np.intp)
 
     def place(
-        self, spread: RowNormals, widths: FloatArray | float = 0.0
+        self, row_normals: RowNormals, widths: FloatArray | float = 0.0
     ) -> Iterator[tuple[RowBatch, FloatArray]]:
         """Each batch and its (predictors, nodes × rows). `widths` asks for nodes as for that sd."""
-        self._arrange(np.maximum(np.sqrt((spread.root**2).sum(axis=1)), widths))
+        self._arrange(np.maximum(np.sqrt((row_normals.root**2).sum(axis=1)), widths))
         for batch in self._batches:
-            nodes, root = batch.rule.nodes, spread.root[:, :, batch.rows]
-            predictors = np.repeat(spread.centre[:, None, batch.rows], nodes.shape[1], axis=1)
+            nodes, root = batch.rule.nodes, row_normals.root[:, :, batch.rows]
+            predictors = np.repeat(row_normals.centre[:, None, batch.rows], nodes.shape[1], axis=1)
             for index, owner in enumerate(self._model.latent_predictors):
                 for axis in range(index + 1):
                     predictors[owner] += nodes[axis, :, None] * root[index, axis]
