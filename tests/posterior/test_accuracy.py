@@ -9,9 +9,9 @@ from scipy.special import expit, logsumexp
 
 import outof
 from outof.engine.integrate.propagation import corrections
-from outof.posterior import solution
+from outof.posterior import joint
 from outof.posterior.hyperparameters import exploration
-from outof.posterior.hyperparameters.designs import Lattice, Star
+from outof.posterior.hyperparameters.designs import AxialDesign, GridDesign
 from outof.priors import Fixed, Normal
 
 
@@ -87,15 +87,15 @@ def test_shortcuts_for_large_data_agree_with_the_full_calculation(monkeypatch):
             posterior.summary_hyperpar.iloc[[0, 2]],
             posterior.summary_random["g"],
         )
-        return posterior.solution.hyper_design, pd.concat(tables)[COLUMNS]
+        return posterior.joint.hyper_design, pd.concat(tables)[COLUMNS]
 
     lattice, full = run()
     monkeypatch.setattr(exploration, "_MANY_ROWS", 100)
     monkeypatch.setattr(exploration, "_NEARLY_NORMAL", 1)
     monkeypatch.setattr(corrections, "_ALL_PAIRS", 100)
-    monkeypatch.setattr(solution, "_FEW_FUNCTIONS", 10)
-    monkeypatch.setattr(solution, "_MOST_CORRELATIONS", 0)
+    monkeypatch.setattr(joint, "_FEW_FUNCTIONS", 10)
+    monkeypatch.setattr(joint, "_MOST_CORRELATIONS", 0)
     star, short = run()
-    assert isinstance(lattice, Lattice) and isinstance(star, Star)
+    assert isinstance(lattice, GridDesign) and isinstance(star, AxialDesign)
     # A star is meant for thousands of rows, where it is closer than this.
     assert (short - full).abs().div(full["sd"], axis=0).max(axis=None) < 0.1

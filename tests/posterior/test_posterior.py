@@ -13,7 +13,7 @@ import outof
 from outof import OutofError
 from outof.cli import main
 from outof.options import Options
-from outof.posterior.problem import Conventions, pose
+from outof.posterior.bayesian_model import Conventions, build_bayesian_model
 from outof.priors import LKJ, PC, Fixed, Flat, LogGamma, Normal
 from outof.report.plots.posterior import PLOTS
 
@@ -177,7 +177,7 @@ def test_plots_draw(herds, kind):
 @pytest.mark.parametrize("term", ["(0 + period | herd)", "cs(0 + period | herd)", "(1 + n || herd)"])
 def test_the_engine_gets_the_reported_covariance(term):
     options = Options(f"y ~ {term}", "binomial", "n")
-    (own,) = pose(options.design(CBPP), options.likelihood(), None, Conventions()).term_priors
+    (own,) = build_bayesian_model(options.design(CBPP), options.likelihood(), None, Conventions()).term_priors
     coordinates = np.linspace(-1, 1, len(own.free))
     values = own.values(coordinates)
     covariance = own.term.covariance(own.theta(coordinates))

@@ -11,7 +11,7 @@ from scipy.linalg import null_space
 
 from outof.formula import design_matrix
 from outof.options import Options
-from outof.posterior.problem import Conventions, pose
+from outof.posterior.bayesian_model import Conventions, build_bayesian_model
 from outof.terms import random_term
 
 
@@ -50,7 +50,7 @@ def test_a_constrained_factor_is_the_inverse_on_the_constraints():
         {"t": np.tile(np.arange(6), 2), "g": np.repeat(["a", "b"], 6), "y": np.arange(12) % 5}
     )
     options = Options("y ~ rw2(t + 0 | g)", "binomial", 6)
-    field = pose(options.design(data), options.likelihood(), None, Conventions()).field
+    field = build_bayesian_model(options.design(data), options.likelihood(), None, Conventions()).field
     shape, unit = field.shape(np.array([0.7])), np.eye(field.size)
     factor = field.factorise(shape, -np.ones((1, 12)), np.zeros((1, 1), np.int64))
 

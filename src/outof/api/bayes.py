@@ -6,7 +6,7 @@ from typing import Any
 from outof.api.results.posterior import Posterior
 from outof.errors import OutofError
 from outof.options import Options
-from outof.posterior.problem import Conventions
+from outof.posterior.bayesian_model import Conventions
 from outof.posterior.pyinla import translate
 from outof.priors import Prior
 

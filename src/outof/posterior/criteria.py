@@ -13,7 +13,7 @@ from outof.engine.integrate.propagation.propagator import Approximation
 from outof.engine.integrate.propagation.row_quadrature import RowNormals, RowQuadrature
 from outof.engine.integrate.propagation.small_matrices import cholesky_each, invert_each, times_each
 from outof.estimands.expectations import coefficients, linear_predictor
-from outof.posterior.solution import Solution
+from outof.posterior.joint import JointPosterior
 
 _LEAST_DRAWS = 500
 
@@ -41,8 +41,8 @@ class _Cavity:
 
 
 class Criteria:
-    def __init__(self, solution: Solution) -> None:
-        self._solution, self._problem = solution, solution.problem
+    def __init__(self, joint: JointPosterior) -> None:
+        self._joint, self._bayesian = joint, joint.bayesian
 
     def table(self) -> pd.Series:
         values = self.log_marginal_likelihood, self.dic[0], self.waic[0], self.total_log_cpo
@@ -50,7 +50,7 @@ class Criteria:
 
     @property
     def log_marginal_likelihood(self) -> float:
-        return float(logsumexp(self._solution.fine.log_weights))
+        return float(logsumexp(self._joint.hyper_points.log_weights))
 
     @cached_property
     def waic(self) -> tuple[float, float]:
@@ -62,19 +62,19 @@ class Criteria:
     @cached_property
     def dic(self) -> tuple[float, float]:
         """It plugs in the predictor's mean, and each hyperparameter's marginal mode, as INLA does."""
-        problem, predictors = self._problem, self._moments[4:].copy()
-        for owner, (name, part) in enumerate(problem.design.parts.items()):
+        bayesian, predictors = self._bayesian, self._moments[4:].copy()
+        for owner, (name, part) in enumerate(bayesian.design.parts.items()):
             if name != "cond" and not part.random:
-                modes = self._solution.marginals(coefficients(problem.design, name)).mode
+                modes = self._joint.marginals(coefficients(bayesian.design, name)).mode
                 predictors[owner] = part.offset + part.matrix @ modes
-        at_estimate = problem.likelihood.on(problem.model.counts)(predictors, 0)[0].sum()
+        at_estimate = bayesian.likelihood.on(bayesian.model.counts)(predictors, 0)[0].sum()
         mean = self._total(self._moments[1])
         return float(2 * at_estimate - 4 * mean), float(2 * (at_estimate - mean))
 
     @property
     def log_cpo(self) -> FloatArray:
         """NaN for a row with no response, or one without which the posterior is improper."""
-        return np.asarray(np.where(self._problem.weights > 0, self._moments[3], np.nan))
+        return np.asarray(np.where(self._bayesian.weights > 0, self._moments[3], np.nan))
 
     @property
     def total_log_cpo(self) -> float:
@@ -82,26 +82,26 @@ class Criteria:
 
     @cached_property
     def pit(self) -> FloatArray:
-        problem, counts = self._problem, self._problem.model.counts
+        bayesian, counts = self._bayesian, self._bayesian.model.counts
         total, tilting, placing = (
             np.zeros(len(counts)),
-            RowQuadrature(problem.model),
-            RowQuadrature(problem.model),
+            RowQuadrature(bayesian.model),
+            RowQuadrature(bayesian.model),
         )
         for weight, approximation in self._approximations():
             cavity, below = _Cavity.of(approximation), np.empty(len(counts))
             for batch, predictors in placing.place(cavity.spread, 1.5 * cavity.widths):
                 weights = np.exp(batch.rule.log_weights[:, 0])
                 own = counts.take(batch.rows).repeated(len(weights))
-                below[batch.rows] = weights @ problem.likelihood.cdf(
+                below[batch.rows] = weights @ bayesian.likelihood.cdf(
                     own.successes, own.trials, predictors
                 ).reshape(len(weights), -1)
             log_cpo = _row_moments(approximation, tilting)[3] - cavity.log_mean
             total += np.nan_to_num(weight * np.exp(self._propagated[3] - log_cpo)) * below
-        if self._solution.sample:
-            rows, weighted = np.flatnonzero(self._solution.sample.plan.rows), 0.0
+        if self._joint.sample:
+            rows, weighted = np.flatnonzero(self._joint.sample.plan.rows), 0.0
             for weights, own, predictors, values in self._draws():
-                cdf = problem.likelihood.cdf(own.successes, own.trials, predictors).reshape(values.shape)
+                cdf = bayesian.likelihood.cdf(own.successes, own.trials, predictors).reshape(values.shape)
                 weighted += weights @ (cdf * np.exp(np.minimum(self._sampled[3] - values, 300)))
             total[rows] = np.where(np.isnan(self._sampled[3]), total[rows], weighted)
         return np.where(np.isnan(self.log_cpo), np.nan, np.minimum(total, 1))
@@ -110,18 +110,18 @@ class Criteria:
     def _moments(self) -> FloatArray:
         """Of each row's likelihood p: log E p, E log p, E (log p)², log CPO; then its mean predictors."""
         moments = self._propagated.copy()
-        if self._solution.sample:
-            rows = self._solution.sample.plan.rows
+        if self._joint.sample:
+            rows = self._joint.sample.plan.rows
             moments[:, rows] = np.where(np.isnan(self._sampled), moments[:, rows], self._sampled)
         return moments
 
     @cached_property
     def _propagated(self) -> FloatArray:
-        problem, nodes = self._problem, RowQuadrature(self._problem.model)
-        moments = np.zeros((4 + len(problem.design.parts), len(problem.weights)))
-        moments[[0, 3]], proper = -np.inf, np.zeros(len(problem.weights))
+        bayesian, quadrature = self._bayesian, RowQuadrature(self._bayesian.model)
+        moments = np.zeros((4 + len(bayesian.design.parts), len(bayesian.weights)))
+        moments[[0, 3]], proper = -np.inf, np.zeros(len(bayesian.weights))
         for weight, approximation in self._approximations():
-            own, log_mean = _row_moments(approximation, nodes), _Cavity.of(approximation).log_mean
+            own, log_mean = _row_moments(approximation, quadrature), _Cavity.of(approximation).log_mean
             moments[0] = np.logaddexp(moments[0], np.log(weight) + own[0])
             moments[1:3] += weight * own[1:3]
             moments[3] = np.logaddexp(
@@ -147,41 +147,39 @@ class Criteria:
         return found
 
     def _draws(self) -> Iterator[tuple[FloatArray, Counts, FloatArray, FloatArray]]:
-        """By station: the draws' weights, counts, predictors, and log-likelihoods as (draws, rows)."""
-        solution, problem = self._solution, self._problem
-        assert solution.sample
-        rows, blocks = solution.sample.plan.rows, solution.sample.blocks
+        """By node: the draws' weights, counts, predictors, and log-likelihoods as (draws, rows)."""
+        joint, bayesian = self._joint, self._bayesian
+        assert joint.sample
+        rows, blocks = joint.sample.plan.rows, joint.sample.blocks
         functions = [
-            linear_predictor(problem.model, name, part, "include").take(rows)
-            for name, part in problem.design.parts.items()
+            linear_predictor(bayesian.model, name, part, "include").take(rows)
+            for name, part in bayesian.design.parts.items()
         ]
-        shares = solution.weights / solution.weights[list(blocks)].sum()
+        shares = joint.weights / joint.weights[list(blocks)].sum()
         for index, (latent, weights) in blocks.items():
-            hyper = solution.hyper_design.stations[index].hyper
-            counts = problem.model.counts.take(rows).repeated(len(latent))
+            hyper = joint.hyper_design.nodes[index].hyper
+            counts = bayesian.model.counts.take(rows).repeated(len(latent))
             predictors = np.array(
                 [
-                    (problem.constant(own, hyper) + problem.loadings(own, hyper).at(latent)).ravel()
+                    (bayesian.constant(own, hyper) + bayesian.loadings(own, hyper).at(latent)).ravel()
                     for own in functions
                 ]
             )
-            values = problem.likelihood.on(counts)(predictors, 0).reshape(len(latent), -1)
+            values = bayesian.likelihood.on(counts)(predictors, 0).reshape(len(latent), -1)
             yield shares[index] * weights, counts, predictors, values
 
     def _approximations(self) -> Iterator[tuple[float, Approximation]]:
-        return (
-            (weight, station.approximation(self._problem)) for weight, station in self._solution.stations()
-        )
+        return ((weight, node.approximation(self._bayesian)) for weight, node in self._joint.nodes())
 
     def _total(self, values: FloatArray) -> float:
-        observed = self._problem.weights > 0
-        return float(self._problem.weights[observed] @ values[observed])
+        observed = self._bayesian.weights > 0
+        return float(self._bayesian.weights[observed] @ values[observed])
 
 
-def _row_moments(approximation: Approximation, nodes: RowQuadrature) -> FloatArray:
+def _row_moments(approximation: Approximation, quadrature: RowQuadrature) -> FloatArray:
     """log E p, E log p and E (log p)² under each row's tilted normal, and log E[p / site] untilted."""
     moments = np.empty((4, len(approximation.model.frequencies)))
-    for batch, log_means, weights, values in approximation.tilted(nodes):
+    for batch, log_means, weights, values in approximation.tilted(quadrature):
         peak, weighted = values.max(axis=0), weights * values
         log_density = peak + np.log((weights * np.exp(values - peak)).sum(axis=0) + 1e-300)
         moments[:, batch.rows] = log_density, weighted.sum(axis=0), (weighted * values).sum(axis=0), log_means

@@ -9,7 +9,7 @@ from outof.arrays import FloatArray, IntArray
 from outof.errors import OutofError
 from outof.estimands.estimand import Combination, Estimand, Function, LinearPredictor, RandomVariance
 from outof.posterior.hyperparameters.designs import squared_distances
-from outof.posterior.solution import Solution
+from outof.posterior.joint import JointPosterior
 from outof.terms.draws import EffectSampler
 
 MAX_VALUES = 2 * 10**8
@@ -20,16 +20,16 @@ _DRAWS, _LEAST_DRAWS, _AFFORDABLE_VALUES = 20_000, 2_000, 10**7
 
 @dataclass(frozen=True)
 class _NodeDraws:
-    """The draws whose field comes from one station."""
+    """The draws whose field comes from one node."""
 
     positions: IntArray
-    hyper: FloatArray  # the station's
+    hyper: FloatArray  # the node's
     latent: FloatArray
 
 
 @dataclass(frozen=True)
 class Draws:
-    solution: Solution
+    joint: JointPosterior
     hyper: FloatArray  # (draws, hyperparameters)
     blocks: tuple[_NodeDraws, ...]
     rng: np.random.Generator  # for the effects of new levels, and for counts
@@ -43,10 +43,10 @@ class Draws:
         if isinstance(estimand, LinearPredictor):
             return self._linear_predictor(estimand)
         if isinstance(estimand, RandomVariance):
-            problem, variances = self.solution.problem, np.empty((len(self), len(estimand)))
+            bayesian, variances = self.joint.bayesian, np.empty((len(self), len(estimand)))
             for block in self.blocks:
-                variances[block.positions] = problem.field.new_level_variances(
-                    estimand.effects, problem.theta(block.hyper)
+                variances[block.positions] = bayesian.field.new_level_variances(
+                    estimand.effects, bayesian.theta(block.hyper)
                 )
             return variances
         assert isinstance(estimand, Function | Combination)
@@ -56,52 +56,52 @@ class Draws:
     def counts(self, predictors: Sequence[LinearPredictor], trials: FloatArray) -> FloatArray:
         """(draws, rows): a new count from each draw of every component's predictor."""
         values = np.array([self.of(predictor).ravel() for predictor in predictors])
-        counts = self.solution.problem.likelihood.draw(self.rng, np.tile(trials, len(self)), values)
+        counts = self.joint.bayesian.likelihood.draw(self.rng, np.tile(trials, len(self)), values)
         return counts.reshape(len(self), -1)
 
     def _linear_predictor(self, predictor: LinearPredictor) -> FloatArray:
-        problem = self.solution.problem
-        values = problem.constant(predictor, self.hyper)
+        bayesian = self.joint.bayesian
+        values = bayesian.constant(predictor, self.hyper)
         for block in self.blocks:
-            values[block.positions] += problem.loadings(predictor, block.hyper).at(block.latent)
+            values[block.positions] += bayesian.loadings(predictor, block.hyper).at(block.latent)
         for term, rows in predictor.effects.items():
             if (new := ~rows.seen).any():
                 numbered = replace(rows, codes=np.unique(rows.codes * new, return_inverse=True)[1])
                 for block in self.blocks:
-                    theta = problem.theta(block.hyper)[problem.field.theta_spans[term]]
+                    theta = bayesian.theta(block.hyper)[bayesian.field.theta_spans[term]]
                     values[block.positions] += EffectSampler(term, numbered, theta, new).draw(
                         self.rng, len(block.positions)
                     )
         return values
 
 
-def draw(solution: Solution, count: int, rng: np.random.Generator) -> Draws:
-    """The hyperparameters from their marginal, and the field as it is at the nearest station."""
-    problem, design, fine = solution.problem, solution.hyper_design, solution.fine
-    check_size(count, problem.field.size)
+def draw(joint: JointPosterior, count: int, rng: np.random.Generator) -> Draws:
+    """The hyperparameters from their marginal, and the field as it is at the nearest node."""
+    bayesian, design, fine = joint.bayesian, joint.hyper_design, joint.hyper_points
+    check_size(count, bayesian.field.size)
     hyper = fine.hyper[rng.choice(len(fine.hyper), count, p=fine.weights)]
-    sampled = solution.sample.blocks if solution.sample else {}
-    usable = np.array(list(sampled) or [index for index, own in enumerate(design.stations) if own.sites])
-    places, nearest = design.frame.standardise(design.places[usable]), []
-    for piece in np.array_split(design.frame.standardise(hyper), 1 + count // 2048):
+    sampled = joint.sample.blocks if joint.sample else {}
+    usable = np.array(list(sampled) or [index for index, own in enumerate(design.nodes) if own.sites])
+    places, nearest = design.normal.standardise(design.hypers[usable]), []
+    for piece in np.array_split(design.normal.standardise(hyper), 1 + count // 2048):
         nearest.append(usable[squared_distances(piece, places).argmin(axis=1)])
     homes, blocks = np.concatenate(nearest), []
     for index in np.unique(homes):
-        positions, station = np.flatnonzero(homes == index), design.stations[index]
+        positions, node = np.flatnonzero(homes == index), design.nodes[index]
         if sampled:
             latent = rng.choice(sampled[index][0], len(positions), p=sampled[index][1])
         else:
-            gaussian = station.approximation(problem).gaussian
+            gaussian = node.approximation(bayesian).gaussian
             latent = gaussian.mean + gaussian.deviations(rng, len(positions))
-        blocks.append(_NodeDraws(positions, station.hyper, latent))
-    return Draws(solution, hyper, tuple(blocks), rng)
+        blocks.append(_NodeDraws(positions, node.hyper, latent))
+    return Draws(joint, hyper, tuple(blocks), rng)
 
 
-def enough_draws(solution: Solution, width: int) -> Draws:
+def enough_draws(joint: JointPosterior, width: int) -> Draws:
     """For summaries of `width` values. Seeded, so that the same question gets the same answer."""
-    size = solution.problem.field.size
+    size = joint.bayesian.field.size
     count = int(np.clip(_AFFORDABLE_VALUES // max(width, size), _LEAST_DRAWS, _DRAWS))
-    return draw(solution, min(count, MAX_VALUES // size), np.random.default_rng(0))
+    return draw(joint, min(count, MAX_VALUES // size), np.random.default_rng(0))
 
 
 def check_size(count: int, width: int) -> None:

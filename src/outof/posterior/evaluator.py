@@ -14,9 +14,9 @@ from outof.estimands.means import MarginalMeans
 from outof.estimands.rows import TargetRows
 from outof.options import Options
 from outof.posterior.draws import draw, enough_draws
+from outof.posterior.joint import JointPosterior
 from outof.posterior.marginals.quantiles import SCORES, Marginals, of_points
 from outof.posterior.marginals.tables import interval_table
-from outof.posterior.solution import Solution
 
 _CHUNK = 2**20  # drawn values that are held at a time
 _ENDS = ["estimate", "lower", "upper"]
@@ -27,20 +27,20 @@ class PosteriorEvaluator(Evaluator):
 
     interval_name = "credible"
 
-    def __init__(self, options: Options, solution: Solution, converged: bool) -> None:
-        design, model = solution.problem.design, solution.problem.model
+    def __init__(self, options: Options, joint: JointPosterior, converged: bool) -> None:
+        design, model = joint.bayesian.design, joint.bayesian.model
         # A row with no response has weight 0, and so no say in a mean of covariates or a share of levels.
         design = replace(design, counts=replace(design.counts, weights=model.counts.weights))
         super().__init__(options, design, model, converged)
-        self.solution = solution
+        self.joint = joint
 
     def marginals(self, estimand: Estimand) -> Marginals:
         """On the scale of its link; NaN where a value is missing."""
-        latent = self.solution.problem.latent
+        latent = self.joint.bayesian.latent
         if isinstance(estimand, LinearPredictor) and (estimand.component in latent or not estimand.effects):
-            return self.solution.marginals(estimand)
+            return self.joint.marginals(estimand)
         values, slopes = np.full((2, len(estimand), len(SCORES)), np.nan)
-        draws = enough_draws(self.solution, estimand.cost)
+        draws = enough_draws(self.joint, estimand.cost)
         for rows in chunks(len(estimand), _CHUNK * len(estimand) // max(estimand.cost * len(draws), 1)):
             drawn = draws.of(estimand.take(rows)).T
             known = ~np.isnan(drawn).any(axis=1)
@@ -76,27 +76,27 @@ class PosteriorEvaluator(Evaluator):
     def variance_parameters(self, level: float) -> list[FloatArray]:
         return [
             interval_table(marginals, level)[_ENDS].to_numpy()
-            for marginals in self.solution.term_marginals.values()
+            for marginals in self.joint.term_marginals.values()
         ]
 
     def random_effects(self, effects: LinearPredictor) -> tuple[FloatArray, FloatArray]:
-        marginals = self.solution.marginals(effects)
+        marginals = self.joint.marginals(effects)
         return marginals.mean, marginals.sd
 
     def fitted_predictors(self) -> FloatArray:
-        nodes, problem = self.solution.stations(), self.solution.problem
+        nodes, bayesian = self.joint.nodes(), self.joint.bayesian
         return np.asarray(
-            sum(weight * node.approximation(problem).row_normals.centre for weight, node in nodes)
+            sum(weight * node.approximation(bayesian).row_normals.centre for weight, node in nodes)
         )
 
     def draw_predictors(self, rng: np.random.Generator) -> FloatArray:
-        draws = draw(self.solution, 1, rng)
+        draws = draw(self.joint, 1, rng)
         return np.vstack([draws.of(predictor) for predictor in self.predictors(TargetRows(self.design))])
 
     def new_counts(self, rows: TargetRows, random: str, level: float) -> dict[str, FloatArray]:
         """From the posterior predictive distribution."""
         predictors = self.predictors(rows, "new" if random == "average" else random, random == "include")
-        draws, found = enough_draws(self.solution, len(rows.trials)), np.empty((3, len(rows.trials)))
+        draws, found = enough_draws(self.joint, len(rows.trials)), np.empty((3, len(rows.trials)))
         for some in chunks(len(rows.trials), _CHUNK // len(draws)):
             counts = draws.counts([predictor.take(some) for predictor in predictors], rows.trials[some])
             limits = np.quantile(counts, [(1 - level) / 2, (1 + level) / 2], axis=0, method="inverted_cdf")
@@ -107,8 +107,8 @@ class PosteriorEvaluator(Evaluator):
         """Each simulation has a draw of the parameters of its own."""
         predictors = self.predictors(rows, "include" if random == "estimated" else random, random != "zero")
         counts = np.empty((count, len(rows.trials)))
-        for some in chunks(count, 8 * _CHUNK // max(len(rows.trials), self.solution.problem.field.size)):
-            counts[some] = draw(self.solution, len(counts[some]), rng).counts(predictors, rows.trials)
+        for some in chunks(count, 8 * _CHUNK // max(len(rows.trials), self.joint.bayesian.field.size)):
+            counts[some] = draw(self.joint, len(counts[some]), rng).counts(predictors, rows.trials)
         return counts
 
     def predictors(

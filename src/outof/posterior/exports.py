@@ -10,24 +10,26 @@ from outof.estimands.expectations import coefficients, linear_predictor
 from outof.estimands.random_effects import every_effect
 from outof.posterior.draws import draw
 from outof.posterior.hyperparameters.named import effect_labels
-from outof.posterior.reported import Reported
+from outof.posterior.reported import ReportedQuantities
 
 
-def draw_table(reported: Reported, count: int, rng: np.random.Generator, random: bool) -> pd.DataFrame:
-    problem, draws = reported.problem, draw(reported.solution, count, rng)
+def draw_table(
+    reported: ReportedQuantities, count: int, rng: np.random.Generator, random: bool
+) -> pd.DataFrame:
+    bayesian, draws = reported.bayesian, draw(reported.joint, count, rng)
     names = [*reported.fixed_names, *reported.hyper_names]
     values = [
-        draws.of(coefficients(problem.design, "cond")),
+        draws.of(coefficients(bayesian.design, "cond")),
         *(own.drawn(draws) for own in reported.hyperparameters),
     ]
-    for term in problem.model.terms if random else ():
-        labels, functions = effect_labels(term), every_effect(problem.design, term)
+    for term in bayesian.model.terms if random else ():
+        labels, functions = effect_labels(term), every_effect(bayesian.design, term)
         names += [f"{term.name}[{label}]" for label in _joined(labels)]
         values.append(draws.of(functions))
     return pd.DataFrame(np.column_stack(values), columns=names)
 
 
-def data_tree(reported: Reported, count: int, rng: np.random.Generator) -> Any:
+def data_tree(reported: ReportedQuantities, count: int, rng: np.random.Generator) -> Any:
     try:
         import xarray
     except ImportError:
@@ -35,18 +37,18 @@ def data_tree(reported: Reported, count: int, rng: np.random.Generator) -> Any:
             'to_arviz needs xarray. In the clone of outof, run: pip install ".[arviz]"'
         ) from None
 
-    problem, draws = reported.problem, draw(reported.solution, count, rng)
-    observed = problem.weights > 0
-    counts = problem.model.counts.take(problem.weights > 0)
+    bayesian, draws = reported.bayesian, draw(reported.joint, count, rng)
+    observed = bayesian.weights > 0
+    counts = bayesian.model.counts.take(bayesian.weights > 0)
     chain = ("chain", "draw")
     coordinates = {"chain": [0], "draw": np.arange(count)}
     labels = {"term": list(reported.fixed_names)}
     variables: dict[str, Any] = {
-        "fixed": ((*chain, "term"), draws.of(coefficients(problem.design, "cond"))[None])
+        "fixed": ((*chain, "term"), draws.of(coefficients(bayesian.design, "cond"))[None])
     }
     variables |= {own.name: (chain, own.drawn(draws)[None]) for own in reported.hyperparameters}
-    for term in problem.model.terms:
-        table, functions = effect_labels(term), every_effect(problem.design, term)
+    for term in bayesian.model.terms:
+        table, functions = effect_labels(term), every_effect(bayesian.design, term)
         labels[f"{term.name} level"] = _joined(table)
         variables[f"{term.name} effect"] = ((*chain, f"{term.name} level"), draws.of(functions)[None])
     # A slash would start a group.
@@ -57,14 +59,14 @@ def data_tree(reported: Reported, count: int, rng: np.random.Generator) -> Any:
     labels = {name.replace("/", "÷"): own for name, own in labels.items()}
 
     predictors = [
-        linear_predictor(problem.model, name, part.take(observed), "include")
-        for name, part in problem.design.parts.items()
+        linear_predictor(bayesian.model, name, part.take(observed), "include")
+        for name, part in bayesian.design.parts.items()
     ]
     values = np.array([draws.of(own).ravel() for own in predictors])
     repeated = counts.take(np.tile(np.arange(len(counts)), count))
     by_row = {
-        "log_likelihood": problem.likelihood.on(repeated)(values, 0),
-        "posterior_predictive": problem.likelihood.draw(rng, repeated.trials, values),
+        "log_likelihood": bayesian.likelihood.on(repeated)(values, 0),
+        "posterior_predictive": bayesian.likelihood.draw(rng, repeated.trials, values),
     }
     rows = {"row": reported.row_names[observed].to_flat_index().to_numpy()}
     groups = {

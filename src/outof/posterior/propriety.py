@@ -7,14 +7,14 @@ import numpy as np
 from outof.arrays import FloatArray
 from outof.basis import orthogonalise, split_space
 from outof.errors import OutofError, listed
-from outof.posterior.problem import Problem
+from outof.posterior.bayesian_model import BayesianModel
 
 
-def check_proper(problem: Problem) -> None:
-    for component in problem.design.parts:
-        if not (flat := dict(_flat_directions(problem, component))):
+def check_proper(bayesian: BayesianModel) -> None:
+    for component in bayesian.design.parts:
+        if not (flat := dict(_flat_directions(bayesian, component))):
             continue
-        names, observed = listed(flat), problem.weights > 0
+        names, observed = listed(flat), bayesian.weights > 0
         if component != "cond":
             raise OutofError(
                 f"The posterior is improper: {names} has a flat prior, and the likelihood levels off as the "
@@ -27,26 +27,26 @@ def check_proper(problem: Problem) -> None:
                 f"The posterior is improper: the data cannot tell {names} apart, and their priors are flat. "
                 "Remove one, or give the coefficient a Normal prior."
             )
-        if _runs_away(problem, matrix @ basis.transform):
+        if _runs_away(bayesian, matrix @ basis.transform):
             raise OutofError(
-                f"The posterior is improper: {_cause(problem)}, so nothing bounds {names} "
+                f"The posterior is improper: {_cause(bayesian)}, so nothing bounds {names} "
                 "under a flat prior. "
                 'Give it a proper one, as in priors={"intercept": outof.priors.Normal(0, sd=5)} or '
                 'control={"fixed": {"prec.intercept": 0.04}}; for a trend, use rw1().'
             )
 
 
-def _flat_directions(problem: Problem, component: str) -> Iterator[tuple[str, FloatArray]]:
-    part = problem.design.parts[component]
-    for column in np.flatnonzero(problem.coefficients[component].flat):
+def _flat_directions(bayesian: BayesianModel, component: str) -> Iterator[tuple[str, FloatArray]]:
+    part = bayesian.design.parts[component]
+    for column in np.flatnonzero(bayesian.coefficient_priors[component].flat):
         yield part.names[column], part.matrix[:, column]
-    for term in problem.model.terms:
+    for term in bayesian.model.terms:
         yield from term.flat_directions() if term.component == component else ()
 
 
-def _runs_away(problem: Problem, columns: FloatArray) -> bool:
+def _runs_away(bayesian: BayesianModel, columns: FloatArray) -> bool:
     """Whether some direction lowers only rows with y = 0, and raises only rows with y = n."""
-    counts, likelihood = problem.model.counts.take(problem.weights > 0), problem.likelihood
+    counts, likelihood = bayesian.model.counts.take(bayesian.weights > 0), bayesian.likelihood
     full = (counts.successes == counts.trials) & likelihood.family.bounded & (likelihood.link.name != "log")
     sides = full.astype(int) - (counts.successes == 0)
     null = split_space(columns[sides == 0].T)[1]
@@ -66,12 +66,12 @@ def _runs_away(problem: Problem, columns: FloatArray) -> bool:
     )
 
 
-def _cause(problem: Problem) -> str:
-    counts = problem.model.counts.take(problem.weights > 0)
+def _cause(bayesian: BayesianModel) -> str:
+    counts = bayesian.model.counts.take(bayesian.weights > 0)
     if not counts.successes.any():
         return "every count is zero"
     if (counts.successes == counts.trials).all():
         return "every count equals its trials"
-    if problem.likelihood.zero_inflated:
+    if bayesian.likelihood.zero_inflated:
         return "the zeros could all be extra ones"
     return "the counts of 0 and of n are separated from the others"

@@ -10,7 +10,7 @@ import numpy as np
 from outof.data.frames import column_names
 from outof.errors import OutofError, check_choice, listed
 from outof.families import FAMILIES
-from outof.posterior.problem import Conventions
+from outof.posterior.bayesian_model import Conventions
 from outof.priors import PC, Fixed, Flat, LogGamma, Normal, Prior
 
 _MODELS = {"iid": "(1 | {})", "ar1": "ar1({})", "rw1": "rw1({})", "rw2": "rw2({})"}

@@ -7,36 +7,36 @@ import pandas as pd
 
 from outof.estimands.expectations import coefficients, linear_predictor
 from outof.estimands.random_effects import every_effect
+from outof.posterior.bayesian_model import BayesianModel
 from outof.posterior.criteria import Criteria
 from outof.posterior.hyperparameters.named import (
     Hyperparameter,
     effect_labels,
     hyperparameters,
 )
+from outof.posterior.joint import JointPosterior
 from outof.posterior.marginals.quantiles import Marginals
-from outof.posterior.problem import Problem
-from outof.posterior.solution import Solution
 
 
 @dataclass(frozen=True)
-class Reported:
-    solution: Solution
+class ReportedQuantities:
+    joint: JointPosterior
 
     @property
-    def problem(self) -> Problem:
-        return self.solution.problem
+    def bayesian(self) -> BayesianModel:
+        return self.joint.bayesian
 
     @property
     def fixed_names(self) -> tuple[str, ...]:
-        return self.problem.design.parts["cond"].names
+        return self.bayesian.design.parts["cond"].names
 
     @cached_property
     def fixed(self) -> Marginals:
-        return self.solution.marginals(coefficients(self.problem.design, "cond"))
+        return self.joint.marginals(coefficients(self.bayesian.design, "cond"))
 
     @cached_property
     def hyperparameters(self) -> list[Hyperparameter]:
-        return hyperparameters(self.problem)
+        return hyperparameters(self.bayesian)
 
     @property
     def hyper_names(self) -> list[str]:
@@ -44,11 +44,11 @@ class Reported:
 
     @cached_property
     def hyper(self) -> Marginals:
-        problem = self.problem
+        bayesian = self.bayesian
         plain = {
-            source: self.solution.marginals(coefficients(problem.design, source))
+            source: self.joint.marginals(coefficients(bayesian.design, source))
             if isinstance(source, str)
-            else self.solution.term_marginals[problem.model.terms[source]]
+            else self.joint.term_marginals[bayesian.model.terms[source]]
             for source in dict.fromkeys(own.source for own in self.hyperparameters)
         }
         return Marginals.joined(
@@ -61,35 +61,35 @@ class Reported:
     @cached_property
     def random(self) -> dict[str, tuple[pd.DataFrame, Marginals]]:
         """Each term's labels and effects."""
-        design, marginals = self.problem.design, self.solution.marginals
+        design, marginals = self.bayesian.design, self.joint.marginals
         return {
             term.name: (effect_labels(term), marginals(every_effect(design, term)))
-            for term in self.problem.model.terms
+            for term in self.bayesian.model.terms
         }
 
     @property
     def row_names(self) -> pd.Index:
         """The labels of the rows used, or their positions in the data if a label repeats."""
-        design = self.problem.design
+        design = self.bayesian.design
         return (design.index if design.index.is_unique else pd.RangeIndex(len(design.index)))[design.used]
 
     @cached_property
     def predictor(self) -> Marginals:
-        return self.solution.marginals(
-            linear_predictor(self.problem.model, "cond", self.problem.design.parts["cond"], "include")
+        return self.joint.marginals(
+            linear_predictor(self.bayesian.model, "cond", self.bayesian.design.parts["cond"], "include")
         )
 
     @cached_property
     def fitted(self) -> Marginals:
-        return self.predictor.through(self.problem.likelihood.link)
+        return self.predictor.through(self.bayesian.likelihood.link)
 
     @cached_property
     def criteria(self) -> Criteria:
-        return Criteria(self.solution)
+        return Criteria(self.joint)
 
     def priors(self) -> pd.Series:
-        described = [own.described for own in self.problem.coefficients.values()]
-        described += [own.described for own in self.problem.term_priors]
+        described = [own.described for own in self.bayesian.coefficient_priors.values()]
+        described += [own.described for own in self.bayesian.term_priors]
         names = [name for own in described for name in own]
         texts = [text for own in described for text in own.values()]
         return pd.Series(texts, pd.Index(names, name="parameter"), name="prior")

@@ -13,13 +13,13 @@ from outof.api.results.model_result import ModelResult
 from outof.errors import OutofWarning
 from outof.options import Options
 from outof.posterior import exports
+from outof.posterior.bayesian_model import Conventions, build_bayesian_model
 from outof.posterior.evaluator import PosteriorEvaluator
 from outof.posterior.flags import find_flags
 from outof.posterior.hyperparameters.named import PRECISION
+from outof.posterior.joint import JointPosterior
 from outof.posterior.marginals.tables import Densities, diverges, on_input_rows, summary_table
-from outof.posterior.problem import Conventions, pose
-from outof.posterior.reported import Reported
-from outof.posterior.solution import Solution
+from outof.posterior.reported import ReportedQuantities
 from outof.priors import Prior
 from outof.report.text.posterior import posterior_summary
 from outof.report.text.summary import Summary
@@ -42,7 +42,7 @@ class Posterior(ModelResult):
     _SIMULATED_EFFECTS = "estimated"
 
     options: Options
-    solution: Solution
+    joint: JointPosterior
     given_priors: Mapping[str, Prior]
 
     @classmethod
@@ -51,19 +51,19 @@ class Posterior(ModelResult):
     ) -> "Posterior":
         """Integrate, and warn of each flag."""
         options, design = options.with_design(data, keep_missing_response=True)
-        solution = Solution.of(pose(design, options.likelihood(), priors, conventions))
-        posterior = cls(options, solution, dict(priors or {}))
+        joint = JointPosterior.of(build_bayesian_model(design, options.likelihood(), priors, conventions))
+        posterior = cls(options, joint, dict(priors or {}))
         for flag, sentence in posterior.flags.items():
             warnings.warn(f"{flag}: {sentence}", OutofWarning, stacklevel=3)
         return posterior
 
     def __reduce__(self) -> tuple[type["Posterior"], tuple[Any, ...]]:
-        return Posterior, (self.options, self.solution, self.given_priors)
+        return Posterior, (self.options, self.joint, self.given_priors)
 
     @cached_property
-    def reported(self) -> Reported:
+    def reported(self) -> ReportedQuantities:
         """The marginals behind the tables."""
-        return Reported(self.solution)
+        return ReportedQuantities(self.joint)
 
     @property
     def converged(self) -> bool:
@@ -72,7 +72,7 @@ class Posterior(ModelResult):
     @cached_property
     def flags(self) -> dict[str, str]:
         """One sentence for each thing that a reader should know. Empty for an ordinary posterior."""
-        return find_flags(self.solution)
+        return find_flags(self.joint)
 
     @property
     def priors(self) -> pd.Series:
@@ -102,12 +102,12 @@ class Posterior(ModelResult):
 
     @property
     def summary_linear_predictor(self) -> pd.DataFrame:
-        return on_input_rows(summary_table(self.reported.predictor), self.solution.problem.design)
+        return on_input_rows(summary_table(self.reported.predictor), self.joint.bayesian.design)
 
     @property
     def summary_fitted_values(self) -> pd.DataFrame:
         """Each row's probability, before any extra zeros, whether or not its response is missing."""
-        return on_input_rows(summary_table(self.reported.fitted), self.solution.problem.design)
+        return on_input_rows(summary_table(self.reported.fitted), self.joint.bayesian.design)
 
     @property
     def marginals_fixed(self) -> Densities:
@@ -156,7 +156,7 @@ class Posterior(ModelResult):
         table = pd.DataFrame(
             {"cpo": np.exp(self.reported.criteria.log_cpo), "pit": self.reported.criteria.pit}
         )
-        return on_input_rows(table, self.solution.problem.design)
+        return on_input_rows(table, self.joint.bayesian.design)
 
     def sample(self, n: int = 1000, seed: int | None = None, random: bool = True) -> pd.DataFrame:
         """Joint draws of coefficients, hyperparameters and, with `random`, effects such as `id[7]`."""
@@ -170,7 +170,7 @@ class Posterior(ModelResult):
 
     @cached_property
     def _evaluator(self) -> PosteriorEvaluator:
-        return PosteriorEvaluator(self.options, self.solution, self.converged)
+        return PosteriorEvaluator(self.options, self.joint, self.converged)
 
     def _other_plots(self) -> dict[str, Callable[[Any], "Figure"]]:
         from outof.report.plots.posterior import PLOTS

@@ -7,11 +7,11 @@ import numpy as np
 from outof.arrays import FloatArray
 from outof.engine.integrate.propagation.corrections import Corrections
 from outof.engine.integrate.propagation.propagator import Approximation, Propagator, Sites
-from outof.posterior.problem import Problem
+from outof.posterior.bayesian_model import BayesianModel
 
 
 @dataclass(frozen=True)
-class Station:
+class HyperNode:
     """All that is kept of the latent field at one value of the hyperparameters."""
 
     hyper: FloatArray
@@ -20,11 +20,14 @@ class Station:
     hermite: FloatArray | None = None
     converged: bool = False
 
-    def approximation(self, problem: Problem) -> Approximation:
+    def approximation(self, bayesian: BayesianModel) -> Approximation:
         assert self.sites
-        parameters = problem.parameters(self.hyper)
-        shape, fixed = problem.field.shape(parameters[problem.model.theta]), problem.model.fixed(parameters)
-        found = Approximation.of(problem.model, shape, fixed, self.sites)
+        parameters = bayesian.parameters(self.hyper)
+        shape, fixed = (
+            bayesian.field.shape(parameters[bayesian.model.theta]),
+            bayesian.model.fixed(parameters),
+        )
+        found = Approximation.of(bayesian.model, shape, fixed, self.sites)
         assert found
         return found
 
@@ -33,37 +36,37 @@ class Station:
         return Corrections(approximation, self.hermite)
 
 
-class Surface:
+class HyperDensity:
     """Starts each point from the sites of the nearest one before it, as `information` measures distance."""
 
-    def __init__(self, problem: Problem, information: FloatArray) -> None:
-        self.problem, self._propagator, self._information = problem, Propagator(problem.model), information
-        self._known: list[Station] = []
-        self._places = np.empty((0, problem.size))
+    def __init__(self, bayesian: BayesianModel, information: FloatArray) -> None:
+        self.bayesian, self._propagator, self._information = bayesian, Propagator(bayesian.model), information
+        self._known: list[HyperNode] = []
+        self._places = np.empty((0, bayesian.size))
 
-    def at(self, hyper: FloatArray) -> Station:
-        near: Station | None = None
+    def at(self, hyper: FloatArray) -> HyperNode:
+        near: HyperNode | None = None
         if self._known:
             offsets = self._places - hyper
             distances = (offsets @ self._information * offsets).sum(axis=1)
             near = self._known[int(distances.argmin())]
             if distances.min() < 1e-12:
                 return near
-        log_prior = self.problem.log_prior(hyper)
+        log_prior = self.bayesian.log_prior(hyper)
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):  # such points are refused
-            found = self._propagator.at(self.problem.parameters(hyper), near.sites if near else None)
+            found = self._propagator.at(self.bayesian.parameters(hyper), near.sites if near else None)
             if not found:
-                return Station(hyper, -np.inf)
+                return HyperNode(hyper, -np.inf)
             value = (
                 log_prior
                 + found.log_likelihood
                 + Corrections(found.approximation, found.hermite).log_likelihood()
             )
         if not np.isfinite(value):
-            return Station(hyper, -np.inf)
-        station = Station(
+            return HyperNode(hyper, -np.inf)
+        node = HyperNode(
             hyper, value, found.approximation.sites, found.hermite.astype(np.float32), found.converged
         )
-        self._known.append(station)
+        self._known.append(node)
         self._places = np.vstack([self._places, hyper])
-        return station
+        return node

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from outof.arrays import FloatArray
-from outof.posterior.hyperparameters.density import Station
+from outof.posterior.hyperparameters.density import HyperNode
 from outof.posterior.hyperparameters.sequences import even_normals, even_points
 
 _FINE_POINTS = 2**15
@@ -22,13 +22,13 @@ _CHUNK = 2**18
 
 
 @dataclass(frozen=True)
-class Frame:
+class HyperNormal:
     """Coordinates z in which the posterior is roughly standard normal."""
 
     centre: FloatArray
     axes: FloatArray  # a row an axis
 
-    def place(self, standard: FloatArray) -> FloatArray:
+    def unstandardise(self, standard: FloatArray) -> FloatArray:
         return self.centre + standard @ self.axes
 
     def standardise(self, hyper: FloatArray) -> FloatArray:
@@ -44,7 +44,7 @@ class Frame:
 
 
 @dataclass(frozen=True)
-class Fine:
+class WeightedPoints:
     """The posterior of the hyperparameters as many weighted points."""
 
     hyper: FloatArray
@@ -57,41 +57,41 @@ class Fine:
 
 @dataclass(frozen=True)
 class HyperDesign(ABC):
-    frame: Frame
-    stations: tuple[Station, ...]
+    normal: HyperNormal
+    nodes: tuple[HyperNode, ...]
 
     @property
     def values(self) -> FloatArray:
-        return np.array([station.value for station in self.stations])
+        return np.array([node.value for node in self.nodes])
 
     @property
-    def places(self) -> FloatArray:
-        return np.array([station.hyper for station in self.stations])
+    def hypers(self) -> FloatArray:
+        return np.array([node.hyper for node in self.nodes])
 
     def shifted(self, changes: FloatArray) -> "HyperDesign":
-        pairs = zip(self.stations, changes, strict=True)
-        return replace(self, stations=tuple(replace(own, value=own.value + change) for own, change in pairs))
+        pairs = zip(self.nodes, changes, strict=True)
+        return replace(self, nodes=tuple(replace(own, value=own.value + change) for own, change in pairs))
 
     @abstractmethod
     def weights(self) -> FloatArray:
-        """Of the stations, for averages over the hyperparameters."""
+        """Of the nodes, for averages over the hyperparameters."""
 
     @abstractmethod
-    def fine(self) -> Fine: ...
+    def interpolated(self) -> WeightedPoints: ...
 
 
 @dataclass(frozen=True)
-class Lattice(HyperDesign):
-    """The stations stand at whole values of z."""
+class GridDesign(HyperDesign):
+    """The nodes stand at whole values of z."""
 
     def weights(self) -> FloatArray:
         return np.asarray(softmax(self.values))
 
-    def fine(self) -> Fine:
-        standard, values = self.frame.standardise(self.places), self.values
+    def interpolated(self) -> WeightedPoints:
+        standard, values = self.normal.standardise(self.hypers), self.values
         dimensions = standard.shape[1]
         if not dimensions:
-            return Fine(self.places, values)
+            return WeightedPoints(self.hypers, values)
         shares = softmax(values / 2)
         counts = np.ceil(shares * (_FINE_POINTS if dimensions > 1 else _FINE_POINTS // 8)).astype(int)
         cells = np.repeat(np.arange(len(counts)), counts)
@@ -99,12 +99,12 @@ class Lattice(HyperDesign):
         if dimensions == 1:
             offsets[:, 0] = np.concatenate([(np.arange(count) + 0.5) / count for count in counts[counts > 0]])
         points = standard[cells] + offsets - 0.5
-        log_weights = interpolate(standard, values, points) - np.log(counts[cells]) + self.frame.log_volume
-        return Fine(self.frame.place(points), log_weights)
+        log_weights = interpolate(standard, values, points) - np.log(counts[cells]) + self.normal.log_volume
+        return WeightedPoints(self.normal.unstandardise(points), log_weights)
 
 
 @dataclass(frozen=True)
-class Star(HyperDesign):
+class AxialDesign(HyperDesign):
     """The centre, and then each axis at the `steps`, of which the first two are −h and h."""
 
     steps: FloatArray
@@ -126,26 +126,30 @@ class Star(HyperDesign):
         weights = np.maximum(np.append(1 - weights.sum(), weights), 0)
         return np.asarray(weights / weights.sum())
 
-    def fine(self) -> Fine:
-        wider = Frame(self.frame.centre, 1.15 * self.frame.axes)
-        hyper = wider.place(even_normals(_FINE_POINTS, len(wider.centre)))
-        values = self.values[0] + self.profiles(self.frame.standardise(hyper)).sum(axis=1)
-        return Fine(hyper, values - wider.log_density(hyper) - np.log(len(hyper)))
+    def interpolated(self) -> WeightedPoints:
+        wider = HyperNormal(self.normal.centre, 1.15 * self.normal.axes)
+        hyper = wider.unstandardise(even_normals(_FINE_POINTS, len(wider.centre)))
+        values = self.values[0] + self.profiles(self.normal.standardise(hyper)).sum(axis=1)
+        return WeightedPoints(hyper, values - wider.log_density(hyper) - np.log(len(hyper)))
 
 
 @dataclass(frozen=True)
-class Cloud(HyperDesign):
-    """The stations are an importance sample from a mixture of normals."""
+class ImportanceDesign(HyperDesign):
+    """The nodes are an importance sample from a mixture of normals."""
 
-    proposals: tuple[Frame, ...]
+    proposals: tuple[HyperNormal, ...]
     shares: FloatArray
 
     def log_ratios(self) -> FloatArray:
-        return self.values - self._log_proposal(self.places)
+        return self.values - self._log_proposal(self.hypers)
 
     def weights(self) -> FloatArray:
         """Tilted as little as gives them the low moments of the finer points."""
-        fine, weights, size = self.fine(_FINE_POINTS), softmax(self.log_ratios()), len(self.frame.centre)
+        fine, weights, size = (
+            self.interpolated(_FINE_POINTS),
+            softmax(self.log_ratios()),
+            len(self.normal.centre),
+        )
         degree = max(own for own in (1, 2, 3, 4) if own == 1 or 10 * comb(size + own, own) < len(weights))
         products = [
             list(own)
@@ -153,7 +157,7 @@ class Cloud(HyperDesign):
             for own in combinations_with_replacement(range(size), order)
         ]
         ours, theirs = (
-            2.5 * np.tanh(self.frame.standardise(own).T / 2.5) for own in (self.places, fine.hyper)
+            2.5 * np.tanh(self.normal.standardise(own).T / 2.5) for own in (self.hypers, fine.hyper)
         )
         fine_weights = fine.weights
         features = np.transpose(
@@ -168,21 +172,23 @@ class Cloud(HyperDesign):
             weights /= weights.sum()
         return np.asarray(weights)
 
-    def fine(self, count: int = 2 * _FINE_POINTS) -> Fine:
+    def interpolated(self, count: int = 2 * _FINE_POINTS) -> WeightedPoints:
         counts = np.ceil(self.shares * count).astype(int)
         hyper = np.vstack(
             [
-                frame.place(even_normals(own, len(frame.centre), index * count))
-                for index, (frame, own) in enumerate(zip(self.proposals, counts, strict=True))
+                normal.unstandardise(even_normals(own, len(normal.centre), index * count))
+                for index, (normal, own) in enumerate(zip(self.proposals, counts, strict=True))
             ]
         )
-        values = interpolate(self.frame.standardise(self.places), self.values, self.frame.standardise(hyper))
-        # Beyond the stations the interpolant is a guess, and must not outweigh them.
+        values = interpolate(
+            self.normal.standardise(self.hypers), self.values, self.normal.standardise(hyper)
+        )
+        # Beyond the nodes the interpolant is a guess, and must not outweigh them.
         log_ratios = np.minimum(values - self._log_proposal(hyper), self.log_ratios().max() + 0.5)
-        return Fine(hyper, log_ratios - np.log(len(hyper)))
+        return WeightedPoints(hyper, log_ratios - np.log(len(hyper)))
 
     def _log_proposal(self, hyper: FloatArray) -> FloatArray:
-        densities = [frame.log_density(hyper) for frame in self.proposals]
+        densities = [normal.log_density(hyper) for normal in self.proposals]
         return np.asarray(logsumexp(densities, axis=0, b=self.shares[:, None]))
 
 

@@ -10,8 +10,8 @@ from outof.engine.objective import Point, differenced_information
 from outof.engine.optimise.trust_region import maximise
 from outof.engine.penalties import WrappedPoint, inner_point
 from outof.errors import OutofError
-from outof.posterior.priors.scales import GammaPrecision
-from outof.posterior.problem import Problem
+from outof.posterior.bayesian_model import BayesianModel
+from outof.posterior.priors.transformed import GammaPrecision
 
 _STEP = 1e-6  # for the slopes of the priors and of θ, which are cheap and smooth
 _INFORMATION_STEP = 1e-3  # large enough that the error of the modes does not show
@@ -31,39 +31,39 @@ class _LogPosterior:
 
     information_is_cheap = False
 
-    def __init__(self, problem: Problem) -> None:
-        self.model, self._problem, self._laplace = problem.model, problem, LaplaceObjective(problem.model)
+    def __init__(self, bayesian: BayesianModel) -> None:
+        self.model, self._bayesian, self._laplace = bayesian.model, bayesian, LaplaceObjective(bayesian.model)
 
     def at(self, parameters: FloatArray, near: Point | None = None) -> Point:
-        problem, nudges = self._problem, _STEP * np.eye(len(parameters))
-        inner = self._laplace.at(problem.parameters(parameters), inner_point(near))
+        bayesian, nudges = self._bayesian, _STEP * np.eye(len(parameters))
+        inner = self._laplace.at(bayesian.parameters(parameters), inner_point(near))
         if not inner.mode:
             return Point.impossible(parameters)
 
         def tangent(hyper: FloatArray) -> float:
             return float(
-                problem.log_prior(hyper) + inner.gradient @ (problem.parameters(hyper) - inner.parameters)
+                bayesian.log_prior(hyper) + inner.gradient @ (bayesian.parameters(hyper) - inner.parameters)
             )
 
         gradient = np.array([tangent(parameters + nudge) - tangent(parameters - nudge) for nudge in nudges])
-        value = inner.value + problem.log_prior(parameters)
+        value = inner.value + bayesian.log_prior(parameters)
         return WrappedPoint.around(inner, parameters, value, gradient / (2 * _STEP))
 
     def information(self, point: Point) -> FloatArray:
         return differenced_information(self, point, _INFORMATION_STEP, central=False)
 
 
-def find_peaks(problem: Problem) -> list[Peak]:
+def find_peaks(bayesian: BayesianModel) -> list[Peak]:
     """The highest first. A Gamma prior on a precision often makes a second peak at its own mode."""
-    objective = _LogPosterior(problem)
-    first = _climb(objective, objective.at(_start(problem)))
+    objective = _LogPosterior(bayesian)
+    first = _climb(objective, objective.at(_start(bayesian)))
     if not first:
         raise OutofError(
             "The posterior cannot be evaluated at its starting values. Check the offsets and priors."
         )
     peaks = [first]
-    scales = [scale for own in problem.term_priors for scale in own.free]
-    for index, scale in enumerate(scales, problem.model.theta.start):
+    scales = [scale for own in bayesian.term_priors for scale in own.free]
+    for index, scale in enumerate(scales, bayesian.model.theta.start):
         if not isinstance(scale, GammaPrecision):
             continue
         start = max(peaks, key=lambda peak: peak.value).hyper.copy()
@@ -90,16 +90,16 @@ def _climb(objective: _LogPosterior, start: Point) -> Peak | None:
     return Peak(optimum.point.parameters, optimum.point.value, information)
 
 
-def _start(problem: Problem) -> FloatArray:
+def _start(bayesian: BayesianModel) -> FloatArray:
     """Coefficients between their prior and a rough value of their predictor, and moderate variances."""
-    model, start = problem.model, []
-    guesses = problem.likelihood.start(model.counts)
+    model, start = bayesian.model, []
+    guesses = bayesian.likelihood.start(model.counts)
     for (name, own), predictor, guess in zip(
-        problem.coefficients.items(), model.predictors, guesses, strict=True
+        bayesian.coefficient_priors.items(), model.predictors, guesses, strict=True
     ):
-        if name not in problem.latent:
+        if name not in bayesian.latent:
             columns = predictor.columns
             start.append(
                 np.linalg.solve(columns @ columns.T + own.precision, columns @ (guess - predictor.offset))
             )
-    return np.concatenate([[], *start, *(own.start() for own in problem.term_priors)])
+    return np.concatenate([[], *start, *(own.start() for own in bayesian.term_priors)])

@@ -9,10 +9,10 @@ from scipy.special import softmax
 
 from outof.arrays import FloatArray
 from outof.estimands.expectations import coefficients
+from outof.posterior.bayesian_model import BayesianModel
 from outof.posterior.draws import Draws
 from outof.posterior.marginals.quantiles import SCORES, Marginals, of_points
 from outof.posterior.priors.coefficients import INTERCEPT
-from outof.posterior.problem import Problem
 from outof.terms import RandomTerm
 
 # INLA's names for a parameter that is the same in every row.
@@ -33,12 +33,12 @@ class Hyperparameter:
     function: Callable[[FloatArray], FloatArray] = np.positive
     rising: bool = True
 
-    def prior(self, problem: Problem) -> Marginals:
+    def prior(self, bayesian: BayesianModel) -> Marginals:
         if isinstance(self.source, str):
-            own = problem.coefficients[self.source]
+            own = bayesian.coefficient_priors[self.source]
             plain = normal_marginals(own.origin[[self.index]], own.sds[[self.index]])
         else:
-            prior = problem.term_priors[self.source]
+            prior = bayesian.term_priors[self.source]
             # Under LKJ every correlation is distributed as the first.
             scale, grid = prior.scales[min(self.index, prior.term.sd_count)], np.linspace(-40, 40, 40_001)
             assert not isinstance(scale, float)
@@ -46,18 +46,18 @@ class Hyperparameter:
         return plain.transformed(self.function, self.rising)
 
     def drawn(self, draws: Draws) -> FloatArray:
-        problem = draws.solution.problem
+        bayesian = draws.joint.bayesian
         if isinstance(self.source, str):
-            return self.function(draws.of(coefficients(problem.design, self.source))[:, self.index])
-        values = problem.term_priors[self.source].values(draws.hyper[:, problem.spans[self.source]])
+            return self.function(draws.of(coefficients(bayesian.design, self.source))[:, self.index])
+        values = bayesian.term_priors[self.source].values(draws.hyper[:, bayesian.spans[self.source]])
         return self.function(values[:, self.index])
 
 
-def hyperparameters(problem: Problem) -> list[Hyperparameter]:
+def hyperparameters(bayesian: BayesianModel) -> list[Hyperparameter]:
     """INLA's rows, and then the standard deviations. Fixed ones are left out."""
-    rows = [own for component in list(problem.design.parts)[1:] for own in _family_rows(problem, component)]
+    rows = [own for component in list(bayesian.design.parts)[1:] for own in _family_rows(bayesian, component)]
     sds = []
-    for source, prior in enumerate(problem.term_priors):
+    for source, prior in enumerate(bayesian.term_priors):
         for index, (label, scale) in enumerate(zip(prior.term.parameter_labels, prior.scales, strict=True)):
             if isinstance(scale, float):
                 continue
@@ -90,16 +90,16 @@ def effect_labels(term: RandomTerm) -> pd.DataFrame:
     return table
 
 
-def _family_rows(problem: Problem, name: str) -> Iterator[Hyperparameter]:
-    columns, component = problem.design.parts[name].names, problem.likelihood.components[name]
-    for index in np.flatnonzero(problem.coefficients[name].sds > 0).tolist():
+def _family_rows(bayesian: BayesianModel, name: str) -> Iterator[Hyperparameter]:
+    columns, component = bayesian.design.parts[name].names, bayesian.likelihood.components[name]
+    for index in np.flatnonzero(bayesian.coefficient_priors[name].sds > 0).tolist():
         if columns == (INTERCEPT,):
             title = _CONSTANT_NAMES.get(
                 component.parameter, component.parameter + " for the {family} observations"
             )
             scale = component.scale
             yield Hyperparameter(
-                title.format(family=problem.likelihood.family.name), name, index, scale.inverse, scale.rising
+                title.format(family=bayesian.likelihood.family.name), name, index, scale.inverse, scale.rising
             )
         else:
             yield Hyperparameter(

@@ -13,11 +13,11 @@ from outof.arrays import BoolArray, FloatArray, IntArray
 from outof.engine.integrate.propagation.propagator import Approximation
 from outof.engine.integrate.propagation.row_quadrature import RowQuadrature
 from outof.engine.latent.loadings import Loadings
-from outof.posterior.hyperparameters.density import Station
+from outof.posterior.bayesian_model import BayesianModel
+from outof.posterior.hyperparameters.density import HyperNode
 from outof.posterior.hyperparameters.designs import HyperDesign
 from outof.posterior.hyperparameters.sequences import even_points
-from outof.posterior.priors.scales import LOG_ROOT_TWO_PI
-from outof.posterior.problem import Problem
+from outof.posterior.priors.transformed import LOG_ROOT_TWO_PI
 
 _ROUGH = 0.28  # skewness
 _NARROW = 0.1  # a predictor with a smaller sd meets no edge of the likelihood
@@ -30,7 +30,7 @@ _CHUNK = 200_000
 
 
 @dataclass(frozen=True)
-class Plan:
+class SamplingPlan:
     """Which directions get the even points, and which rows are put back exactly."""
 
     axes: IntArray  # among the probes
@@ -40,85 +40,85 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Sample:
-    plan: Plan
-    blocks: dict[
-        int, tuple[FloatArray, FloatArray]
-    ]  # by station: draws of the field, and weights that sum to 1
-    corrections: FloatArray  # of each station's log density
+class ImportanceSample:
+    plan: SamplingPlan
+    blocks: dict[int, tuple[FloatArray, FloatArray]]  # by node: draws of the field, and weights that sum to 1
+    corrections: FloatArray  # of each node's log density
 
 
-def probes(problem: Problem, approximation: Approximation) -> Loadings:
+def probes(bayesian: BayesianModel, approximation: Approximation) -> Loadings:
     """The mean's coefficients, as the user has them, and then the rows' predictors."""
-    rows, transform = approximation.rows, problem.coefficients["cond"].transform
+    rows, transform = approximation.rows, bayesian.coefficient_priors["cond"].transform
     border = np.zeros((len(rows[0].coefficients), len(transform)))
-    border[problem.span("cond")] = transform.T
+    border[bayesian.span("cond")] = transform.T
     none = np.zeros((len(rows[0].columns), len(transform)), np.int32)
     return Loadings.joined([Loadings(none, np.zeros(none.shape), border), *rows])
 
 
-def draw_sample(problem: Problem, design: HyperDesign) -> Sample | None:
+def draw_sample(bayesian: BayesianModel, design: HyperDesign) -> ImportanceSample | None:
     """None if no direction needs it."""
     weights = design.weights()
-    top = design.stations[weights.argmax()]
-    if not (plan := _plan(problem, top)):
+    top = design.nodes[weights.argmax()]
+    if not (plan := _plan(bayesian, top)):
         return None
-    counts = (_affordable(problem, plan.rows) * weights**0.7 / (weights**0.7).sum()).astype(int)
+    counts = (_affordable(bayesian, plan.rows) * weights**0.7 / (weights**0.7).sum()).astype(int)
     blocks, (corrections, trust), start = {}, np.zeros((2, len(weights))), 0
-    usual, nodes = _slices(problem, top.approximation(problem), plan), RowQuadrature(problem.model)
+    usual, quadrature = _slices(bayesian, top.approximation(bayesian), plan), RowQuadrature(bayesian.model)
     for index in np.flatnonzero(weights > 1e-5):
-        station, count = design.stations[index], max(counts[index], _LEAST_BLOCK)
-        approximation = station.approximation(problem)
-        slices = _slices(problem, approximation, plan) if 2 * count > usual.size else usual
-        latent, log_ratios = _draw(problem, approximation, plan, slices, count, start)
+        node, count = design.nodes[index], max(counts[index], _LEAST_BLOCK)
+        approximation = node.approximation(bayesian)
+        slices = _slices(bayesian, approximation, plan) if 2 * count > usual.size else usual
+        latent, log_ratios = _draw(bayesian, approximation, plan, slices, count, start)
         own = softmax(log_ratios)
         blocks[int(index)], start = (latent, own), start + count
         # These rows' terms, single and in pairs, give way to the exact integral.
-        replaced = station.corrections(approximation).log_likelihood(plan.rows) + sum(
-            log_means @ (problem.weights * plan.rows)[batch.rows]
-            for batch, log_means, _, _ in approximation.tilted(nodes)
+        replaced = node.corrections(approximation).log_likelihood(plan.rows) + sum(
+            log_means @ (bayesian.weights * plan.rows)[batch.rows]
+            for batch, log_means, _, _ in approximation.tilted(quadrature)
         )
         corrections[index] = logsumexp(log_ratios) - np.log(count) - replaced
         trust[index] = 1 / (1 + (own @ own - 1 / count) / (0.25 * plan.roughness.max() ** 2) ** 2)
     # A correction from few draws can be noisier than corrections vary, and then leans on the average of all.
     average = weights @ corrections
-    return Sample(plan, blocks, average + trust * (corrections - average))
+    return ImportanceSample(plan, blocks, average + trust * (corrections - average))
 
 
-def _affordable(problem: Problem, rows: BoolArray) -> int:
-    count = min(_MOST_EVALUATIONS // max(rows.sum(), 1), _MOST_STORED // problem.field.size)
+def _affordable(bayesian: BayesianModel, rows: BoolArray) -> int:
+    count = min(_MOST_EVALUATIONS // max(rows.sum(), 1), _MOST_STORED // bayesian.field.size)
     return int(np.clip(count, _LEAST_DRAWS, _DRAWS))
 
 
-def _plan(problem: Problem, station: Station) -> Plan | None:
-    approximation = station.approximation(problem)
-    gaussian, every, observed = approximation.gaussian, probes(problem, approximation), problem.weights > 0
+def _plan(bayesian: BayesianModel, node: HyperNode) -> SamplingPlan | None:
+    approximation = node.approximation(bayesian)
+    gaussian, every, observed = approximation.gaussian, probes(bayesian, approximation), bayesian.weights > 0
     sds = np.sqrt(np.abs(gaussian.covariance(every, every)))
-    coefficients = len(problem.coefficients["cond"].origin)
+    coefficients = len(bayesian.coefficient_priors["cond"].origin)
     distinct = coefficients + np.unique(sds[coefficients:].round(9), return_index=True)[1]
     chosen = np.append(np.argsort(-sds[:coefficients])[:_MOST_PROBES], distinct[::-1][:_MOST_PROBES])
     if not len(chosen := chosen[sds[chosen] > _NARROW]):
         return None
-    corrections, candidates, sds = station.corrections(approximation), every.take(chosen), sds[chosen]
+    corrections, candidates, sds = node.corrections(approximation), every.take(chosen), sds[chosen]
     linked = corrections.correlations(candidates, sds)
     skews, tails = (corrections.first_order(linked, order) for order in (3, 4))
     roughness = np.sqrt(skews**2 + np.abs(tails) / 4)
     axes = _distinct_axes(candidates.at(gaussian.responses(candidates)) / np.outer(sds, sds), roughness)
     # The series leaves out how one predictor's spread depends on another, so any direction may be rough.
-    is_rough, is_joint = roughness.max() > _ROUGH, len(problem.model.latent_predictors) > 1
-    if (is_rough or is_joint) and problem.field.size <= _SMALL_FIELD and observed.sum() <= _FEW_ROWS:
-        plan = Plan(chosen[axes], roughness[axes], observed, is_joint)
+    is_rough, is_joint = roughness.max() > _ROUGH, len(bayesian.model.latent_predictors) > 1
+    if (is_rough or is_joint) and bayesian.field.size <= _SMALL_FIELD and observed.sum() <= _FEW_ROWS:
+        plan = SamplingPlan(chosen[axes], roughness[axes], observed, is_joint)
         weights = softmax(
-            _draw(problem, approximation, plan, _slices(problem, approximation, plan), _PILOT, 0)[1]
+            _draw(bayesian, approximation, plan, _slices(bayesian, approximation, plan), _PILOT, 0)[1]
         )
         if _PILOT * (weights @ weights) < (8 if is_joint else 2):
             return plan
     closeness = np.abs(linked[axes]).max(axis=0).reshape(-1, len(observed)).max(axis=0)
     rows = observed & (closeness > 0.3)
     # Sampling must be more accurate than the series, whose error grows as the cube of the roughness.
-    worthwhile = (roughness.max() / _ROUGH) ** 6 * _affordable(problem, rows) > _DRAWS / 2
+    worthwhile = (roughness.max() / _ROUGH) ** 6 * _affordable(bayesian, rows) > _DRAWS / 2
     return (
-        Plan(chosen[axes], roughness[axes], rows, False) if is_rough and worthwhile and rows.any() else None
+        SamplingPlan(chosen[axes], roughness[axes], rows, False)
+        if is_rough and worthwhile and rows.any()
+        else None
     )
 
 
@@ -135,28 +135,33 @@ def _distinct_axes(correlations: FloatArray, roughness: FloatArray) -> list[int]
 
 
 def _axes(
-    problem: Problem, approximation: Approximation, plan: Plan
+    bayesian: BayesianModel, approximation: Approximation, plan: SamplingPlan
 ) -> tuple[Loadings, FloatArray, FloatArray]:
     """The probes, the matrix that whitens them, and the field's move for one sd along each whitened one."""
-    axes = probes(problem, approximation).take(plan.axes)
+    axes = probes(bayesian, approximation).take(plan.axes)
     responses = approximation.gaussian.responses(axes)
     among = axes.at(responses)
     whitening = np.linalg.inv(np.linalg.cholesky(among + np.diag(1e-9 * among.diagonal())))
     return axes, whitening, whitening @ responses
 
 
-def _slices(problem: Problem, approximation: Approximation, plan: Plan) -> FloatArray:
+def _slices(bayesian: BayesianModel, approximation: Approximation, plan: SamplingPlan) -> FloatArray:
     """The log posterior along each axis through the mean, (axes, _SLICE)."""
-    moves = _axes(problem, approximation, plan)[2]
+    moves = _axes(bayesian, approximation, plan)[2]
     offsets = (moves[:, None] * _SLICE[:, None]).reshape(-1, moves.shape[1])
     return _log_ratios(approximation, plan.rows, offsets).reshape(len(moves), -1) - _SLICE**2 / 2
 
 
 def _draw(
-    problem: Problem, approximation: Approximation, plan: Plan, slices: FloatArray, count: int, start: int
+    bayesian: BayesianModel,
+    approximation: Approximation,
+    plan: SamplingPlan,
+    slices: FloatArray,
+    count: int,
+    start: int,
 ) -> tuple[FloatArray, FloatArray]:
     """Draws of the field, and the logarithms of their importance ratios."""
-    gaussian, (axes, whitening, moves) = approximation.gaussian, _axes(problem, approximation, plan)
+    gaussian, (axes, whitening, moves) = approximation.gaussian, _axes(bayesian, approximation, plan)
     noise = np.random.default_rng(start).standard_normal(((count + 1) // 2, len(gaussian.mean)))
     offsets = gaussian.factor.colour(noise)
     offsets -= axes.at(offsets) @ whitening.T @ moves

@@ -9,7 +9,7 @@ from outof.basis import orthogonalise
 from outof.errors import OutofError
 from outof.families import Component
 from outof.formula import Part
-from outof.posterior.priors.choices import Choices
+from outof.posterior.priors.given import GivenPriors
 from outof.priors import Fixed, Flat, Normal, Prior
 
 INTERCEPT = "(Intercept)"
@@ -17,7 +17,7 @@ _SLOPE = Normal(0, precision=0.001)
 
 
 @dataclass(frozen=True)
-class Coefficients:
+class CoefficientPrior:
     """The user's coefficients are `origin + transform @ ours`, and ours are Normal(0, precision⁻¹)."""
 
     origin: FloatArray
@@ -33,13 +33,13 @@ class Coefficients:
         return int(self.transform.shape[1])
 
 
-def coefficients_of(component: Component, part: Part, choices: Choices, start: float) -> Coefficients:
+def coefficient_prior(component: Component, part: Part, given: GivenPriors, start: float) -> CoefficientPrior:
     """`start` is a rough value of the predictor, from which a flat intercept is measured."""
     if component.name == "cond":
-        priors, described = _mean_priors(component, part, choices)
+        priors, described = _mean_priors(component, part, given)
         stated = np.eye(len(priors))
     else:
-        priors, described, stated = _other_priors(component, part, choices)
+        priors, described, stated = _other_priors(component, part, given)
     # The priors are independent in `stated @ coefficients`.
     means = np.array([getattr(prior, "mean", getattr(prior, "value", 0.0)) for prior in priors], float)
     sds = np.array([np.inf if prior == Flat() else getattr(prior, "sd", 0.0) for prior in priors], float)
@@ -55,7 +55,7 @@ def coefficients_of(component: Component, part: Part, choices: Choices, start: f
         )
     roots = roots @ basis.transform
     log_constant = np.linalg.slogdet(basis.transform)[1] - np.log(sds[free & ~flat]).sum()
-    return Coefficients(
+    return CoefficientPrior(
         origin=unstated @ means,
         transform=unstated[:, free] @ basis.transform,
         precision=roots.T @ roots,
@@ -70,18 +70,18 @@ def _column_keys(part: Part, column: int) -> list[str]:
     return [part.names[column], *(term.label for term in part.terms if column in term.columns)]
 
 
-def _mean_priors(component: Component, part: Part, choices: Choices) -> tuple[list[Prior], dict[str, str]]:
+def _mean_priors(component: Component, part: Part, given: GivenPriors) -> tuple[list[Prior], dict[str, str]]:
     priors = []
     for column, name in enumerate(part.names):
         general, default = ("intercept", component.prior) if name == INTERCEPT else ("fixed", _SLOPE)
-        keys = choices.spellings("coef:", _column_keys(part, column))
-        found = choices.take([*keys, general], (Normal, Flat, Fixed))
+        keys = given.spellings("coef:", _column_keys(part, column))
+        found = given.take([*keys, general], (Normal, Flat, Fixed))
         priors.append(found[1] if found else default)
     return priors, {name: str(prior) for name, prior in zip(part.names, priors, strict=True)}
 
 
 def _other_priors(
-    component: Component, part: Part, choices: Choices
+    component: Component, part: Part, given: GivenPriors
 ) -> tuple[list[Prior], dict[str, str], FloatArray]:
     """The level's prior holds at the numeric covariates' means, and a slope's default is for one sd."""
     key, default, matrix = component.prior_key, component.prior, part.matrix
@@ -95,7 +95,7 @@ def _other_priors(
         general = key if levels[column] else f"{component.name}:fixed"
         spread = 1.0 if indicators[column] else matrix[:, column].std() or abs(matrix[0, column])
         fallback = (general, default if levels[column] else Normal(0, default.sd / spread))
-        used, prior = choices.take([*keys, general], (Normal, Fixed)) or fallback
+        used, prior = given.take([*keys, general], (Normal, Fixed)) or fallback
         if used != key:
             described[f"{component.name} {name}"] = str(prior)
             priors.append(prior)

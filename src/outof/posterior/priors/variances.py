@@ -8,13 +8,13 @@ import numpy as np
 
 from outof.arrays import FloatArray
 from outof.errors import OutofError
-from outof.posterior.priors.choices import Choices
-from outof.posterior.priors.scales import (
+from outof.posterior.priors.given import GivenPriors
+from outof.posterior.priors.transformed import (
     ExponentialSd,
     GammaPrecision,
     NormalCorrelation,
     PartialCorrelation,
-    Scale,
+    TransformedPrior,
 )
 from outof.priors import LKJ, PC, Fixed, LogGamma, Normal
 from outof.terms import RandomTerm
@@ -22,7 +22,7 @@ from outof.terms import RandomTerm
 _START = 0.5  # an sd on the link scale that is neither negligible nor large
 
 # A scale or a fixed value, with its line in the table of priors.
-_Chosen = tuple[Scale | float, str, str]
+_Chosen = tuple[TransformedPrior | float, str, str]
 
 
 @dataclass(frozen=True)
@@ -30,17 +30,19 @@ class TermPrior:
     """Its methods take the term's coordinates among the hyperparameters, along the last axis."""
 
     term: RandomTerm
-    scales: tuple[Scale | float, ...]  # for each of the term's parameters; a number is a fixed value
+    scales: tuple[
+        TransformedPrior | float, ...
+    ]  # for each of the term's parameters; a number is a fixed value
     described: dict[str, str]
 
     @classmethod
-    def chosen(cls, term: RandomTerm, choices: Choices) -> "TermPrior":
+    def chosen(cls, term: RandomTerm, given: GivenPriors) -> "TermPrior":
         keys = [term.name, ("" if term.component == "cond" else f"{term.component}:") + term.design.group]
-        chosen = [*_sd_scales(term, keys, choices), *_correlation_scales(term, keys, choices)]
+        chosen = [*_sd_scales(term, keys, given), *_correlation_scales(term, keys, given)]
         return cls(term, tuple(scale for scale, _, _ in chosen), {label: text for _, label, text in chosen})
 
     @property
-    def free(self) -> list[Scale]:
+    def free(self) -> list[TransformedPrior]:
         return [scale for scale in self.scales if not isinstance(scale, float)]
 
     def start(self) -> list[float]:
@@ -77,11 +79,11 @@ def _correlation_root(partial: FloatArray, size: int) -> FloatArray:
     return root
 
 
-def _sd_scales(term: RandomTerm, keys: list[str], choices: Choices) -> Iterator[_Chosen]:
+def _sd_scales(term: RandomTerm, keys: list[str], given: GivenPriors) -> Iterator[_Chosen]:
     for which, label in enumerate(term.parameter_labels[: term.sd_count]):
-        named = choices.spellings("sd:", [label, *keys])
-        key, prior = choices.take([*named, "sd"], (PC, LogGamma, Fixed)) or ("", term.sd_prior(which))
-        scale: Scale | float
+        named = given.spellings("sd:", [label, *keys])
+        key, prior = given.take([*named, "sd"], (PC, LogGamma, Fixed)) or ("", term.sd_prior(which))
+        scale: TransformedPrior | float
         if isinstance(prior, Fixed):
             if not (scale := float(prior.value)) > 0:
                 raise OutofError(f"{key!r} cannot be fixed at {prior.value:g}. Give an sd above 0.")
@@ -91,11 +93,11 @@ def _sd_scales(term: RandomTerm, keys: list[str], choices: Choices) -> Iterator[
         yield scale, f"SD for {label}", str(prior)
 
 
-def _correlation_scales(term: RandomTerm, keys: list[str], choices: Choices) -> Iterator[_Chosen]:
+def _correlation_scales(term: RandomTerm, keys: list[str], given: GivenPriors) -> Iterator[_Chosen]:
     if not (count := term.size - term.sd_count):
         return
     kinds = (type(term.correlation_prior), *([Fixed] if count == 1 else []))
-    _, prior = choices.take([f"cor:{key}" for key in keys], kinds) or ("", term.correlation_prior)
+    _, prior = given.take([f"cor:{key}" for key in keys], kinds) or ("", term.correlation_prior)
     label, least = f"Rho for {term.name}", term.least_correlation
     if isinstance(prior, LKJ):
         for first, _second in combinations(range(term.slots), 2):

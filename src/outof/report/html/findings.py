@@ -15,7 +15,7 @@ from outof.inference.fitted import Fitted
 from outof.inference.tests.anova import containing
 from outof.many.analysis import Analysis
 from outof.posterior.marginals.tables import interval_table
-from outof.posterior.reported import Reported
+from outof.posterior.reported import ReportedQuantities
 from outof.report.plots.intervals import ENDS, setting_labels, variables_of
 from outof.report.text.outcomes import noun, strongest
 from outof.report.text.tables import number
@@ -156,16 +156,16 @@ def ranking_sentences(table: pd.DataFrame) -> tuple[str, str]:
     return headline, f"The best model has {table['weight'].iloc[0]:.0%} of the Akaike weight."
 
 
-def medians(reported: Reported, level: float) -> pd.DataFrame:
+def medians(reported: ReportedQuantities, level: float) -> pd.DataFrame:
     """Of the coefficients. Unlike a mean, a median passes through the exponential."""
     table = interval_table(reported.fixed, level, list(reported.fixed_names))
     return table.assign(estimate=reported.fixed.quantile(0.5))
 
 
-def posterior_sentences(reported: Reported, level: float) -> Iterator[str]:
+def posterior_sentences(reported: ReportedQuantities, level: float) -> Iterator[str]:
     """The headline, then the rest."""
-    table, likelihood, word = medians(reported, level), reported.problem.likelihood, "credible interval"
-    part = reported.problem.design.parts["cond"]
+    table, likelihood, word = medians(reported, level), reported.bayesian.likelihood, "credible interval"
+    part = reported.bayesian.design.parts["cond"]
     terms = [term for term in part.terms if not _holds_intercept(part, term)]
     slopes = table[table.index.isin([part.names[own] for term in terms for own in term.columns])]
     if (slopes := slopes[slopes["sd"] > 0]).empty:

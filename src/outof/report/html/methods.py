@@ -14,7 +14,7 @@ from outof.formula import Design
 from outof.inference.fitted import Fitted
 from outof.many.analysis import Analysis
 from outof.options import ARGUMENTS, Options
-from outof.posterior.reported import Reported
+from outof.posterior.reported import ReportedQuantities
 from outof.priors import Prior
 from outof.report.html.findings import joined
 from outof.report.text.fit import method_title
@@ -95,16 +95,16 @@ def ranking_methods(fits: Mapping[str, Fitted], best: str, level: float) -> str:
     return f"{ranking} {fit_methods(fits[best], level)}"
 
 
-def posterior_methods(options: Options, reported: Reported, family: str, level: float) -> str:
-    problem = reported.problem
+def posterior_methods(options: Options, reported: ReportedQuantities, family: str, level: float) -> str:
+    bayesian = reported.bayesian
     priors = listed((f"{name} ~ {prior}" for name, prior in reported.priors().items()), _MOST_PRIORS)
-    sampled = ", with an importance-sampling correction" if reported.solution.sample else ""
+    sampled = ", with an importance-sampling correction" if reported.joint.sample else ""
     return " ".join(
         [
-            *_model(options, problem.design, f"Bayesian {family}", round(problem.weights.sum())),
+            *_model(options, bayesian.design, f"Bayesian {family}", round(bayesian.weights.sum())),
             f"The priors were: {priors}.",
             "The posterior was computed by expectation propagation for the latent effects"
-            f"{' and numerical integration over the hyperparameters' * bool(problem.size)}{sampled}.",
+            f"{' and numerical integration over the hyperparameters' * bool(bayesian.size)}{sampled}.",
             f"Intervals are {100 * level:g}% credible intervals with equal tails.",
             "We checked the fit against counts drawn from the posterior predictive distribution.",
             _SOFTWARE,

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from outof.posterior.evaluator import PosteriorEvaluator
-from outof.posterior.reported import Reported
+from outof.posterior.reported import ReportedQuantities
 from outof.priors import Prior
 from outof.report.html import findings, methods
 from outof.report.html.fits import CAPTIONS
@@ -27,7 +27,7 @@ _CAPTIONS = CAPTIONS | {
 
 def posterior_report(
     evaluator: PosteriorEvaluator,
-    reported: Reported,
+    reported: ReportedQuantities,
     flags: dict[str, str],
     priors: Mapping[str, Prior],
     level: float,
@@ -44,7 +44,7 @@ def posterior_report(
         return [picture(draw, _CAPTIONS[kind]) for draw, kind in zip(draws, kinds, strict=True)]
 
     return Report(
-        title=methods.model_title(f"Bayesian {family}", reported.problem.design),
+        title=methods.model_title(f"Bayesian {family}", reported.bayesian.design),
         subtitle=options.formula,
         headline=headline,
         finding=[*sentences, *cautions(flags)],

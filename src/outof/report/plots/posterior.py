@@ -12,7 +12,7 @@ from outof.estimands.expectations import linear_predictor
 from outof.posterior.draws import draw
 from outof.posterior.hyperparameters.named import PRECISION, normal_marginals
 from outof.posterior.marginals.quantiles import Marginals
-from outof.posterior.reported import Reported
+from outof.posterior.reported import ReportedQuantities
 from outof.report.plots.figures import COLOURS, canvas, literal
 
 _MOST_PANELS = 24
@@ -21,18 +21,18 @@ _MOST_BINS = 30
 _MOST_ROWS = 80_000
 
 
-def priors_plot(reported: Reported, ax: Any) -> Figure:
+def priors_plot(reported: ReportedQuantities, ax: Any) -> Figure:
     """A model with no hyperparameter shows its coefficients."""
     panels = [
-        (own.name, reported.hyper.take([index]), own.prior(reported.problem))
+        (own.name, reported.hyper.take([index]), own.prior(reported.bayesian))
         for index, own in enumerate(reported.hyperparameters)
         if not own.name.startswith(PRECISION)
     ]
     return _densities(panels, ax) if panels else fixed_plot(reported, ax)
 
 
-def fixed_plot(reported: Reported, ax: Any) -> Figure:
-    own = reported.problem.coefficients["cond"]
+def fixed_plot(reported: ReportedQuantities, ax: Any) -> Figure:
+    own = reported.bayesian.coefficient_priors["cond"]
     panels = [
         (
             name,
@@ -45,16 +45,16 @@ def fixed_plot(reported: Reported, ax: Any) -> Figure:
     return _densities(panels, ax)
 
 
-def predictive_plot(reported: Reported, ax: Any) -> Figure:
+def predictive_plot(reported: ReportedQuantities, ax: Any) -> Figure:
     """How many rows have each count, beside the range of that number in replicated data."""
-    problem, rng = reported.problem, np.random.default_rng(0)
-    total = problem.weights.sum()
-    copies = np.ceil(problem.weights * min(_MOST_ROWS / total, 1)).astype(int)
+    bayesian, rng = reported.bayesian, np.random.default_rng(0)
+    total = bayesian.weights.sum()
+    copies = np.ceil(bayesian.weights * min(_MOST_ROWS / total, 1)).astype(int)
     rows = np.repeat(np.arange(len(copies)), copies)
-    counts, weights = problem.model.counts.take(rows), problem.weights[rows] / copies[rows]
-    parts = problem.design.parts.items()
-    predictors = [linear_predictor(problem.model, name, part.take(rows), "include") for name, part in parts]
-    draws = draw(reported.solution, int(np.clip(4 * 10**6 // len(rows), 50, _REPLICATES)), rng)
+    counts, weights = bayesian.model.counts.take(rows), bayesian.weights[rows] / copies[rows]
+    parts = bayesian.design.parts.items()
+    predictors = [linear_predictor(bayesian.model, name, part.take(rows), "include") for name, part in parts]
+    draws = draw(reported.joint, int(np.clip(4 * 10**6 // len(rows), 50, _REPLICATES)), rng)
     replicated = draws.counts(predictors, counts.trials)
     low, high = np.quantile(replicated, [0.001, 0.999], method="nearest")
     low, high = min(low, counts.successes.min()), max(high, counts.successes.max())

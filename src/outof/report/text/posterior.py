@@ -6,15 +6,17 @@ from outof.options import Options
 from outof.posterior.hyperparameters.named import PRECISION
 from outof.posterior.marginals.quantiles import Marginals
 from outof.posterior.marginals.tables import interval_table
-from outof.posterior.reported import Reported
+from outof.posterior.reported import ReportedQuantities
 from outof.report.text.blocks import Block, Facts, Table
 from outof.report.text.summary import Summary, model_facts
 
 _MOST_PRIORS = 30
 
 
-def posterior_summary(options: Options, reported: Reported, flags: dict[str, str], level: float) -> Summary:
-    link, names = reported.problem.likelihood.link.name, list(reported.fixed_names)
+def posterior_summary(
+    options: Options, reported: ReportedQuantities, flags: dict[str, str], level: float
+) -> Summary:
+    link, names = reported.bayesian.likelihood.link.name, list(reported.fixed_names)
     blocks: list[Block] = [_heading(options, reported)]
     if names:
         blocks.append(Table(f"Fixed effects ({link} scale)", _table(reported.fixed, names, "term", level)))
@@ -26,13 +28,13 @@ def posterior_summary(options: Options, reported: Reported, flags: dict[str, str
     return Summary.of([*blocks, *(f"{flag}: {sentence}" for flag, sentence in flags.items())])
 
 
-def _heading(options: Options, reported: Reported) -> Facts:
-    problem = reported.problem
-    sizes = [f"{round(problem.weights.sum()):,} observations"]
-    if missing := int((problem.weights == 0).sum()):
+def _heading(options: Options, reported: ReportedQuantities) -> Facts:
+    bayesian = reported.bayesian
+    sizes = [f"{round(bayesian.weights.sum()):,} observations"]
+    if missing := int((bayesian.weights == 0).sum()):
         sizes.append(f"{missing:,} more to predict")
     evidence = reported.criteria.log_marginal_likelihood
-    data = ", ".join([*sizes, *problem.design.group_words])
+    data = ", ".join([*sizes, *bayesian.design.group_words])
     return Facts(model_facts(options) | {"Data": data, "Fit": f"log marginal likelihood {evidence:.2f}"})
 
 
@@ -42,7 +44,7 @@ def _table(marginals: Marginals, names: list[str], title: str, level: float) -> 
     return table
 
 
-def _priors(reported: Reported) -> pd.DataFrame:
+def _priors(reported: ReportedQuantities) -> pd.DataFrame:
     """Many slopes that share a prior share a line."""
     priors = reported.priors()
     slopes = priors.iloc[1 : len(reported.fixed_names)]

@@ -9,7 +9,7 @@ from outof.priors import Fixed, Prior
 _GENERAL = ("intercept", "fixed", "zi", "sd")
 
 
-class Choices:
+class GivenPriors:
     """Hands out the user's priors, and remembers what was asked for, so that none is ignored."""
 
     def __init__(self, given: Mapping[str, Prior] | None) -> None:

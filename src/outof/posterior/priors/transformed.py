@@ -13,7 +13,7 @@ LOG_ROOT_TWO_PI = float(np.log(2 * np.pi) / 2)
 _MOST_CORRELATION = 1 - 1e-7
 
 
-class Scale(Protocol):
+class TransformedPrior(Protocol):
     def value(self, coordinate: FloatArray) -> FloatArray:
         """The standard deviation or the correlation."""
         ...

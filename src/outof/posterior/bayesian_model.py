@@ -19,9 +19,9 @@ from outof.errors import OutofError
 from outof.estimands.estimand import LinearPredictor
 from outof.families import MEAN, Likelihood
 from outof.formula import Design
-from outof.posterior.priors.choices import Choices
-from outof.posterior.priors.coefficients import Coefficients, coefficients_of
-from outof.posterior.priors.scales import LOG_ROOT_TWO_PI
+from outof.posterior.priors.coefficients import CoefficientPrior, coefficient_prior
+from outof.posterior.priors.given import GivenPriors
+from outof.posterior.priors.transformed import LOG_ROOT_TWO_PI
 from outof.posterior.priors.variances import TermPrior
 from outof.priors import Prior
 from outof.terms import RandomTerm
@@ -45,10 +45,10 @@ class Conventions:
 
 
 @dataclass(frozen=True)
-class Problem:
+class BayesianModel:
     design: Design
     model: Model  # a row with no response has weight 0 here
-    coefficients: dict[str, Coefficients]
+    coefficient_priors: dict[str, CoefficientPrior]
     term_priors: tuple[TermPrior, ...]
     latent: tuple[str, ...]  # the components whose coefficients are in the field
 
@@ -77,7 +77,7 @@ class Problem:
         """Where a component's coefficients stand: among the field's, or among the hyperparameters."""
         if component not in self.latent:
             return self.model.spans[self.likelihood.position(component)]
-        sizes = [self.coefficients[name].size for name in self.latent]
+        sizes = [self.coefficient_priors[name].size for name in self.latent]
         return consecutive(sizes)[self.latent.index(component)]
 
     def parameters(self, hyper: FloatArray) -> FloatArray:
@@ -90,7 +90,7 @@ class Problem:
         value: FloatArray | float = sum(
             own.log_density(hyper[span]) for own, span in zip(self.term_priors, self.spans, strict=True)
         )
-        for name, own in self.coefficients.items():
+        for name, own in self.coefficient_priors.items():
             value += own.log_constant
             if name not in self.latent:
                 ours = hyper[self.span(name)]
@@ -102,7 +102,7 @@ class Problem:
 
     def constant(self, predictor: LinearPredictor, hyper: FloatArray) -> FloatArray:
         """The part of a predictor that the field does not move, for hyperparameters along the last axis."""
-        coefficients = self.coefficients[predictor.component]
+        coefficients = self.coefficient_priors[predictor.component]
         constant = predictor.offset + predictor.matrix @ coefficients.origin
         if predictor.component in self.latent:
             return np.asarray(constant + np.zeros((*hyper.shape[:-1], 1)))
@@ -115,7 +115,7 @@ class Problem:
         loadings = self.field.loadings(predictor.effects, theta, len(predictor))
         if (component := predictor.component) in self.latent:
             loadings.coefficients[self.span(component)] = (
-                predictor.matrix @ self.coefficients[component].transform
+                predictor.matrix @ self.coefficient_priors[component].transform
             ).T
         return loadings
 
@@ -125,10 +125,10 @@ class Problem:
         return self.field.new_level_variances(predictor.effects, self.theta(hyper))
 
 
-def pose(
+def build_bayesian_model(
     design: Design, likelihood: Likelihood, priors: Mapping[str, Prior] | None, conventions: Conventions
-) -> Problem:
-    choices, counts = Choices(priors), _observed(design.counts)
+) -> BayesianModel:
+    given, counts = GivenPriors(priors), _observed(design.counts)
     terms = [conventions.applied(term) for term in random_terms(design)]
     for term in terms:
         if term.centred and term.is_series and term.levels > MAX_CONSTRAINTS:
@@ -139,7 +139,7 @@ def pose(
         likelihood.start(counts)[MEAN] - design.parts["cond"].offset, weights=counts.frequencies
     )
     coefficients = {
-        name: coefficients_of(likelihood.components[name], part, choices, level)
+        name: coefficient_prior(likelihood.components[name], part, given, level)
         for name, part in design.parts.items()
     }
     latent = tuple(name for name, chosen in coefficients.items() if _is_latent(name, chosen.size, counts))
@@ -153,16 +153,16 @@ def pose(
     )
     if not model.field:
         raise OutofError("The mean has no coefficient or random effect to estimate. Add an intercept.")
-    problem = Problem(
-        design, model, coefficients, tuple(TermPrior.chosen(term, choices) for term in terms), latent
+    bayesian = BayesianModel(
+        design, model, coefficients, tuple(TermPrior.chosen(term, given) for term in terms), latent
     )
-    choices.check_all_used()
-    if problem.size > MAX_HYPERPARAMETERS:
+    given.check_all_used()
+    if bayesian.size > MAX_HYPERPARAMETERS:
         raise OutofError(
-            f"The model has {problem.size} hyperparameters, and the limit is {MAX_HYPERPARAMETERS}. "
+            f"The model has {bayesian.size} hyperparameters, and the limit is {MAX_HYPERPARAMETERS}. "
             "Use (x || g) or cs() in place of a large unstructured term, or use outof.fit."
         )
-    return problem
+    return bayesian
 
 
 def _is_latent(component: str, size: int, counts: Counts) -> bool:
