@@ -5,11 +5,37 @@ from difflib import get_close_matches
 
 
 class OutofError(ValueError):
-    """A refusal. Its message names the place and the remedy."""
+    """A refusal: the input or the request cannot be used. Its message names the place and the remedy.
+
+    It is a `ValueError`.
+
+    Examples
+    --------
+    >>> import outof
+    >>> try:
+    ...     outof.fit("cbind(y, n - y) ~ 1", {"y": [3, 4], "n": [10, 10]}, family="normal")
+    ... except outof.OutofError as error:
+    ...     print(error)
+    family='normal' is not known. Choose from: ...
+    """
 
 
 class OutofWarning(UserWarning):
-    """Something that a result's reader should know, such as a flag of a fit."""
+    """Something that a result's reader should know, such as a flag of a fit.
+
+    It is a `UserWarning`. A result keeps its flags in `flags`, whether or not the warnings are shown.
+
+    Examples
+    --------
+    >>> import outof
+    >>> import warnings
+    >>> data = {"y": [3, None, 5], "n": [10, 10, 10]}
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("ignore", outof.OutofWarning)
+    ...     fit = outof.fit("cbind(y, n - y) ~ 1", data, "binomial")
+    >>> list(fit.flags)
+    ['rows_dropped']
+    """
 
 
 def listed(items: Iterable[object], most: int = 8) -> str:

@@ -24,18 +24,63 @@ def bayes(
     weights: Any = None,
     priors: Mapping[str, Prior] | None = None,
 ) -> Posterior:
-    """The posterior of a regression for y out of n, by deterministic integration.
+    """Compute the posterior of a regression for y out of n, by numerical integration.
 
-    The arguments are those of `outof.fit`. A formula may also hold the walks `rw1(t)` and `rw2(t)`, and a row
-    whose response is missing is predicted.
+    There are no chains to tune or check, and every run gives the same numbers.
 
-    Args:
-        priors: From `outof.priors`, by name: a coefficient or fixed term, "intercept", "fixed" (all slopes),
-            "rho", "nu", "zi", a random term's group, "sd" (all of them), or "cor:" and a group. Names in the
-            other formulas start with "disp:" or "zi:".
+    Parameters
+    ----------
+    formula : str
+        As in `outof.fit`: "cbind(y, n - y) ~ group + (1 | id)". It may also hold the random walks `rw1(t)`
+        and `rw2(t)`.
+    data : DataFrame or dict
+        A pandas, polars or pyarrow table, or a dict of columns. A row whose response is missing is predicted.
+    family : {"betabinomial", "binomial", "cmb", "compois"}, optional
+        By default the beta-binomial, or the binomial where ρ cannot be estimated, as in `outof.fit`.
+    trials : str, array or int, optional
+        The n of each row: a column's name, an array or one number. Leave it out with `cbind`.
+    link : {"logit", "probit", "cloglog", "cauchit", "log"}, optional
+        By default the logit. "compois" has only the log.
+    dispformula : str, default "~ 1"
+        A model for log φ or log ν. Larger means less variable. By default all rows share one dispersion.
+    displink : {"log", "identity"}, default "log"
+        "identity" lets the CMB's ν go below zero.
+    ziformula : str, default "~ 0"
+        A model for the logit of the probability of an extra zero. By default there are none.
+    weights : str or array, optional
+        How often each row occurred: a column's name or an array. By default once.
+    priors : dict, optional
+        Priors from `outof.priors`, by name. The names are those of a coefficient or fixed term, "intercept",
+        "fixed" (all slopes), "rho", "nu", "zi", a random term's group, "sd" (all of them), or "cor:" and a
+        group. Names in the other formulas start with "disp:" or "zi:". The most specific name wins. By
+        default the intercept is flat, the slopes are nearly so, and a random intercept's sd has
+        `PC(3, 0.05)`. The result's `priors` lists all that were used.
 
-    Raises:
-        OutofError: The input or a prior cannot be used, or the posterior is improper.
+    Returns
+    -------
+    Posterior
+        Print it for the summary.
+
+    Raises
+    ------
+    OutofError
+        If the input or a prior cannot be used, or the posterior is improper.
+
+    Warns
+    -----
+    OutofWarning
+        For each of the posterior's `flags`.
+
+    Examples
+    --------
+    >>> import outof
+    >>> from outof.priors import Normal
+    >>> seeds = outof.datasets.load("orob2")
+    >>> posterior = outof.bayes("cbind(y, n - y) ~ root", seeds, priors={"root": Normal(0, sd=2)})
+    >>> posterior.summary_fixed[["mean", "sd"]].round(1)
+                    mean   sd
+    (Intercept)     -0.5  0.2
+    root[cucumber]   1.0  0.3
     """
     options = Options.of(
         formula,
@@ -63,15 +108,50 @@ def inla(
     verbose: bool = False,
     **unsupported: Any,
 ) -> Posterior:
-    """`outof.bayes` in pyINLA's words, with pyINLA's default priors.
+    """Compute a posterior from pyINLA's call, with pyINLA's default priors.
 
-    Args:
-        model: "response", "fixed" (a list of columns) and "random" (a list of dicts with "id", "model",
-            "constr", "scale.model" and "hyper").
-        family: "binomial", "betabinomial" or "cmb".
-        Ntrials: An array, a number or a column's name; by default 1.
-        control: "fixed", "family", "compute" and "predictor".
-        verbose: Accepted, and there is nothing to print.
+    Those differ from the defaults of `outof.bayes`: a precision is Gamma(1, rate 5e-5), and random walks are
+    not scaled.
+
+    Parameters
+    ----------
+    model : dict
+        "response" names the column of successes, and "fixed" lists the covariates. "random" is a list of
+        dicts with "id", "model" ("iid", "ar1", "rw1" or "rw2"), "constr", "scale.model" and "hyper".
+    family : {"binomial", "betabinomial", "cmb"}
+        The distribution of the counts.
+    data : DataFrame or dict
+        The table. A row whose response is missing is predicted.
+    Ntrials : str, array or int, optional
+        The n of each row: a column's name, an array or one number. By default 1.
+    control : dict, optional
+        "fixed" sets the coefficients' priors, and "family" the link and the dispersion's prior. "compute"
+        and "predictor" change nothing, since all is computed on first use.
+    verbose : bool, default False
+        It is accepted, but there is nothing to print.
+    **unsupported
+        Any other argument of pyINLA is refused by name.
+
+    Returns
+    -------
+    Posterior
+        With pyINLA's `summary_fixed`, `summary_hyperpar`, `marginals_fixed` and so on.
+
+    Raises
+    ------
+    OutofError
+        If the input, a key or a prior cannot be used, or the posterior is improper.
+
+    Examples
+    --------
+    >>> import outof
+    >>> donors = outof.datasets.load("donors")
+    >>> model = {"response": "y", "fixed": ["1", "group"]}
+    >>> posterior = outof.inla(model, "betabinomial", donors, Ntrials="n")
+    >>> posterior.summary_fixed[["mean", "sd"]].round(1)
+                 mean   sd
+    (Intercept)  -2.1  0.4
+    group         0.4  0.5
     """
     for name in unsupported:
         raise OutofError(f"The argument {name!r} is not supported. Remove it, or use outof.bayes.")

@@ -17,7 +17,44 @@ _SHARED = ("trials", "link", "displink", "ziformula", "weights", "reml", "nagq",
 
 
 def compare(fits: Mapping[str, Fit]) -> Comparison:
-    """Rank fits to the same rows by AIC, best first."""
+    """Rank fits to the same rows by AIC.
+
+    Where some integrate their random effects out by quadrature and some by the Laplace approximation, they
+    are refitted so that all share one method, and a note says so.
+
+    Parameters
+    ----------
+    fits : dict
+        Results of `outof.fit`, each under the name that its row is to have.
+
+    Returns
+    -------
+    Comparison
+        A table with a row a model, best first, and the columns:
+
+        - `n_params`, `loglik`: the number of parameters and the log-likelihood.
+        - `aic`, and `delta_aic`, its excess over the best model's.
+        - `aicc`, `bic`: the AIC corrected for small samples, and the BIC.
+        - `weight`: the Akaike weight.
+        - `converged`, `flags`: as the fit has them.
+
+    Raises
+    ------
+    OutofError
+        If the likelihoods cannot be compared: the rows differ, a fit is quasi-binomial, or REML meets
+        maximum likelihood or other terms in the mean.
+
+    Examples
+    --------
+    >>> import outof
+    >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+    >>> ranking = outof.compare({"binomial": fit.update(family="binomial"), "beta-binomial": fit})
+    >>> ranking[["aic", "delta_aic", "weight"]].round(2)
+                      aic  delta_aic  weight
+    model
+    beta-binomial  120.39       0.00    0.81
+    binomial       123.35       2.96    0.19
+    """
     if not (isinstance(fits, Mapping) and fits and all(isinstance(fit, Fit) for fit in fits.values())):
         raise OutofError('compare takes named fits, as in compare({"binomial": first, "cmb": second}).')
     models, notes = comparable({name: fit.model for name, fit in fits.items()})
@@ -28,12 +65,45 @@ def compare(fits: Mapping[str, Fit]) -> Comparison:
 def lrt(
     *fits: Fit, method: str = "analytic", n_sim: int = 999, seed: int | None = None, cores: int | None = None
 ) -> Comparison:
-    """Likelihood-ratio tests of nested fits, each against the next smaller one.
+    """Test nested fits by the likelihood ratio, each against the next smaller one.
 
-    Args:
-        method: "analytic" allows for a null on the boundary and follows the larger fit's `inference`.
-            "bootstrap" refits `n_sim` simulations from the smaller fit.
-        cores: The most that a bootstrap may use; by default all. The result does not depend on it.
+    Parameters
+    ----------
+    *fits : Fit
+        Two or more fits to the same rows.
+    method : {"analytic", "bootstrap"}, default "analytic"
+        "analytic" follows the larger fit's `inference`, and uses a mixture of χ² where the null is on a
+        boundary, as a variance of zero is. "bootstrap" refits simulations from the smaller fit.
+    n_sim : int, default 999
+        The number of the bootstrap's simulations.
+    seed : int, optional
+        Makes the bootstrap repeatable. By default each call differs.
+    cores : int, optional
+        The most that the bootstrap may use; by default all. The result does not depend on it.
+
+    Returns
+    -------
+    Comparison
+        A table with a row a fit, smallest first, named "model 1" and so on in the order given. The columns
+        are `n_params`, `loglik`, `statistic` (twice the gain in log-likelihood), `num_df` (the parameters
+        gained) and `p_value`. The last three are NaN in the first row. Its `notes` say where each p-value
+        comes from.
+
+    Raises
+    ------
+    OutofError
+        If the fits are not nested, or their likelihoods cannot be compared.
+
+    Examples
+    --------
+    >>> import outof
+    >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+    >>> tests = outof.lrt(fit.update(family="binomial"), fit)
+    >>> tests[["n_params", "statistic", "p_value"]].round(3)
+             n_params  statistic  p_value
+    model
+    model 1         2        NaN      NaN
+    model 2         3      4.955    0.013
     """
     if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
         raise OutofError("lrt takes two or more fits, as in lrt(smaller, larger).")
@@ -44,11 +114,43 @@ def lrt(
 
 
 def compare_families(formula: str, data: Any, dispformula: str = "~ 1", **arguments: Any) -> Comparison:
-    """Fit the binomial, beta-binomial, CMB and CMP to the same rows, and rank them by AIC.
+    """Fit one formula under each family, and rank the fits by AIC.
 
-    The last three are fitted with constant dispersion and, if there is one, with `dispformula`. The CMP has a
-    log link and an offset of log n. Other arguments are `fit`'s. A model that cannot be fitted keeps its row,
-    and `notes` says why.
+    The families are the binomial, the beta-binomial, the Conway-Maxwell-binomial ("cmb") and the
+    Conway-Maxwell-Poisson ("compois"), which has a log link and an offset of log n. All use the same rows.
+
+    Parameters
+    ----------
+    formula : str
+        As in `outof.fit`: "cbind(y, n - y) ~ group".
+    data : DataFrame or dict
+        A pandas, polars or pyarrow table, or a dict of columns.
+    dispformula : str, default "~ 1"
+        A model for the dispersion. Each family that has a dispersion is fitted with a constant one, and
+        also with this model if it is given.
+    **arguments
+        `trials`, `link`, `displink`, `ziformula`, `weights`, `reml`, `nagq` and `inference`, as in
+        `outof.fit`.
+
+    Returns
+    -------
+    Comparison
+        A table with a row a model, best first, and the columns `n_params`, `loglik`, `aic`, `delta_aic`,
+        `aicc`, `bic`, `weight`, `converged` and `flags`, as from `outof.compare`. Its `fits` holds the fits
+        by name. A model that cannot be fitted keeps its row, and `notes` says why.
+
+    Examples
+    --------
+    >>> import outof
+    >>> groups = outof.datasets.load("three_groups")
+    >>> ranking = outof.compare_families("cbind(y, n - y) ~ group", groups, dispformula="~ group")
+    >>> ranking.index[0]
+    'cmb, dispersion ~ group'
+    >>> ranking.fits[ranking.index[0]].dispersion()[["group", "estimate"]].round(2)
+          group  estimate
+    0  binomial      0.71
+    1      over      0.41
+    2     under      2.79
     """
     for name in arguments:
         check_choice("argument", name, _SHARED)

@@ -23,24 +23,69 @@ def fit(
 ) -> Fit:
     """Fit a regression for y out of n by maximum likelihood.
 
-    Args:
-        formula: As in R: "cbind(y, n - y) ~ group + (1 | id)".
-        data: A pandas, polars or pyarrow table, or a dict of columns.
-        family: "betabinomial", "binomial", "cmb", "compois" or "quasibinomial". By default the
-            beta-binomial, or the binomial where ρ cannot be told from something else.
-        trials: A column's name, an array or a number, where the response is counts or proportions.
-        link: "logit" (the default), "probit", "cloglog", "cauchit" or "log" (that of "compois").
-        dispformula: Models log φ or log ν. Larger means less variable.
-        displink: "identity" lets the CMB's ν go below zero.
-        ziformula: Models the logit of the probability of an extra zero.
-        weights: How often each row occurred: a column's name or an array.
-        reml: Integrate the mean coefficients out.
-        nagq: Quadrature nodes for one scalar random effect. 1 is Laplace; "auto" takes enough.
-        inference: "small-sample" gives t and F tests that keep their level with few donors or groups;
-            "asymptotic" gives z and χ² tests.
+    Parameters
+    ----------
+    formula : str
+        As in R: "cbind(y, n - y) ~ group + (1 | id)". The left side gives the successes and the failures.
+        With `trials`, it is one column of counts or proportions.
+    data : DataFrame or dict
+        A pandas, polars or pyarrow table, or a dict of columns. A row that lacks a value is left out, with a
+        warning.
+    family : {"betabinomial", "binomial", "cmb", "compois", "quasibinomial"}, optional
+        The beta-binomial allows more spread than the binomial, and "cmb" (Conway-Maxwell-binomial) more or
+        less. "compois" (Conway-Maxwell-Poisson) is for counts with no upper end. By default the
+        beta-binomial is fitted, unless its ρ cannot be estimated: where every row is one trial, or a random
+        intercept has one row a level. Then, if there is no `dispformula`, it is the binomial, and the summary
+        says why.
+    trials : str, array or int, optional
+        The n of each row: a column's name, an array or one number. Leave it out with `cbind`.
+    link : {"logit", "probit", "cloglog", "cauchit", "log"}, optional
+        By default the logit. "compois" has only the log.
+    dispformula : str, default "~ 1"
+        A model for the beta-binomial's log φ, where ρ = 1/(1 + φ), or for the log ν of "cmb" and "compois".
+        Larger means less variable. By default all rows share one dispersion.
+    displink : {"log", "identity"}, default "log"
+        "identity" lets the CMB's ν go below zero, for counts that gather at 0 and n.
+    ziformula : str, default "~ 0"
+        A model for the logit of the probability of an extra zero. By default there are none; "~ 1" gives
+        every row the same probability.
+    weights : str or array, optional
+        How often each row occurred: a column's name or an array. By default once.
+    reml : bool, default False
+        Integrate the mean's coefficients out, which lessens the bias of variances in small studies. Such
+        fits can be compared only if their means have the same terms.
+    nagq : int or "auto", default "auto"
+        The quadrature nodes for a model with one scalar random effect. 1 is the Laplace approximation, and
+        "auto" takes as many as the data need.
+    inference : {"small-sample", "asymptotic"}, default "small-sample"
+        t and F tests that keep their level with few donors or groups, or z and χ² tests. The estimates are
+        the same under both.
 
-    Raises:
-        OutofError: The input or the request cannot be used; the message says why.
+    Returns
+    -------
+    Fit
+        Print it for the summary. It has the tables, tests, predictions, checks and plots as methods.
+
+    Raises
+    ------
+    OutofError
+        If the input or the request cannot be used. The message says why.
+
+    Warns
+    -----
+    OutofWarning
+        For each of the fit's `flags`, and if it did not converge.
+
+    Examples
+    --------
+    >>> import outof
+    >>> seeds = outof.datasets.load("orob2")
+    >>> fit = outof.fit("cbind(y, n - y) ~ root", seeds)
+    >>> fit.fixef()[["estimate", "se", "p_value"]].round(3)
+                    estimate     se  p_value
+    term
+    (Intercept)       -0.507  0.155    0.005
+    root[cucumber]     0.997  0.218    0.000
     """
     options = Options.of(
         formula,

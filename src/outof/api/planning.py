@@ -33,7 +33,32 @@ _OF_THE_FIT = ["weights", "reml", "nagq", "inference"]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Power:
-    """`table` has a row for each size of study; a column that ends in `_se` is a Monte Carlo error."""
+    """The power of a planned study, as `outof.power` returns it. Print it for the rates and their errors.
+
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        A row for each size of study. A term with several coefficients has a row for its joint test, and then
+        one for each coefficient. The columns are:
+
+        - `donors`, `trials`: the size of the study.
+        - `term`, `effect`: what is tested, and its true value.
+        - `power`: the share of studies that reject; and `false_positive`, that share with no effect.
+        - `bias`, `coverage`: of the estimate and its interval.
+        - `power_se`, `false_positive_se`, `bias_se`, `coverage_se`: their Monte Carlo standard errors.
+        - `failed`: the fits that gave no test. They reject nothing and cover nothing.
+        - `infinite`: the estimates that diverged, which only the bias leaves out.
+
+    Examples
+    --------
+    >>> import outof
+    >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+    >>> result = outof.power(fit, donors=[8, 16], n_sim=10, seed=1)
+    >>> result.table[["donors", "term", "effect"]].round(2)
+       donors            term  effect
+    0       8  root[cucumber]     1.0
+    1      16  root[cucumber]     1.0
+    """
 
     table: pd.DataFrame
 
@@ -41,7 +66,26 @@ class Power:
         return power_text(self.table)
 
     def plot(self, ax: Any = None) -> "Figure":
-        """Power against the trials, with a line for each number of donors, and 95% Monte Carlo intervals."""
+        """Draw the power, with 95% Monte Carlo intervals.
+
+        It is drawn against the trials, with a line for each number of donors. If the trials do not vary,
+        it is drawn against the donors.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Axes to draw in. By default a new figure is made.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> import outof
+        >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+        >>> outof.power(fit, donors=[8, 16], n_sim=10, seed=1).plot().savefig("power.png")
+        """
         return plot_power(self.table, ax)
 
 
@@ -54,18 +98,45 @@ def simulate(
     seed: int | None = None,
     **arguments: Any,
 ) -> pd.DataFrame:
-    """Counts from stated parameters: a row for each of `data`, and a column a simulation.
+    """Draw counts from stated parameters, or from a fit. Random effects are drawn afresh each time.
 
-    Args:
-        formula: A formula, whose response need not be in `data`; or a `Fit`, for its estimates.
-        data: The design. With a fit, by default its own rows.
-        family: As in `outof.fit`; by default "betabinomial" if a dispersion is stated.
-        **arguments: `trials`, `link`, `dispformula`, `displink` and `ziformula`, as in `outof.fit`; and the
-            parameters, which replace those of a fit.
-            `coef`: the mean's coefficients, as a dict by name or a list in order.
-            `rho`, `nu`, `zprob`: a number, or a dict by level if their formula is one factor. For other
-            formulas give `dispcoef` or `zicoef`.
-            `sd`, `corr`: of the random effects, as dicts by grouping: {"donor": [0.5, 0.2]}.
+    Parameters
+    ----------
+    formula : str or Fit
+        A formula, whose response need not be in `data`; or a fit, for its model and estimates.
+    data : DataFrame or dict, optional
+        The design, with a row for each count. A formula needs it. With a fit, by default its rows.
+    family : {"betabinomial", "binomial", "cmb", "compois"}, optional
+        With a formula, by default the beta-binomial, or the binomial where `outof.fit` would choose that and
+        no dispersion is stated. A fit brings its family.
+    n_sim : int, default 1
+        The number of simulations.
+    seed : int, optional
+        Makes the counts repeatable. By default each call differs.
+    **arguments
+        With a formula, `trials`, `link`, `dispformula`, `displink` and `ziformula`, as in `outof.fit`. And
+        the parameters, which replace those of a fit:
+
+        - `coef`: the mean's coefficients, as a dict by name or a list in order.
+        - `rho`, `nu`, `zprob`: the dispersion and the probability of an extra zero. Each is a number, or a
+          dict by level if its formula is one factor. For other formulas give `dispcoef` or `zicoef`.
+        - `sd`: those of the random effects, as a dict by grouping: {"donor": [0.5, 0.2]}.
+        - `corr`: their correlations, likewise: one number for all pairs, or a matrix. By default 0.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The successes, on the index of the design, in the columns `sim_1`, `sim_2` and so on.
+
+    Examples
+    --------
+    >>> import outof
+    >>> design = {"group": ["a", "a", "b", "b"]}
+    >>> counts = outof.simulate("~ group", design, trials=50, coef=[-1, 2], rho=0.05, n_sim=3, seed=1)
+    >>> counts.shape
+    (4, 3)
+    >>> list(counts)
+    ['sim_1', 'sim_2', 'sim_3']
     """
     if isinstance(formula, Fit) and family is None and not arguments:
         return formula.simulate(n_sim, data, seed)
@@ -94,17 +165,61 @@ def power(
 ) -> Power:
     """Simulate studies and fit each, for the power, false-positive rate, bias and coverage of one test.
 
-    Args:
-        formula: A formula, with the design in `data`; or the `Fit` of a pilot study.
-        test: A term or coefficient of `component`; by default the only term.
-        donors: Numbers of donors to try, all groups together. The design's donors are repeated in turn.
-        trials: Numbers of trials a row to try, or the name of their column.
-        unit: The grouping that names the donors. By default the outermost, or else each row is a donor.
-        analysis: Arguments of `outof.fit` that differ from the truth's: {"family": "binomial"}.
-        false_positives: Also simulate each study with the effect at zero, which doubles the time.
-        level: Of the intervals. Tests reject at p < 1 − level.
-        cores: The most to use; by default all. The result does not depend on it.
-        **arguments: The parameters, as in `outof.simulate`, and the other arguments of `outof.fit`.
+    Parameters
+    ----------
+    formula : str or Fit
+        A formula, with the design in `data`; or the fit of a pilot study, which gives the design and any
+        parameter that is not stated.
+    data : DataFrame or dict, optional
+        With a formula, the design. It need not hold the response.
+    family : {"betabinomial", "binomial", "cmb", "compois"}, optional
+        Of the true model. By default as in `outof.simulate`.
+    test : str, optional
+        The term or coefficient to test. By default the only term.
+    donors : int or list of int, optional
+        Numbers of donors to try, all groups together. The design's donors are repeated in turn. By default
+        the design is taken as it is.
+    trials : int, list of int or str, optional
+        Numbers of trials to try, the same in every row; or the name of their column. By default the design's.
+    unit : str, optional
+        The column that names the donors. By default the outermost grouping, or else each row is a donor.
+    component : {"cond", "disp", "zi"}, default "cond"
+        Whether `test` is in the formula of the mean, of the dispersion or of the extra zeros.
+    analysis : dict, optional
+        Arguments of `outof.fit` that differ from the true model's: {"family": "binomial"} shows the cost of
+        ignoring overdispersion. By default the true model is fitted.
+    false_positives : bool, default True
+        Also simulate each study with the effect at zero, which doubles the time.
+    level : float, default 0.95
+        Of the intervals. A test rejects at p < 1 − level.
+    n_sim : int, default 500
+        The studies of each size. The default gives errors of about 2 percentage points.
+    seed : int, optional
+        Makes the result repeatable. By default each call differs.
+    cores : int, optional
+        The most to use; by default all. The result does not depend on it.
+    **arguments
+        The parameters (`coef`, `rho`, `sd` and so on), as in `outof.simulate`; and, with a formula, the other
+        arguments of `outof.fit`.
+
+    Returns
+    -------
+    Power
+        Print it, or call its `plot()`. Its `table` has a row for each size of study, with the columns
+        `donors`, `trials`, `term` and `effect`; `power`, `false_positive`, `bias` and `coverage`, each with
+        its Monte Carlo error (`power_se` and so on); and the counts of fits `failed` and `infinite`.
+
+    Examples
+    --------
+    >>> import outof
+    >>> design = {"group": ["control", "treated"]}
+    >>> result = outof.power(
+    ...     "~ group", design, coef=[-2, 2], rho=0.01, donors=12, trials=[100, 1000], n_sim=10, seed=1
+    ... )
+    >>> result.table[["donors", "trials", "power"]]
+       donors  trials  power
+    0      12   100.0    1.0
+    1      12  1000.0    1.0
     """
     check_count("n_sim", n_sim)
     sizes = list(

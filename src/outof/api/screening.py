@@ -29,10 +29,38 @@ _COLUMNS = [field.name for field in fields(Inferred)]
 
 
 class DispersionIndex(NotedTable):
-    """A row a cell. A selection from it is a plain DataFrame."""
+    """The table that `outof.dispersion_index` returns, with a row a cell.
+
+    It is a DataFrame that also has `plot()`. A selection from it is a plain DataFrame.
+
+    Examples
+    --------
+    >>> import outof
+    >>> index = outof.dispersion_index("cbind(y, n - y) ~ group", outof.datasets.load("three_groups"))
+    >>> list(index.loc[index["upper"] < 1, "group"])
+    ['under']
+    """
 
     def plot(self, ax: Any = None) -> "Figure":
-        """On a log scale: the first variable along the axis, the second by colour, and others in panels."""
+        """Draw each cell's index and interval on a log scale, with the binomial's value of 1 marked.
+
+        The first variable runs along the axis, the second has colours, and any others have panels.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Axes to draw in. By default a new figure is made.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> import outof
+        >>> index = outof.dispersion_index("cbind(y, n - y) ~ group", outof.datasets.load("three_groups"))
+        >>> index.plot().savefig("index.png")
+        """
         from outof.report.plots.estimates import index_plot
 
         return index_plot(self, self.attrs["level"], ax)
@@ -41,9 +69,41 @@ class DispersionIndex(NotedTable):
 def dispersion_index(
     formula: str, data: Any, *, trials: Any = None, weights: Any = None, level: float = 0.95
 ) -> DispersionIndex:
-    """Pearson's χ²/df in each cell of the variables on the formula's right, with a two-sided test of 1.
+    """Measure how the counts in each cell vary against a binomial, without fitting a model.
 
-    The `estimate` is 1 for binomial counts, less for underdispersed ones and more for overdispersed ones.
+    Parameters
+    ----------
+    formula : str
+        As in "cbind(y, n - y) ~ a + b". Each combination of the variables on the right is a cell.
+    data : DataFrame or dict
+        A pandas, polars or pyarrow table, or a dict of columns.
+    trials : str, array or int, optional
+        The n of each row: a column's name, an array or one number. Leave it out with `cbind`.
+    weights : str or array, optional
+        How often each row occurred: a column's name or an array. By default once.
+    level : float, default 0.95
+        Of the intervals.
+
+    Returns
+    -------
+    DispersionIndex
+        A table with a row a cell, and a `plot()`. After the cell's variables, the columns are:
+
+        - `n_obs`, `proportion`: the cell's rows, and their pooled proportion.
+        - `estimate`: Pearson's χ² over its expectation. It is 1 for binomial counts, less for underdispersed
+          ones and more for overdispersed ones. It is NaN where the cell says nothing about spread.
+        - `statistic`, `df`, `p_value`: a two-sided χ² test of 1, not adjusted for the number of cells.
+        - `lower`, `upper`: the estimate's interval.
+
+    Examples
+    --------
+    >>> import outof
+    >>> index = outof.dispersion_index("cbind(y, n - y) ~ group", outof.datasets.load("three_groups"))
+    >>> index[["group", "estimate", "lower", "upper"]].round(2)
+          group  estimate  lower  upper
+    0  binomial      1.39   1.00   2.07
+    1      over      2.37   1.70   3.52
+    2     under      0.37   0.27   0.55
     """
     design = cell_design(formula, data, trials, weights)
     table = DispersionIndex(index_table(design, level))
@@ -61,11 +121,46 @@ def dispersion_index(
 
 
 def sensitivity(formula: str, data: Any, term: str, *, level: float = 0.95, **arguments: Any) -> pd.DataFrame:
-    """One coefficient under six methods, a row each. Other arguments are `fit`'s.
+    """Estimate one coefficient by six methods, to see whether a finding hangs on the choice.
 
-    The rows are "binomial", "quasibinomial", "betabinomial", "cmb", "donor-level" (a logit fit to the
-    proportions, with equal weights and HC2 standard errors) and "arcsine" (least squares on asin √(y/n)).
-    A method that does not suit the model keeps its row, and the notes say why.
+    The methods are the families "binomial", "quasibinomial", "betabinomial" and "cmb"; "donor-level", a fit
+    to the proportions with equal weights and robust standard errors (HC2, or CR2 by a random effect's
+    group); and "arcsine", least squares on asin √(y/n).
+
+    Parameters
+    ----------
+    formula : str
+        As in `outof.fit`: "cbind(y, n - y) ~ group".
+    data : DataFrame or dict
+        A pandas, polars or pyarrow table, or a dict of columns.
+    term : str
+        A coefficient of the mean, or a term that has only one.
+    level : float, default 0.95
+        Of the intervals.
+    **arguments
+        `trials`, `link`, `dispformula`, `displink`, `ziformula`, `weights`, `reml`, `nagq` and `inference`,
+        as in `outof.fit`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row a method, with the columns `estimate`, `se`, `statistic`, `df`, `p_value`, `lower` and `upper`,
+        as in `Fit.fixef`; `scale`, the link or "arcsine"; and `flags`. A method that does not suit the model
+        keeps its row, and the notes under the table say why.
+
+    Examples
+    --------
+    >>> import outof
+    >>> table = outof.sensitivity("cbind(y, n - y) ~ group", outof.datasets.load("donors"), "group")
+    >>> table[["estimate", "se", "p_value"]].round(2)
+                   estimate    se  p_value
+    method
+    binomial           0.38  0.22     0.08
+    quasibinomial      0.38  0.35     0.32
+    betabinomial       0.39  0.36     0.31
+    cmb                0.38  0.35     0.32
+    donor-level        0.38  0.36     0.33
+    arcsine            0.07  0.06     0.31
     """
     for name in arguments:
         check_choice("argument", name, _SHARED)

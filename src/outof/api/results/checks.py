@@ -13,11 +13,29 @@ from outof.validation import generator
 
 
 class Checks(NotedTable):
-    """A row a check: `status`, `estimate`, `p_value` and the `verdict` in words.
+    """The table that `Fit.check` returns, with a row a check.
 
-    `residuals` are randomised quantile residuals given one draw of the random effects, standard normal if
-    the model is right; `expected` are the proportions that they are measured from. `named` maps a check to
-    all the rows or groups that it points at. A selection from the table is a plain DataFrame.
+    Its columns are `status`, `estimate`, `p_value` and `verdict`. A selection from it is a plain DataFrame.
+
+    Attributes
+    ----------
+    residuals : pandas.Series
+        Randomised quantile residuals, given one draw of the random effects. They are standard normal if the
+        model is right.
+    expected : pandas.Series
+        The proportions that the residuals are measured from.
+    named : dict
+        For each check, all the rows (by their labels) or groups that it points at.
+
+    Examples
+    --------
+    >>> import outof
+    >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+    >>> checks = fit.check()
+    >>> checks.loc["outliers", "status"], checks.named["outliers"]
+    ('ok', [])
+    >>> len(checks.residuals)
+    21
     """
 
     _metadata: ClassVar[list[str]] = ["residuals", "expected", "named"]

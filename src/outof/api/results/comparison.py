@@ -17,9 +17,27 @@ if TYPE_CHECKING:
 
 
 class Comparison(NotedTable, Reportable):
-    """A table with the `fits` behind its rows, by name, and `notes` on how they were compared.
+    """A table that sets models side by side, from `compare`, `compare_families`, `lrt` or `Fit.drop1`.
 
-    A selection from it is a plain DataFrame.
+    It is a DataFrame, and a selection from it is a plain one. The rankings of `compare` and
+    `compare_families` also have a plot and a report.
+
+    Attributes
+    ----------
+    fits : dict
+        The fit behind each row, by the row's name.
+    notes : tuple of str
+        How the models were compared, and why any was not fitted.
+
+    Examples
+    --------
+    >>> import outof
+    >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+    >>> ranking = outof.compare({"root": fit, "null": fit.update(". ~ 1")})
+    >>> list(ranking.index)
+    ['root', 'null']
+    >>> ranking.fits["null"].n_params
+    2
     """
 
     _metadata: ClassVar[list[str]] = ["fits", "notes"]
@@ -28,13 +46,35 @@ class Comparison(NotedTable, Reportable):
 
     @classmethod
     def of(cls, table: pd.DataFrame, fits: Mapping[str, Any], notes: Iterable[str]) -> "Comparison":
+        """The table with its fits and notes attached."""
         comparison = cls(table)
         comparison.fits, comparison.notes = dict(fits), tuple(notes)
         comparison.attrs["notes"] = list(comparison.notes)
         return comparison
 
     def plot(self, ax: Any = None) -> "Figure":
-        """Each model's AIC above the best."""
+        """Draw each model's AIC above the best.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Axes to draw in. By default a new figure is made.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Raises
+        ------
+        OutofError
+            If the table holds tests, from `lrt` or `drop1`, and not a ranking.
+
+        Examples
+        --------
+        >>> import outof
+        >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+        >>> outof.compare({"root": fit, "null": fit.update(". ~ 1")}).plot().savefig("aic.png")
+        """
         self._check_is_ranking()
         from outof.report.plots.estimates import aic_plot
 

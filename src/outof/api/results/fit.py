@@ -33,7 +33,35 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(ModelResult):
-    """A fitted model. `print` it for the summary."""
+    """A model fitted by `outof.fit`. Print it for the summary.
+
+    - Estimates: `fixef`, `confint`, `vcov`, `dispersion`, `varcorr` and `ranef`.
+    - Tests and comparisons: `anova`, `drop1`, `emmeans` and `emtrends`.
+    - Rows: `fitted`, `residuals`, `predict` and `simulate`.
+    - Checking and showing: `check`, `plot` and `report`; and `update` fits a changed model.
+
+    It can be pickled, with only the columns that it uses, for the same version of `outof` to load.
+
+    Attributes
+    ----------
+    loglik, aic, bic : float
+        The log-likelihood and the information criteria.
+    n_params, n_obs : int
+        The numbers of parameters and of rows.
+    converged : bool
+        Whether a maximum was reached.
+    flags : dict
+        A sentence for each thing that a reader should know.
+
+    Examples
+    --------
+    >>> import outof
+    >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+    >>> print(fit)
+    Family:      beta-binomial, logit link
+    Formula:     cbind(y, n - y) ~ root
+    ...
+    """
 
     _SIMULATED_EFFECTS = "new"
 
@@ -43,6 +71,7 @@ class Fit(ModelResult):
 
     @classmethod
     def keeping(cls, model: Fitted, data: Any) -> "Fit":
+        """With a shallow copy of the table, so that columns added or dropped later do not count."""
         return cls(model, data.copy(deep=False) if isinstance(data, pd.DataFrame) else copy(data))
 
     @classmethod
@@ -61,55 +90,269 @@ class Fit(ModelResult):
 
     @property
     def loglik(self) -> float:
-        """The log-likelihood with all its constants; NaN for the quasi-binomial, which has none."""
+        """The log-likelihood with all its constants, so that it can be compared between families.
+
+        Returns
+        -------
+        float
+            Any random effects are integrated out. It is the restricted likelihood under `reml=True`, and NaN
+            for the quasi-binomial, which has none.
+
+        Examples
+        --------
+        >>> import outof
+        >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+        >>> round(fit.loglik, 2)
+        -57.2
+        """
         return float(self.model.estimates.loglik)
 
     @property
     def aic(self) -> float:
+        """Akaike's information criterion. Among fits to the same rows, smaller is better.
+
+        Returns
+        -------
+        float
+            2 `n_params` − 2 `loglik`. It is NaN for the quasi-binomial.
+
+        Examples
+        --------
+        >>> import outof
+        >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+        >>> round(fit.aic, 1)
+        120.4
+        """
         return float(comparison.aic(self.model))
 
     @property
     def bic(self) -> float:
+        """The Bayesian information criterion. Among fits to the same rows, smaller is better.
+
+        Returns
+        -------
+        float
+            log(`n_obs`) `n_params` − 2 `loglik`. It is NaN for the quasi-binomial.
+
+        Examples
+        --------
+        >>> import outof
+        >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+        >>> round(fit.bic, 1)
+        123.5
+        """
         return comparison.bic(self.model)
 
     @property
     def n_params(self) -> int:
+        """The number of parameters, as the AIC counts them.
+
+        Returns
+        -------
+        int
+            The coefficients of all the formulas, and the variances and correlations of the random effects.
+            A column that repeats others does not count.
+
+        Examples
+        --------
+        >>> import outof
+        >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+        >>> fit.n_params  # two coefficients and ρ
+        3
+        """
         return self.model.n_params
 
     @property
     def n_obs(self) -> int:
-        """The rows used, each counted by its weight."""
+        """The number of rows that were used.
+
+        Returns
+        -------
+        int
+            Each row counts as often as its weight says, whatever its trials.
+
+        Examples
+        --------
+        >>> import outof
+        >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+        >>> fit.n_obs
+        21
+        """
         return self.model.n_obs
 
     @property
     def converged(self) -> bool:
+        """Whether the optimiser reached a maximum. If it did not, do not rely on the fit.
+
+        Returns
+        -------
+        bool
+            An estimate at a limit, such as a variance of zero, counts as converged and has a flag.
+
+        Examples
+        --------
+        >>> import outof
+        >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+        >>> fit.converged
+        True
+        """
         return bool(self.model.estimates.converged)
 
     @cached_property
     def flags(self) -> dict[str, str]:
-        """One sentence for each boundary reached or row dropped. Empty for an ordinary fit."""
+        """What a reader should know, such as an estimate at a limit or rows that were left out.
+
+        Returns
+        -------
+        dict
+            A sentence for each flag, by the flag's name. It is empty for an ordinary fit.
+
+        Examples
+        --------
+        >>> import outof
+        >>> fit = outof.fit("cbind(y, n - y) ~ 1", {"y": [5, 5, 4, 6], "n": [10, 10, 10, 10]})
+        >>> list(fit.flags)
+        ['dispersion_boundary']
+        """
         return find_flags(self.model)
 
     def summary(self, level: float = 0.95) -> Summary:
+        """The model, its coefficients, variances and dispersion, and any flags, as printing shows them.
+
+        Parameters
+        ----------
+        level : float, default 0.95
+            Of the intervals.
+
+        Returns
+        -------
+        str
+            The text, which a notebook shows as tables.
+
+        Examples
+        --------
+        >>> import outof
+        >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+        >>> "Intervals are 90%" in fit.summary(level=0.9)
+        True
+        """
         return fit_summary(self.model, self.flags, level)
 
     def fixef(self, component: str = "cond", exponentiate: bool = False, level: float = 0.95) -> pd.DataFrame:
-        """The coefficients of "cond", "disp" or "zi"; with `exponentiate`, odds ratios under the logit."""
+        """The coefficients, with their tests and intervals.
+
+        Parameters
+        ----------
+        component : {"cond", "disp", "zi"}, default "cond"
+            Those of the mean, of `dispformula` or of `ziformula`.
+        exponentiate : bool, default False
+            Give the exponentials of the estimates and limits, which are odds ratios under the logit link.
+            `se` is then on that scale too, and the tests do not change. By default all is on the link scale.
+        level : float, default 0.95
+            Of the intervals.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row a coefficient, named as in "group[treated]", with the columns:
+
+            - `estimate`, `se`: the coefficient and its standard error.
+            - `statistic`, `df`, `p_value`: a two-sided t test of zero. Where `df` is infinite, as under
+              `inference="asymptotic"`, it is a z test.
+            - `lower`, `upper`: Wald's interval.
+
+            An infinite estimate, as of a group with no successes, is tested by the likelihood ratio and has
+            one limit, from the profile likelihood.
+
+        Examples
+        --------
+        >>> import outof
+        >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+        >>> fit.fixef().round(2)
+                        estimate    se  statistic     df  p_value  lower  upper
+        term
+        (Intercept)        -0.51  0.16      -3.27  16.15      0.0  -0.83  -0.18
+        root[cucumber]      1.00  0.22       4.56  15.89      0.0   0.53   1.46
+        >>> fit.fixef(exponentiate=True)[["estimate", "lower", "upper"]].round(2)
+                        estimate  lower  upper
+        term
+        (Intercept)         0.60   0.43   0.84
+        root[cucumber]      2.71   1.70   4.31
+        """
         return coefficient_table(self.model, component, level, exponentiate)
 
     def vcov(self, component: str = "cond") -> pd.DataFrame:
-        """The covariance of a component's coefficients."""
+        """The covariance matrix of the coefficients, whose diagonal is the square of `se` in `fixef`.
+
+        Parameters
+        ----------
+        component : {"cond", "disp", "zi"}, default "cond"
+            The coefficients of the mean, of `dispformula` or of `ziformula`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row and a column for each coefficient. They are NaN for one that is infinite or not determined.
+
+        Examples
+        --------
+        >>> import outof
+        >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+        >>> fit.vcov().round(3)
+        term            (Intercept)  root[cucumber]
+        term
+        (Intercept)           0.024          -0.024
+        root[cucumber]       -0.024           0.048
+        """
         return coefficient_covariance(self.model, component)
 
     def fitted(self) -> pd.Series:
-        """The expected proportion of each row, NaN where it was dropped."""
+        """The expected proportion of each row, with its estimated random effects and any extra zeros.
+
+        Returns
+        -------
+        pandas.Series
+            On the data's index, and NaN in a row that was left out. For "compois" with no trials it is the
+            expected count.
+
+        Examples
+        --------
+        >>> import outof
+        >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+        >>> fit.fitted().round(2).unique().tolist()
+        [0.38, 0.62]
+        """
         design, predictors = self.model.design, self.model.estimates.predictors
         return design.on_input_rows(
             self.model.likelihood.expected_proportions(design.counts, predictors), "fitted"
         )
 
     def residuals(self, type: str = "quantile", seed: int | None = 0) -> pd.Series:
-        """Randomised "quantile" residuals, "pearson" ones, or the "response" proportion minus its mean."""
+        """The residual of each row, given its estimated random effects.
+
+        With few rows a group those effects have followed the noise, so that the residuals are too small for
+        a Q-Q plot. `check().residuals` and `plot("qq")` allow for that.
+
+        Parameters
+        ----------
+        type : {"quantile", "pearson", "response"}, default "quantile"
+            Randomised quantile residuals (Dunn and Smyth, 1996), which are standard normal if the model is
+            right; the count less its mean, over its standard deviation; or the proportion less its mean.
+        seed : int or None, default 0
+            Of the quantile residuals. With None each call differs.
+
+        Returns
+        -------
+        pandas.Series
+            On the data's index, and NaN in a row that was left out.
+
+        Examples
+        --------
+        >>> import outof
+        >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+        >>> fit.residuals("pearson").head(3).round(2).tolist()
+        [-1.15, -0.05, -1.04]
+        """
         return self.model.design.on_input_rows(residuals(self.model, type, seed), "residual")
 
     def confint(
@@ -122,34 +365,153 @@ class Fit(ModelResult):
         seed: int | None = None,
         cores: int | None = None,
     ) -> pd.DataFrame:
-        """Intervals for a component's coefficients.
+        """Confidence intervals for the coefficients, on the link scale.
 
-        Args:
-            method: "wald", "profile", or "bootstrap", which refits `n_sim` simulations from the fit.
-            cores: The most that a bootstrap may use; by default all. The result does not depend on it.
+        Parameters
+        ----------
+        method : {"wald", "profile", "bootstrap"}, default "wald"
+            The intervals of `fixef`; those from the profile likelihood; or percentiles of refits to counts
+            simulated from the fit. All follow the fit's `inference`.
+        component : {"cond", "disp", "zi"}, default "cond"
+            The coefficients of the mean, of `dispformula` or of `ziformula`.
+        level : float, default 0.95
+            Of the intervals.
+        n_sim : int, default 999
+            The number of the bootstrap's simulations.
+        seed : int, optional
+            Makes the bootstrap repeatable. By default each call differs.
+        cores : int, optional
+            The most that the bootstrap may use; by default all. The result does not depend on it.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row a coefficient, with the columns `lower` and `upper`.
+
+        Examples
+        --------
+        >>> import outof
+        >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+        >>> fit.confint("profile").round(2)
+                        lower  upper
+        term
+        (Intercept)     -0.84  -0.18
+        root[cucumber]   0.52   1.45
         """
         return coefficient_intervals(self.model, component, method, level, n_sim, seed, cores)
 
     def anova(self, type: int = 2, component: str = "cond") -> pd.DataFrame:
-        """A Wald test of each term: without the terms that contain it (type 2), or given all others (3).
+        """Test each term by Wald's method.
 
-        The statistic is F, or χ² under `inference="asymptotic"`.
+        Parameters
+        ----------
+        type : {2, 3}, default 2
+            Type 2 tests a term without the interactions that contain it. Type 3 tests it given all other
+            terms, with levels weighted equally, whatever the coding of the factors.
+        component : {"cond", "disp", "zi"}, default "cond"
+            The terms of the mean, of `dispformula` or of `ziformula`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row a term, with the columns `statistic` (F, or χ² under `inference="asymptotic"`), `num_df` and
+            `df` (the degrees of freedom of its numerator and denominator), and `p_value`.
+
+        Examples
+        --------
+        >>> import outof
+        >>> fit = outof.fit("cbind(y, n - y) ~ seed + root", outof.datasets.load("orob2"))
+        >>> fit.anova().round(2)
+              statistic  num_df     df  p_value
+        term
+        seed       2.25       1  17.06     0.15
+        root      21.04       1  14.91     0.00
         """
         return anova_table(self.model, type, component)
 
     def drop1(self, component: str = "cond") -> Comparison:
-        """A likelihood-ratio test of each term that no higher term contains. `fits` has those without."""
+        """Refit without each term in turn, and test it by the likelihood ratio.
+
+        A term that an interaction contains is not dropped.
+
+        Parameters
+        ----------
+        component : {"cond", "disp", "zi"}, default "cond"
+            The terms of the mean, of `dispformula` or of `ziformula`.
+
+        Returns
+        -------
+        Comparison
+            A table with a row a term, and the columns `statistic` (F, or χ² under `inference="asymptotic"`),
+            `num_df`, `df` and `p_value`. Its `fits` holds the fit without each term.
+
+        Examples
+        --------
+        >>> import outof
+        >>> fit = outof.fit("cbind(y, n - y) ~ seed + root", outof.datasets.load("orob2"))
+        >>> fit.drop1().round(2)
+              statistic  num_df     df  p_value
+        term
+        seed       2.49       1  17.06     0.13
+        root      20.68       1  14.91     0.00
+        """
         return compared(deletion_table(self.model, component))
 
     def check(self, seed: int | None = 0) -> Checks:
-        """Test the spread, the ends, the shape of the mean and single rows and groups; give R² and the ICC.
+        """Test whether the model describes the counts, and say what to do where it does not.
 
-        A status of "caution" is p < 0.05 or a rule of thumb; "problem" allows for the number of tests.
+        The tests are of the spread, the counts of 0 and n, outliers, the shape of the mean, and the
+        influence of single rows and groups. Further rows give R² and the intraclass correlation.
+
+        Parameters
+        ----------
+        seed : int or None, default 0
+            Of the simulations behind the tests. With None each call differs.
+
+        Returns
+        -------
+        Checks
+            A table with a row a check, which also has `residuals`, `expected` and `named`. The columns are:
+
+            - `status`: "problem" if p < 0.05 even after allowing for the number of tests; "caution" if
+              p < 0.05 or a rule of thumb is broken; "ok"; "skipped" if the check does not apply; or
+              "measure" for a description.
+            - `estimate`, `p_value`: what the check measured, and its test.
+            - `verdict`: the result in words.
+
+        Examples
+        --------
+        >>> import outof
+        >>> fit = outof.fit("cbind(y, n - y) ~ 1", outof.datasets.load("orob2"), "binomial")
+        >>> fit.check().loc["dispersion", "status"]
+        'problem'
         """
         return checks_of(self.model, seed)
 
     def update(self, formula: str | None = None, **arguments: Any) -> "Fit":
-        """A new fit on the same rows. A dot in `formula` stands for what was there: ". ~ . - x"."""
+        """Fit a changed model to the same rows.
+
+        Parameters
+        ----------
+        formula : str, optional
+            The new formula, in which a dot stands for what was there: ". ~ . - x". It may name other columns
+            of the data, unless the fit was loaded from a pickle. By default the formula stays.
+        **arguments
+            Any arguments of `outof.fit` but `data`. Those left out stay as they were. `dispformula` and
+            `ziformula` take a dot too.
+
+        Returns
+        -------
+        Fit
+            A new fit. This one does not change.
+
+        Examples
+        --------
+        >>> import outof
+        >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+        >>> list(fit.update(". ~ . + seed", family="cmb").fixef().index)
+        ['(Intercept)', 'root[cucumber]', 'seed[O75]']
+        """
         if formula is not None:
             arguments["formula"] = update_formula(self.model.options.formula, formula)
         for name in {"dispformula", "ziformula"} & set(arguments):

@@ -18,7 +18,24 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Means:
-    """Marginal means or slopes on a grid. Each table has its notes in `attrs["notes"]`, and prints them."""
+    """Marginal means or slopes, as `emmeans` and `emtrends` of a fit or a posterior return them.
+
+    Print it for its `table()`. Every table says under itself what its scale is, what it averaged over and how
+    it was adjusted, and keeps those sentences in `attrs["notes"]`.
+
+    Examples
+    --------
+    >>> import outof
+    >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+    >>> means = fit.emmeans("root", type="response")
+    >>> means.table()[["root", "estimate"]].round(2)
+           root  estimate
+    0      bean      0.38
+    1  cucumber      0.62
+    >>> means.pairs()[["contrast", "estimate"]].round(2)
+              contrast  estimate
+    0  bean / cucumber      0.37
+    """
 
     _evaluator: Evaluator
     _means: MarginalMeans
@@ -28,7 +45,33 @@ class Means:
         return repr(self.table())
 
     def table(self, level: float | None = None) -> pd.DataFrame:
-        """The grid's variables, the first changing fastest, then `estimate, se, df, lower, upper`."""
+        """The means or slopes, with their intervals.
+
+        Parameters
+        ----------
+        level : float, optional
+            Of the intervals. By default the level given to `emmeans` or `emtrends`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each combination of the variables, the first changing fastest. The columns are those
+            variables, and then:
+
+            - from a fit: `estimate`, `se`, `df`, `lower` and `upper`. A mean that the data do not determine
+              is NaN.
+            - from a posterior: `estimate` (the posterior mean), `sd`, and the credible limits `lower` and
+              `upper`.
+
+        Examples
+        --------
+        >>> import outof
+        >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+        >>> fit.emmeans("root", type="response").table(level=0.9).round(2)
+               root  estimate    se     df  lower  upper
+        0      bean      0.38  0.04  16.15   0.31   0.44
+        1  cucumber      0.62  0.04  15.63   0.56   0.68
+        """
         return noted(means_table(self._evaluator, self._means, self._level if level is None else level))
 
     def pairs(
@@ -38,7 +81,39 @@ class Means:
         reverse: bool = False,
         level: float | None = None,
     ) -> pd.DataFrame:
-        """Every pair within each by-group, first minus second. See `contrast`."""
+        """Compare every pair of means within each by-group, the first minus the second, or over it.
+
+        Parameters
+        ----------
+        adjust : {"tukey", "dunnett", "holm", "bonferroni", "sidak", "fdr", "none"}, optional
+            How a fit's p-values and intervals allow for the number of pairs in a by-group. By default
+            Tukey's method. A posterior has no adjustment, so leave it out.
+        effect : {"odds_ratio", "ratio", "difference"}, optional
+            How two proportions are compared. By default, means on the link scale give differences there, and
+            those on the response scale give odds ratios, or ratios under a log link.
+        reverse : bool, default False
+            Take the second minus the first.
+        level : float, optional
+            Of the intervals. By default the level given to `emmeans` or `emtrends`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each by-group and pair. The columns are `contrast` and any by-variables, and then:
+
+            - from a fit: `estimate`, `se`, `statistic`, `df`, `p_value`, `lower` and `upper`.
+            - from a posterior: `estimate` (the posterior mean), `sd`, `lower`, `upper`, and `p_above`, the
+              probability that a difference is above 0, or a ratio above 1.
+
+        Examples
+        --------
+        >>> import outof
+        >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+        >>> pairs = fit.emmeans("root", type="response").pairs(effect="difference", reverse=True)
+        >>> pairs[["contrast", "estimate", "lower", "upper"]].round(2)
+                  contrast  estimate  lower  upper
+        0  cucumber - bean      0.24   0.14   0.35
+        """
         return self.contrast("pairs", adjust, effect, reverse=reverse, level=level)
 
     def contrast(
@@ -50,17 +125,52 @@ class Means:
         reverse: bool = False,
         level: float | None = None,
     ) -> pd.DataFrame:
-        """Contrasts within each by-group, which is also the family that `adjust` covers.
+        """Compare the means within each by-group: with a control, in sequence, or by weights.
 
-        Args:
-            method: "control" (each minus the control), "consecutive" (each minus the one before), "pairs", or
-                weights: a list with one for each mean, a dict by level, or a dict of either by name.
-            adjust: "tukey", "dunnett", "holm", "bonferroni", "sidak", "fdr" or "none". By default Tukey's for
-                pairs, Dunnett's against a control, and else Holm's.
-            effect: "odds_ratio", "ratio" or "difference" of the proportions. By default, means on the link
-                scale give differences there, and others odds ratios, or ratios under a log link.
-            control: The control's level; by default the formula's base level.
-            reverse: Turn each contrast round.
+        Parameters
+        ----------
+        method : {"control", "consecutive", "pairs"}, list or dict
+            Each mean minus the control, each minus the one before, or every pair. Or weights: a list with
+            one for each mean, a dict by level, or a dict of either by the contrast's name.
+        adjust : {"tukey", "dunnett", "holm", "bonferroni", "sidak", "fdr", "none"}, optional
+            How a fit's p-values and intervals allow for the number of contrasts in a by-group. By default
+            Tukey's method for pairs, Dunnett's against a control, and otherwise Holm's. A posterior has no
+            adjustment, so leave it out.
+        effect : {"odds_ratio", "ratio", "difference"}, optional
+            How proportions are compared. By default, means on the link scale give differences there, and
+            those on the response scale give odds ratios, or ratios under a log link. Ratios need weights
+            that sum to zero.
+        control : optional
+            The control's level, for "control". By default the formula's base level.
+        reverse : bool, default False
+            Turn each contrast round.
+        level : float, optional
+            Of the intervals. By default the level given to `emmeans` or `emtrends`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each by-group and contrast. The columns are `contrast` and any by-variables, and then:
+
+            - from a fit: `estimate`, `se`, `statistic`, `df`, `p_value`, `lower` and `upper`. Ratios are
+              tested on the log scale.
+            - from a posterior: `estimate` (the posterior mean), `sd`, `lower`, `upper`, and `p_above`, the
+              probability that a difference is above 0, or a ratio above 1.
+
+        Examples
+        --------
+        >>> import outof
+        >>> herds = outof.datasets.load("cbpp")
+        >>> fit = outof.fit("cbind(y, n - y) ~ period + (1 | herd)", herds, "binomial")
+        >>> means = fit.emmeans("period", type="response")
+        >>> means.contrast("control")[["contrast", "estimate", "lower", "upper"]].round(2)
+          contrast  estimate  lower  upper
+        0  p2 / p1      0.37   0.18   0.77
+        1  p3 / p1      0.32   0.15   0.71
+        2  p4 / p1      0.21   0.07   0.57
+        >>> means.contrast({"last step": {"p4": 1, "p3": -1}})[["contrast", "estimate"]].round(2)
+            contrast  estimate
+        0  last step      0.64
         """
         contrasts = contrasts_of(self._means, method, effect, control, reverse)
         return noted(
@@ -68,9 +178,26 @@ class Means:
         )
 
     def plot(self, kind: str = "means", ax: Any = None) -> "Figure":
-        """The "means" with their intervals, or the Tukey-adjusted "pairs" as a forest plot.
+        """Draw the means, or their pairs, with intervals.
 
-        The first variable runs along the axis, the second has colours, and any others have panels.
+        Parameters
+        ----------
+        kind : {"means", "pairs"}, default "means"
+            For "means", the first variable runs along the axis, the second has colours, and any others have
+            panels. "pairs" is a forest plot of `pairs()`, which Tukey's method adjusts for a fit.
+        ax : matplotlib.axes.Axes, optional
+            Axes to draw in, where what would take several panels becomes one forest plot. By default a new
+            figure is made.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> import outof
+        >>> fit = outof.fit("cbind(y, n - y) ~ seed + root", outof.datasets.load("orob2"))
+        >>> fit.emmeans("root * seed", type="response").plot().savefig("means.png")
         """
         check_choice("kind", kind, ["means", "pairs"])
         from outof.report.plots import estimates as estimate_plots

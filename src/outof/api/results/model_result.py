@@ -42,15 +42,93 @@ class ModelResult(Reportable, ABC):
         return self.summary()._repr_html_()
 
     def varcorr(self, level: float = 0.95) -> pd.DataFrame:
-        """Standard deviations and correlations of the random effects."""
+        """The standard deviations and correlations of the random effects, on the link scale.
+
+        Parameters
+        ----------
+        level : float, default 0.95
+            Of the intervals.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row a parameter, and none if the model has no random effects. The columns are:
+
+            - `component`, `group`, `term`: the formula, the grouping and the effect.
+            - `partner`: the other effect, in a correlation of two.
+            - `kind`: "sd" for a standard deviation, or "corr" for a correlation.
+            - `estimate`, `lower`, `upper`: a fit's estimate and confidence interval, or a posterior's mean
+              and credible interval.
+
+        Examples
+        --------
+        >>> import outof
+        >>> herds = outof.datasets.load("cbpp")
+        >>> fit = outof.fit("cbind(y, n - y) ~ period + (1 | herd)", herds, "binomial")
+        >>> fit.varcorr()[["group", "kind", "estimate", "lower", "upper"]].round(2)
+          group kind  estimate  lower  upper
+        0  herd   sd      0.65   0.37   1.18
+        """
         return variance_table(self._evaluator, level)
 
     def ranef(self) -> pd.DataFrame:
-        """Each level's conditional mode, and its standard deviation given the parameters."""
+        """The random effects: each level's departure from the population, on the link scale.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each level and effect, and none if the model has no random effects. The columns are
+            `component`, `group`, `level`, `term`, `estimate` and `sd`. For a fit the last two are the
+            conditional mode and its standard deviation given the parameters. For a posterior they are the
+            mean and standard deviation, which take in the uncertainty of the parameters.
+
+        Examples
+        --------
+        >>> import outof
+        >>> herds = outof.datasets.load("cbpp")
+        >>> fit = outof.fit("cbind(y, n - y) ~ period + (1 | herd)", herds, "binomial")
+        >>> fit.ranef().head(2).round(2)
+          component group level         term  estimate    sd
+        0      cond  herd   h01  (Intercept)      0.59  0.35
+        1      cond  herd   h02  (Intercept)     -0.30  0.37
+        """
         return effects_table(self._evaluator)
 
     def dispersion(self, level: float = 0.95) -> pd.DataFrame:
-        """ρ or ν for each distinct setting of the dispersion formula's variables."""
+        """The dispersion on its natural scale, for each distinct setting of the variables in `dispformula`.
+
+        That is the beta-binomial's ρ, where 0 is binomial and larger is more variable; or the ν of "cmb"
+        and "compois", where 1 is binomial or Poisson and larger is less variable. The quasi-binomial gives
+        its variance over the binomial's. The binomial has no dispersion, and gives NaN.
+
+        Parameters
+        ----------
+        level : float, default 0.95
+            Of the intervals.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row a setting. After the variables, the columns are:
+
+            - `estimate`, `lower`, `upper`: a fit's estimate and confidence interval, or a posterior's mean
+              and credible interval.
+            - `phi`: for the beta-binomial, 1/ρ − 1 at the estimate.
+            - `variance_ratio`: a row's variance over that of a binomial with the same mean (of a Poisson, if
+              there are no trials), averaged over the setting's rows.
+            - `at_boundary`: whether a fit's estimate is at a limit, such as ρ = 0.
+
+        Examples
+        --------
+        >>> import outof
+        >>> groups = outof.datasets.load("three_groups")
+        >>> fit = outof.fit("cbind(y, n - y) ~ group", groups, "cmb", dispformula="~ group")
+        >>> fit.dispersion().round(2)
+              group  estimate  lower  upper  variance_ratio  at_boundary
+        0  binomial      0.71   0.48   1.02            1.38        False
+        1      over      0.41   0.27   0.59            2.32        False
+        2     under      2.79   1.89   3.98            0.37        False
+        """
         return dispersion_table(self._evaluator, level)
 
     def predict(
@@ -61,14 +139,47 @@ class ModelResult(Reportable, ABC):
         interval: str = "confidence",
         level: float = 0.95,
     ) -> pd.DataFrame:
-        """Estimates with standard errors and intervals.
+        """Predict the mean, or a new observation, for the fitted rows or for others.
 
-        Args:
-            newdata: Other rows; by default those fitted.
-            type: "response" (the expected proportion, extra zeros included), "count", "conditional"
-                (without extra zeros), "link", "zprob" or "disp" (ρ or ν).
-            random: "include" the estimated random effects, set them to "zero", or "average" over them.
-            interval: "confidence" bounds the mean; "prediction" bounds a new count or proportion.
+        Parameters
+        ----------
+        newdata : DataFrame or dict, optional
+            Other rows, with the variables of the formulas, and with their trials for a count or a prediction
+            interval. By default the rows that were fitted.
+        type : {"response", "count", "conditional", "link", "zprob", "disp"}, default "response"
+            The expected proportion, extra zeros included; the expected count; the proportion without extra
+            zeros; the linear predictor; the probability of an extra zero; or the dispersion, ρ or ν.
+        random : {"include", "zero", "average"}, default "include"
+            Include each level's estimated random effects, set them to zero for a typical group, or average
+            over them for the population.
+        interval : {"confidence", "credible", "prediction"}, default "confidence"
+            "confidence" bounds the mean. For a posterior that is a credible interval, and "credible" says
+            the same. "prediction" bounds a new proportion or count.
+        level : float, default 0.95
+            Of the intervals.
+
+        Returns
+        -------
+        pandas.DataFrame
+            On the index of the rows, with NaN in any that lacks a value. The columns are:
+
+            - from a fit: `estimate`, `se`, `lower` and `upper`. `se` is always that of the estimate.
+            - from a posterior: `estimate` (the posterior mean), `sd`, `lower` and `upper`. With
+              `interval="prediction"`, `sd` is that of the new observation.
+
+        Examples
+        --------
+        >>> import outof
+        >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+        >>> new = {"root": ["bean", "cucumber"], "n": [50, 50]}
+        >>> fit.predict(new).round(2)
+           estimate    se  lower  upper
+        0      0.38  0.04   0.30   0.46
+        1      0.62  0.04   0.54   0.69
+        >>> fit.predict(new, type="count", interval="prediction").round(1)
+           estimate   se  lower  upper
+        0      18.8  1.8    8.0   31.0
+        1      31.0  1.8   19.0   42.0
         """
         return predict(self._evaluator, newdata, type, random, interval, level)
 
@@ -83,19 +194,45 @@ class ModelResult(Reportable, ABC):
         by: Names | None = None,
         level: float = 0.95,
     ) -> Means:
-        """The model's means for each combination of some variables, averaged over the other factors.
+        """The model's mean for each combination of some variables, averaged over the other factors.
 
-        Args:
-            specs: As in "a * b | c": means of a and b, to be compared within each c. "1" gives one mean.
-            at: Values for covariates, which otherwise sit at their means, or a choice of a factor's levels.
-                A covariate with only two values counts as a factor.
-            type: The "link" or "response" scale.
-            component: "cond", "disp", "zi", or "response" for the mean with its extra zeros. That one
-                averages proportions, where the others average on the link scale.
-            weights: Of the averaged levels: "equal", "proportional" to the rows in the data, by the rows in
-                each of the "cells", or "flat": equal on the combinations that the data hold.
-            random: Set the random effects to "zero", or "average" over them for the population's mean.
-            by: Variables to add to those after the bar.
+        Parameters
+        ----------
+        specs : str or list of str
+            The variables, named as in the data. "a * b | c" gives means for a and b, to be compared within
+            each c. "1" gives one mean.
+        at : dict, optional
+            Values for covariates, as in {"dose": [1, 2]}, or a choice of a factor's levels. By default a
+            covariate sits at its mean. One with only two values counts as a factor.
+        type : {"link", "response"}, default "link"
+            The scale of the means: that of the coefficients, or that of proportions.
+        component : {"cond", "disp", "zi", "response"}, default "cond"
+            The mean without extra zeros, the dispersion (φ or ν), the probability of an extra zero, or the
+            mean with its extra zeros. The last averages proportions; the others average on the link scale.
+        weights : {"equal", "proportional", "cells", "flat"}, default "equal"
+            Of the levels that are averaged over: equal; in proportion to their rows in the data; by the rows
+            in each cell; or equal on the combinations that the data hold.
+        random : {"zero", "average"}, default "zero"
+            Set the random effects to zero for a typical group, or average over them for the population.
+        by : str or list of str, optional
+            Variables to add to those after the bar.
+        level : float, default 0.95
+            Of the intervals.
+
+        Returns
+        -------
+        Means
+            With `table()`, `pairs()`, `contrast()` and `plot()`. A fit's tables have `se` and `df`, and its
+            contrasts have adjusted p-values. A posterior's have `sd`, and its contrasts have `p_above`.
+
+        Examples
+        --------
+        >>> import outof
+        >>> fit = outof.fit("cbind(y, n - y) ~ seed + root", outof.datasets.load("orob2"))
+        >>> fit.emmeans("root", type="response").table().round(2)
+               root  estimate    se     df  lower  upper
+        0      bean      0.36  0.04  16.29   0.29   0.45
+        1  cucumber      0.61  0.04  15.62   0.53   0.69
         """
         return self._means(MeansRequest(component, type, weights, random), specs, by, at, level)
 
@@ -111,19 +248,85 @@ class ModelResult(Reportable, ABC):
         by: Names | None = None,
         level: float = 0.95,
     ) -> Means:
-        """The slopes of `emmeans` in the covariate `var`, per unit of that column as the data hold it."""
+        """Marginal slopes: how the means of `emmeans` change with a covariate.
+
+        Parameters
+        ----------
+        specs : str or list of str
+            The variables, named as in the data. "a * b | c" gives slopes for a and b, to be compared within
+            each c. "1" gives one slope.
+        var : str
+            The covariate. Slopes are per unit of the data's column, whatever the formula does to it.
+        at : dict, optional
+            Values for covariates, `var` among them, or a choice of a factor's levels. By default a covariate
+            sits at its mean.
+        type : {"link", "response"}, default "link"
+            Take the slope of the linear predictor, or of the proportion.
+        component : {"cond", "disp", "zi", "response"}, default "cond"
+            The mean without extra zeros, the dispersion (φ or ν), the probability of an extra zero, or the
+            mean with its extra zeros.
+        weights : {"equal", "proportional", "cells", "flat"}, default "equal"
+            Of the levels that are averaged over, as in `emmeans`.
+        random : {"zero", "average"}, default "zero"
+            Set the random effects to zero for a typical group, or average over them for the population.
+        by : str or list of str, optional
+            Variables to add to those after the bar.
+        level : float, default 0.95
+            Of the intervals.
+
+        Returns
+        -------
+        Means
+            The slopes, with `table()`, `pairs()`, `contrast()` and `plot()`, as from `emmeans`.
+
+        Examples
+        --------
+        >>> import outof
+        >>> snails = outof.datasets.load("snails")
+        >>> fit = outof.fit("cbind(y, n - y) ~ species * exposure", snails, "binomial")
+        >>> fit.emtrends("species", var="exposure").table()[["species", "estimate", "se"]].round(2)
+          species  estimate    se
+        0       A      1.41  0.18
+        1       B      1.40  0.11
+        """
         return self._means(MeansRequest(component, type, weights, random, str(var)), specs, by, at, level)
 
     def simulate(
         self, n_sim: int = 1, newdata: Any = None, seed: int | None = None, *, random: str | None = None
     ) -> pd.DataFrame:
-        """New counts, a column a simulation, on the data's index; NaN in a row that lacks a value.
+        """Draw new counts from the model.
 
-        Args:
-            newdata: Other rows, with their trials; by default those fitted. A row gets one count, whatever
-                its weight.
-            random: "new" draws fresh random effects each time, "estimated" keeps the fitted ones, and
-                "zero" has none. By default "new" for a fit, and "estimated" for a posterior.
+        A fit draws them at its estimates. A posterior draws the parameters anew for each simulation, which
+        gives the posterior predictive distribution. The quasi-binomial has no distribution to draw from.
+
+        Parameters
+        ----------
+        n_sim : int, default 1
+            The number of simulations.
+        newdata : DataFrame or dict, optional
+            Other rows, with their trials. By default the rows that were fitted. A row gets one count,
+            whatever its weight.
+        seed : int, optional
+            Makes the counts repeatable. By default each call differs.
+        random : {"new", "estimated", "zero"}, optional
+            Draw fresh random effects for each simulation, keep those of the fitted levels, or set them to
+            zero. By default "new" for a fit, and "estimated" for a posterior.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The successes, on the index of the rows, in the columns `sim_1`, `sim_2` and so on. A row that
+            lacks a value is NaN.
+
+        Examples
+        --------
+        >>> import outof
+        >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+        >>> counts = fit.simulate(1000, {"root": ["bean", "cucumber"], "n": [50, 50]}, seed=1)
+        >>> counts.shape
+        (2, 1000)
+        >>> (counts.mean(axis=1) / 50).round(1).tolist()
+        [0.4, 0.6]
         """
         random = self._SIMULATED_EFFECTS if random is None else random
         return simulated_counts(self._evaluator, n_sim, newdata, random, seed)
@@ -138,17 +341,47 @@ class ModelResult(Reportable, ABC):
         level: float = 0.95,
         seed: int | None = 0,
     ) -> "Figure":
-        """A matplotlib figure. A notebook shows it; a script calls its `show()` or `savefig(path)`.
+        """Draw the data with the fitted means, a check of the model, or some of its estimates.
 
-        Args:
-            kind: "groups" (the data with fitted means) or "effect" (with a fitted curve), by default
-                whichever suits `x`; "observed" or "residuals" (against expected), "trials" (residuals against
-                n), "qq" or "rootogram"; "dispersion" (ρ or ν by group) or "ranef". A posterior also has
-                "priors" (its default), "fixed" and "ppc".
-            ax: Axes to draw in.
-            x: For "groups" and "effect", the variable along the axis; by default the first that suits.
-            by: A variable to show by colour; without `x`, by default the next factor.
-            seed: Of the randomised residuals, the jitter, and the sample that is drawn of many rows.
+        Parameters
+        ----------
+        kind : str, optional
+            A fit's default is "groups" or "effect", whichever suits `x`. A posterior's is "priors", unless
+            `x` or `by` is given.
+
+            - "groups", "effect": the data with the fitted means by group, or with a fitted curve.
+            - "observed": observed against expected proportions.
+            - "residuals", "trials", "qq": quantile residuals against the expected proportion, n, or normal
+              quantiles.
+            - "rootogram": the number of rows with each count, hung from the expected number.
+            - "dispersion", "ranef": ρ or ν by group, and the random effects.
+            - "priors", "fixed", "ppc", for a posterior only: the densities of the hyperparameters or of the
+              coefficients over their priors, and a posterior predictive check.
+        ax : matplotlib.axes.Axes, optional
+            Axes to draw in. By default a new figure is made.
+        x : str, optional
+            For "groups" and "effect", the variable along the axis. By default the first that suits.
+        by : str, optional
+            For those two, a variable with up to seven values to show by colour. If `x` is left out too, by
+            default the next such factor.
+        level : float, default 0.95
+            Of the intervals, and of the Q-Q plot's envelope. The three kinds of a posterior do not use it.
+        seed : int or None, default 0
+            Of the randomised residuals, the jitter, and the sample that is drawn of many rows. With None
+            each call differs.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            A notebook shows it. In a script, call its `savefig(path)` or `show()`.
+
+        Examples
+        --------
+        >>> import outof
+        >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+        >>> fit.plot().savefig("means.png")
+        >>> fit.plot("qq").axes[0].get_ylabel()
+        'quantile residual'
         """
         from outof.report.plots.model import KINDS, check_no_variables, model_plot
 

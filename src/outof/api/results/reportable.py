@@ -17,11 +17,32 @@ if TYPE_CHECKING:
 
 
 class Reportable:
-    def report(self, path: Target, level: float | None = None) -> Path:
-        """Write one self-contained HTML page: the finding, tables, plots, checks, methods and the call.
+    """A result that can be written as an HTML page. A subclass gives the page's contents."""
 
-        Args:
-            level: Of the intervals; by default 0.95, or the level that the result was made with.
+    def report(self, path: Target, level: float | None = None) -> Path:
+        """Write one HTML page with the finding, tables, plots, checks, methods and the call.
+
+        The page needs no other file and no network. It shows the data, so share it as you would them.
+
+        Parameters
+        ----------
+        path : str or pathlib.Path
+            The file to write. One that exists is replaced only if its name ends in .html or .htm.
+        level : float, optional
+            Of the intervals. By default 0.95. A result of `abundance` or `fit_many` keeps the level that it
+            was made with.
+
+        Returns
+        -------
+        pathlib.Path
+            The file that was written.
+
+        Examples
+        --------
+        >>> import outof
+        >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+        >>> fit.report("seeds.html").name
+        'seeds.html'
         """
         return write_report(self, path, level)
 

@@ -11,7 +11,15 @@ if TYPE_CHECKING:
 
 
 class Summary(Text):
-    """Text at a prompt, and tables in a notebook."""
+    """The summary of a result: a string, which a prompt shows without quotes and a notebook as tables.
+
+    Examples
+    --------
+    >>> import outof
+    >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+    >>> print(fit.summary().splitlines()[0])
+    Family:      beta-binomial, logit link
+    """
 
     blocks: tuple[Block, ...] = ()
 
