@@ -1,5 +1,6 @@
 """Orthogonal bases of designs, in which units and calendar years do not matter."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,10 @@ class Basis:
     kept: BoolArray  # a column that repeats earlier ones is left out, as in R
     aliases: FloatArray  # (columns, columns − rank): combinations that are zero in every row
     scales: FloatArray  # root mean square of each column
+
+    def aliased(self, names: Sequence[str]) -> list[str]:
+        """Of the columns' names, those that are left out."""
+        return [name for name, kept in zip(names, self.kept, strict=True) if not kept]
 
     def estimable(self, functions: FloatArray) -> BoolArray:
         """Whether each function of the coefficients is the same whichever aliased column is left out."""

@@ -13,7 +13,8 @@ from simulated import RESPONSE, herds
 
 import outof
 from outof import parallel
-from outof.inference.resampling import refit, sampler, unweighted
+from outof.inference.refits import refit, unweighted
+from outof.inference.sampler import sampler
 
 UNGUARDED = """
 import os

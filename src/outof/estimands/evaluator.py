@@ -8,9 +8,9 @@ import pandas as pd
 
 from outof.arrays import BoolArray, FloatArray
 from outof.engine.model import Model
-from outof.estimands.contrasts import Contrasts
 from outof.estimands.estimand import Estimand, LinearPredictor
-from outof.estimands.means import MarginalMeans
+from outof.estimands.marginal.contrasts import Contrasts
+from outof.estimands.marginal.means import MarginalMeans
 from outof.estimands.rows import TargetRows
 from outof.families import Likelihood
 from outof.formula import Design

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import pandas as pd
 
 from outof.errors import listed
-from outof.estimands.averaging import WEIGHTS
-from outof.estimands.contrast_weights import contrast_table
-from outof.estimands.contrasts import Contrasts
 from outof.estimands.evaluator import Evaluator
-from outof.estimands.means import MarginalMeans
+from outof.estimands.marginal.averaging import WEIGHTS
+from outof.estimands.marginal.contrast_weights import contrast_table
+from outof.estimands.marginal.contrasts import Contrasts
+from outof.estimands.marginal.means import MarginalMeans
 from outof.estimands.settings import beside
 from outof.formula.factors import label_of
 from outof.formula.parsing import columns_of

@@ -5,8 +5,8 @@ from typing import Any
 import pandas as pd
 
 from outof.estimands.evaluator import Evaluator
-from outof.estimands.grid import Grid, reference_grid
-from outof.estimands.means import MeansRequest, marginal_means
+from outof.estimands.marginal.grid import Grid, reference_grid
+from outof.estimands.marginal.means import MeansRequest, marginal_means
 from outof.estimands.means_tables import means_table
 
 _MOST_AVERAGED = 1000  # combinations of the factors that are not shown

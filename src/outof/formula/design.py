@@ -50,6 +50,11 @@ class Design:
         """The raw variables, with the response, trials and weights, on the rows used."""
         return self.columns.frame()
 
+    @property
+    def dropped_in_words(self) -> str:
+        """The rows that are left out, and why; "" if there are none."""
+        return " and ".join(map(str, self.dropped))
+
     def part(self, component: str) -> Part:
         if component not in list(self.parts):
             reason = f" {_ABSENT[component]}." if component in list(_ABSENT) else ""

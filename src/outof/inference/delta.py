@@ -20,7 +20,7 @@ from outof.estimands.estimand import (
 
 
 @dataclass(frozen=True)
-class _Expansion:
+class _FirstOrder:
     """To first order in the parameters and, given those, in the errors of the random effects."""
 
     linear: Linear
@@ -37,34 +37,34 @@ def linearise(estimates: Estimates, estimand: Estimand) -> Linear:
     return replace(expansion.linear, latent_variance=fitted_levels + expansion.new_level_variance)
 
 
-def _expand(estimates: Estimates, estimand: Estimand) -> _Expansion:
+def _expand(estimates: Estimates, estimand: Estimand) -> _FirstOrder:
     if isinstance(estimand, LinearPredictor):
         return _linear_predictor(estimates, estimand)
     if isinstance(estimand, RandomVariance):
-        return _Expansion(_random_variance(estimates, estimand))
+        return _FirstOrder(_random_variance(estimates, estimand))
     inputs = [_expand(estimates, inner) for inner in estimand.inputs]
     values = [inner.linear.value for inner in inputs]
     if isinstance(estimand, Combination):
         assert not inputs[0].loadings, "a sum over rows needs its random effects averaged, or at zero"
         gradient = np.nan_to_num(weighted_sums(estimand.weights, inputs[0].linear.gradient))
-        return _Expansion(Linear(estimand.apply(values[0]), gradient))
+        return _FirstOrder(Linear(estimand.apply(values[0]), gradient))
     assert isinstance(estimand, Function)
     slopes = [
         np.nan_to_num(slope, posinf=0, neginf=0) for slope in np.broadcast_arrays(*estimand.slopes(*values))
     ]
     pairs = list(zip(slopes, inputs, strict=True))
     total = sum(slope[:, None] * inner.linear.gradient for slope, inner in pairs)
-    return _Expansion(
+    return _FirstOrder(
         Linear(estimand.apply(*values), np.asarray(total)),
         [loadings.scaled(slope) for slope, inner in pairs for loadings in inner.loadings],
         sum(slope**2 * inner.new_level_variance for slope, inner in pairs),
     )
 
 
-def _linear_predictor(estimates: Estimates, predictor: LinearPredictor) -> _Expansion:
+def _linear_predictor(estimates: Estimates, predictor: LinearPredictor) -> _FirstOrder:
     fixed = estimates.linear(predictor.component, predictor.matrix, predictor.offset)
     if not predictor.effects:
-        return _Expansion(fixed)
+        return _FirstOrder(fixed)
     if not (latent := estimates.latent):
         raise OutofError(
             'The fit did not converge, and has no random effects to predict with. Use random="zero".'
@@ -78,7 +78,7 @@ def _linear_predictor(estimates: Estimates, predictor: LinearPredictor) -> _Expa
             gradient[:, which] += (slope * modes).sum(axis=0)
     effects = loadings.at(latent.mean)
     linear = Linear(fixed.value + effects, gradient, fixed.exact, fixed.shift + effects)
-    return _Expansion(linear, [loadings], latent.field.new_level_variances(predictor.effects, theta))
+    return _FirstOrder(linear, [loadings], latent.field.new_level_variances(predictor.effects, theta))
 
 
 def _random_variance(estimates: Estimates, variance: RandomVariance) -> Linear:

@@ -8,10 +8,10 @@ from scipy import special
 
 from outof.arrays import BoolArray, FloatArray
 from outof.engine.quasi import residual_df
-from outof.estimands.contrasts import Contrasts
 from outof.estimands.estimand import Estimand, LinearPredictor
 from outof.estimands.evaluator import Evaluator, Noted
-from outof.estimands.means import MarginalMeans
+from outof.estimands.marginal.contrasts import Contrasts
+from outof.estimands.marginal.means import MarginalMeans
 from outof.estimands.rows import TargetRows
 from outof.inference.conditional_draws import conditional_draws
 from outof.inference.delta import linearise
@@ -21,7 +21,7 @@ from outof.inference.intervals.new_counts import MOST_ROW_PROFILES, count_limits
 from outof.inference.intervals.spread import SpreadIntervals
 from outof.inference.intervals.variances import variance_intervals
 from outof.inference.linearised import linearised
-from outof.inference.resampling import sampler
+from outof.inference.sampler import sampler
 from outof.inference.tests.contrasts import infer_contrasts
 from outof.inference.tests.multiplicity import ADJUSTMENTS
 from outof.inference.wald import Inferred, infer

@@ -25,20 +25,15 @@ def find_flags(fitted: Fitted) -> dict[str, str]:
 
 
 def _rows_dropped(fitted: Fitted) -> str:
-    if not fitted.design.dropped:
-        return ""
-    return (
-        f"The fit leaves out {' and '.join(map(str, fitted.design.dropped))}; "
-        "fill in or remove such rows to silence this."
-    )
+    dropped = fitted.design.dropped_in_words
+    return f"The fit leaves out {dropped}; fill in or remove such rows to silence this." if dropped else ""
 
 
 def _rank_deficient(fitted: Fitted) -> str:
     aliased = [
         name if component == "cond" else f"{name} of the {FORMULAS[component]}"
         for component, basis in zip(fitted.likelihood.components, fitted.estimates.bases, strict=True)
-        for name, kept in zip(fitted.design.parts[component].names, basis.kept, strict=True)
-        if not kept
+        for name in basis.aliased(fitted.part(component).names)
     ]
     if not aliased:
         return ""

@@ -10,7 +10,7 @@ from outof.arrays import BoolArray, FloatArray
 from outof.engine.estimates import Linear
 from outof.families import Link
 from outof.inference.fitted import Fitted
-from outof.inference.intervals.profile import Profile, Surface, likelihood_ratio
+from outof.inference.intervals.profile import LikelihoodSurface, Profile, likelihood_ratio
 from outof.inference.reference.distribution import RatioScale, critical_value, joint_p, two_sided_p
 
 
@@ -57,7 +57,7 @@ def infer(
     if linear.exact is not None and (diverging := np.flatnonzero(np.isinf(value))).size:
         shift = np.broadcast_to(linear.shift, value.shape)
         functions, which = np.unique(linear.exact[diverging], axis=0, return_inverse=True)
-        surface = Surface.of(fitted.estimates)
+        surface = LikelihoodSurface.of(fitted.estimates)
         for number, function in enumerate(functions if len(functions) <= most_profiles else ()):
             rows = diverging[which == number]
             profile, sign = Profile(surface, function, True), int(np.sign(value[rows[0]]))
@@ -87,7 +87,9 @@ def joint_test(fitted: Fitted, linear: Linear) -> Joint:
     finite = np.isfinite(linear.value)
     if linear.exact is not None and (loose := ~finite & moves_limit(fitted, linear.exact)).any():
         kept, shift = finite | loose, np.broadcast_to(linear.shift, finite.shape)
-        ratio, num_df = likelihood_ratio(Surface.of(fitted.estimates), linear.exact[kept], -shift[kept])
+        ratio, num_df = likelihood_ratio(
+            LikelihoodSurface.of(fitted.estimates), linear.exact[kept], -shift[kept]
+        )
         return from_ratio(fitted, ratio, num_df, linear.gradient[kept])
     whitening = _whitening(fitted, linear.gradient[finite])
     chi_squared = float(np.sum((whitening @ linear.value[finite]) ** 2))

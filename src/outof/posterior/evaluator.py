@@ -6,11 +6,11 @@ import numpy as np
 
 from outof.arrays import BoolArray, FloatArray, chunks
 from outof.errors import OutofError
-from outof.estimands.contrasts import Contrasts
 from outof.estimands.estimand import Estimand, LinearPredictor
 from outof.estimands.evaluator import Evaluator, Noted
 from outof.estimands.expectations import linear_predictor
-from outof.estimands.means import MarginalMeans
+from outof.estimands.marginal.contrasts import Contrasts
+from outof.estimands.marginal.means import MarginalMeans
 from outof.estimands.rows import TargetRows
 from outof.options import Options
 from outof.posterior.draws import draw, enough_draws

@@ -1,7 +1,5 @@
 """What a reader of a posterior should know."""
 
-import numpy as np
-
 from outof.basis import orthogonalise
 from outof.errors import listed
 from outof.posterior.hyperparameters.designs import ImportanceDesign
@@ -21,14 +19,14 @@ def find_flags(joint: JointPosterior) -> dict[str, str]:
 
 
 def _rows_dropped(joint: JointPosterior) -> str:
-    dropped = joint.bayesian.design.dropped
-    return f"The posterior leaves out {' and '.join(map(str, dropped))}." if dropped else ""
+    dropped = joint.bayesian.design.dropped_in_words
+    return f"The posterior leaves out {dropped}." if dropped else ""
 
 
 def _rank_deficient(joint: JointPosterior) -> str:
     bayesian, names = joint.bayesian, []
     for part in bayesian.design.parts.values():
-        names += np.array(part.names)[~orthogonalise(part.matrix[bayesian.weights > 0]).kept].tolist()
+        names += orthogonalise(part.matrix[bayesian.weights > 0]).aliased(part.names)
     return (
         f"The data cannot tell {listed(names)} from the other columns, so only the priors do."
         if names

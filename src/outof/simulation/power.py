@@ -12,7 +12,8 @@ from outof.arrays import BoolArray, FloatArray
 from outof.errors import OutofError, check_choice, listed, suggestion
 from outof.formula import Part, update_formula
 from outof.inference.fitted import Fitted
-from outof.inference.resampling import Sampler, refit, sampler
+from outof.inference.refits import refit
+from outof.inference.sampler import Sampler, sampler
 from outof.inference.wald import infer, joint_test
 from outof.options import ARGUMENTS, Options
 from outof.parallel import seeded_map

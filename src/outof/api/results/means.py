@@ -7,9 +7,9 @@ import pandas as pd
 
 from outof.api.results.noted import noted
 from outof.errors import check_choice
-from outof.estimands.contrasts import contrasts_of
 from outof.estimands.evaluator import Evaluator
-from outof.estimands.means import MarginalMeans
+from outof.estimands.marginal.contrasts import contrasts_of
+from outof.estimands.marginal.means import MarginalMeans
 from outof.estimands.means_tables import contrasts_table, means_table
 
 if TYPE_CHECKING:

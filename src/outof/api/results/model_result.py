@@ -11,8 +11,8 @@ from outof.api.results.reportable import Reportable
 from outof.errors import check_choice
 from outof.estimands.dispersion import dispersion_table
 from outof.estimands.evaluator import Evaluator
-from outof.estimands.grid import Names
-from outof.estimands.means import MeansRequest, marginal_means
+from outof.estimands.marginal.grid import Names
+from outof.estimands.marginal.means import MeansRequest, marginal_means
 from outof.estimands.predictions import predict
 from outof.estimands.random_effects import effects_table, variance_table
 from outof.report.text.summary import Summary

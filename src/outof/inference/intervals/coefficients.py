@@ -10,9 +10,10 @@ import pandas as pd
 from outof.arrays import FloatArray
 from outof.errors import OutofError, OutofWarning, check_choice
 from outof.inference.fitted import Fitted, fit_design
-from outof.inference.intervals.profile import Profile, Surface
+from outof.inference.intervals.profile import LikelihoodSurface, Profile
 from outof.inference.reference.distribution import critical_value
-from outof.inference.resampling import Sampler, refit, sampler, unweighted
+from outof.inference.refits import refit, unweighted
+from outof.inference.sampler import Sampler, sampler
 from outof.inference.wald import Inferred, infer, ratio_scale
 from outof.parallel import seeded_map
 from outof.validation import check_count
@@ -41,7 +42,7 @@ def coefficient_intervals(
 
 
 def _profile(fitted: Fitted, component: str, wald: Inferred, level: float, limits: FloatArray) -> None:
-    linear, surface = fitted.estimates.coefficients(component), Surface.of(fitted.estimates)
+    linear, surface = fitted.estimates.coefficients(component), LikelihoodSurface.of(fitted.estimates)
     assert linear.exact is not None
     for row in np.flatnonzero(np.isfinite(wald.estimate)):
         scale, profile = ratio_scale(fitted, linear.gradient[[row]]), Profile(surface, linear.exact[row])

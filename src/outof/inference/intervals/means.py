@@ -6,7 +6,7 @@ import numpy as np
 
 from outof.arrays import FloatArray
 from outof.estimands.estimand import LinearPredictor
-from outof.estimands.means import MarginalMeans
+from outof.estimands.marginal.means import MarginalMeans
 from outof.families import MEAN
 from outof.inference.delta import linearise
 from outof.inference.fitted import Fitted

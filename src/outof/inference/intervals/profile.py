@@ -17,7 +17,7 @@ _BUDGET, _BUDGET_A_PARAMETER = 50, 5  # evaluations for one point of a profile
 
 
 @dataclass(frozen=True)
-class Surface:
+class LikelihoodSurface:
     """A log-likelihood with its highest point."""
 
     objective: Objective
@@ -27,7 +27,7 @@ class Surface:
     information: FloatArray | None = None  # roughly, if it is known already
 
     @classmethod
-    def of(cls, estimates: Estimates) -> "Surface":
+    def of(cls, estimates: Estimates) -> "LikelihoodSurface":
         """The whole model, with no row pinned. A REML fit gives that of its maximum-likelihood fit."""
         objective = estimates.integrator.objective(estimates.whole)
         supremum = -np.inf if estimates.scale or estimates.reml else estimates.loglik
@@ -51,7 +51,7 @@ class Surface:
 class Profile:
     """Of a linear function. One that `diverges` is far out on a plateau, from which no slope leads back."""
 
-    def __init__(self, surface: Surface, function: FloatArray, diverges: bool = False) -> None:
+    def __init__(self, surface: LikelihoodSurface, function: FloatArray, diverges: bool = False) -> None:
         self._surface, self._function, self._diverges = surface, function, diverges
         self._free = np.linalg.qr(function[:, None], mode="complete")[0][:, 1:]
         self._normal = function / (function @ function)
@@ -160,7 +160,9 @@ def find_limit(
     return float(side * np.inf if outside is None else np.nan if inside is None else value)
 
 
-def likelihood_ratio(surface: Surface, functions: FloatArray, values: FloatArray) -> tuple[float, int]:
+def likelihood_ratio(
+    surface: LikelihoodSurface, functions: FloatArray, values: FloatArray
+) -> tuple[float, int]:
     """χ² and its degrees of freedom, for linear functions of the parameters taking these values."""
     if not len(functions):
         return 0.0, 0

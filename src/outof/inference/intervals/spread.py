@@ -14,7 +14,7 @@ from outof.arrays import FloatArray
 from outof.engine.estimates import Linear
 from outof.engine.penalties import Penalised, inner_point
 from outof.inference.fitted import Fitted
-from outof.inference.intervals.profile import Profile, Surface, climb, find_limit
+from outof.inference.intervals.profile import LikelihoodSurface, Profile, climb, find_limit
 from outof.inference.reference.cox_reid import MANY_ROWS, CoxReid
 from outof.inference.reference.distribution import critical_value
 from outof.inference.reference.small_sample import Satterthwaite
@@ -48,16 +48,16 @@ class SpreadIntervals:
         return CoxReid(self.fitted.estimates)
 
     @cached_property
-    def surface(self) -> Surface:
+    def surface(self) -> LikelihoodSurface:
         estimates, reference = self.fitted.estimates, self.fitted.reference
         if not self._restricted:
-            return Surface.of(estimates)
+            return LikelihoodSurface.of(estimates)
         if isinstance(reference, Satterthwaite) and not estimates.reml:
             peak = reference.peak
         else:
             peak = self.cox_reid.peak
         seed = self.cox_reid.known_information if len(estimates.model.counts) > MANY_ROWS else None
-        return Surface(self.cox_reid.objective, self.cox_reid.objective.at(peak), information=seed)
+        return LikelihoodSurface(self.cox_reid.objective, self.cox_reid.objective.at(peak), information=seed)
 
     def dispersion(self, linear: Linear) -> FloatArray:
         """(lower, upper) of dispersion predictors."""

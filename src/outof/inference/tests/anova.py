@@ -10,7 +10,7 @@ from outof.engine.estimates import Linear
 from outof.errors import check_choice
 from outof.formula import FixedTerm, Part
 from outof.inference.fitted import Fitted
-from outof.inference.intervals.profile import Surface, likelihood_ratio
+from outof.inference.intervals.profile import LikelihoodSurface, likelihood_ratio
 from outof.inference.wald import Joint, from_ratio, joint_test, moves_limit
 
 
@@ -73,7 +73,7 @@ def _test_between(space: Space, tested: FloatArray, above: FloatArray) -> Joint:
     wider = space.linear(tested)
     if wider.exact is None or others.exact is None or not moves_limit(fitted, wider.exact).any():
         return joint_test(fitted, replace(linear, exact=None))
-    surface = Surface.of(fitted.estimates)
+    surface = LikelihoodSurface.of(fitted.estimates)
     without, within = (
         likelihood_ratio(surface, own, np.zeros(len(own)))[0] for own in (wider.exact, others.exact)
     )

@@ -7,8 +7,8 @@ from scipy import special
 
 from outof.arrays import BoolArray, FloatArray
 from outof.errors import OutofError, check_choice
-from outof.estimands.contrasts import Contrasts
 from outof.estimands.estimand import combined, weighted_sums
+from outof.estimands.marginal.contrasts import Contrasts
 from outof.inference.delta import linearise
 from outof.inference.fitted import Fitted
 from outof.inference.intervals.means import MOST_PROFILES, infer_means

@@ -14,8 +14,9 @@ from outof.errors import OutofError, check_choice
 from outof.formula import FORMULAS, update_formula
 from outof.inference.comparison import comparable
 from outof.inference.fitted import Fitted, fit_design
-from outof.inference.intervals.profile import Surface, likelihood_ratio
-from outof.inference.resampling import Sampler, refit, sampler, unweighted
+from outof.inference.intervals.profile import LikelihoodSurface, likelihood_ratio
+from outof.inference.refits import refit, unweighted
+from outof.inference.sampler import Sampler, sampler
 from outof.inference.tests.anova import Space, containing, term_table
 from outof.inference.tests.nesting import Nesting, nesting
 from outof.inference.wald import Joint, from_ratio
@@ -96,9 +97,9 @@ def _deletion_test(smaller: Fitted, larger: Fitted, component: str) -> Joint:
     if (
         larger.options.is_quasi and linear.exact is not None
     ):  # the change in deviance, over the larger's scale
-        statistic = likelihood_ratio(Surface.of(larger.estimates), linear.exact, np.zeros(len(linear.exact)))[
-            0
-        ]
+        statistic = likelihood_ratio(
+            LikelihoodSurface.of(larger.estimates), linear.exact, np.zeros(len(linear.exact))
+        )[0]
     return from_ratio(larger, statistic, len(linear.value), linear.gradient)
 
 

@@ -8,10 +8,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from outof.errors import OutofError
-from outof.estimands.contrasts import Contrasts
 from outof.estimands.dispersion import dispersion_table
 from outof.estimands.evaluator import Evaluator
-from outof.estimands.means import MarginalMeans
+from outof.estimands.marginal.contrasts import Contrasts
+from outof.estimands.marginal.means import MarginalMeans
 from outof.estimands.means_tables import scale_words
 from outof.estimands.random_effects import effects_table
 from outof.inference.reference.distribution import critical_value

@@ -4,7 +4,7 @@ import numpy as np
 
 from outof.errors import OutofError, suggestion
 from outof.estimands.evaluator import Evaluator
-from outof.estimands.grid import Grid, covariate
+from outof.estimands.marginal.grid import Grid, covariate
 from outof.estimands.population import mean_variables, population_means
 from outof.formula.factors import Factor
 from outof.report.plots.effects import Overlay, Variable

@@ -6,9 +6,9 @@ from typing import Any
 from scipy import sparse
 
 from outof.errors import OutofError, check_choice
-from outof.estimands.contrast_weights import Scheme, build_scheme
 from outof.estimands.estimand import Estimand, combined, relinked
-from outof.estimands.means import MarginalMeans
+from outof.estimands.marginal.contrast_weights import Scheme, build_scheme
+from outof.estimands.marginal.means import MarginalMeans
 from outof.families import Link
 from outof.families.links import IDENTITY, LOG, LOGIT
 

@@ -10,10 +10,10 @@ from scipy import sparse
 from outof.arrays import FloatArray
 from outof.engine.model import Model
 from outof.errors import check_choice
-from outof.estimands.averaging import WEIGHTS, averaged_part, shares, whole_part
 from outof.estimands.estimand import Estimand, Function, LinearPredictor, Selection, combined, relinked
 from outof.estimands.expectations import expectation, linear_predictor, parameter
-from outof.estimands.grid import Grid, Names, covariate, reference_grid
+from outof.estimands.marginal.averaging import WEIGHTS, averaged_part, shares, whole_part
+from outof.estimands.marginal.grid import Grid, Names, covariate, reference_grid
 from outof.families import Component, Likelihood, Link
 from outof.families.links import IDENTITY
 from outof.formula import FORMULAS, Design

@@ -8,7 +8,7 @@ import pandas as pd
 
 from outof.arrays import FloatArray, IntArray
 from outof.errors import OutofError
-from outof.estimands.grid import Codes, Grid
+from outof.estimands.marginal.grid import Codes, Grid
 from outof.formula import Part
 from outof.formula.parsing import columns_of
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from outof.arrays import BoolArray, FloatArray
 from outof.errors import OutofError, listed
-from outof.estimands.grid import Grid
+from outof.estimands.marginal.grid import Grid
 from outof.estimands.settings import beside
 from outof.formula.factors import label_of, level_position
 
