@@ -23,6 +23,13 @@ def chunks(count: int, size: int) -> list[slice]:
     return [slice(start, start + max(size, 1)) for start in range(0, count, max(size, 1))]
 
 
+def is_nested(inner: IntArray, outer: IntArray) -> bool:
+    """Of two groupings' codes: whether each level of `inner` lies within one level of `outer`."""
+    enclosing = np.empty(inner.max() + 1, outer.dtype)
+    enclosing[inner] = outer
+    return bool((enclosing[inner] == outer).all())
+
+
 @dataclass(frozen=True)
 class Counts:
     """Whole numbers held as floats, a row an observation."""

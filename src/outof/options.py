@@ -19,6 +19,8 @@ DEFAULT_FAMILY = "betabinomial"
 
 @dataclass(frozen=True)
 class Options:
+    """The arguments of `outof.fit` apart from the data, and the likelihood and design that they give."""
+
     formula: str
     family: str = DEFAULT_FAMILY
     trials: Any = None

@@ -1,1 +1,1 @@
-"""Functions of the estimates: tests, intervals, predictions, marginal means, comparison."""
+"""Inference from a maximum-likelihood fit: standard errors, tests, intervals and model comparison."""

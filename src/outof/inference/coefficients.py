@@ -11,9 +11,8 @@ def coefficient_table(
     fitted: Fitted, component: str, level: float, exponentiate: bool = False, most_profiles: float = np.inf
 ) -> pd.DataFrame:
     terms = pd.Index(fitted.part(component).names, name="term")
-    table = infer(fitted, fitted.estimates.coefficients(component), level, most_profiles=most_profiles).table(
-        terms
-    )
+    linear = fitted.estimates.coefficients(component)
+    table = infer(fitted, linear, level, most_profiles=most_profiles).table(terms)
     if exponentiate:
         with np.errstate(over="ignore"):
             table[["estimate", "lower", "upper"]] = np.exp(table[["estimate", "lower", "upper"]])

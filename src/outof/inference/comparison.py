@@ -1,4 +1,7 @@
-"""Information criteria of fits to the same rows."""
+"""Information criteria of fits to the same rows, and the checks that their likelihoods can be compared.
+
+AIC is Akaike's (1974), AICc is Hurvich and Tsai's (1989), and BIC is Schwarz's (1978).
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -23,7 +26,7 @@ def bic(fitted: Fitted) -> float:
 
 def comparable(fits: Mapping[str, Fitted]) -> tuple[dict[str, Fitted], tuple[str, ...]]:
     """The fits with their random effects integrated out alike, and a note if that took any refit."""
-    (first_name, first), *_ = fits.items()
+    first_name, first = next(iter(fits.items()))
     for name, fitted in fits.items():
         if fitted.options.is_quasi:
             raise OutofError(
@@ -32,17 +35,21 @@ def comparable(fits: Mapping[str, Fitted]) -> tuple[dict[str, Fitted], tuple[str
             )
         _check_same_rows(first_name, first, name, fitted)
         _check_same_restriction(first_name, first, name, fitted)
+    return _with_one_integrator(fits)
+
+
+def _with_one_integrator(fits: Mapping[str, Fitted]) -> tuple[dict[str, Fitted], tuple[str, ...]]:
     mixed = {name: fitted for name, fitted in fits.items() if fitted.estimates.whole.field}
     integrators = [fitted.estimates.integrator for fitted in mixed.values()]
-    if len({integrator.title for integrator in integrators}) < 2 or all(
-        integrator.is_accurate for integrator in integrators
-    ):
+    alike = len({integrator.title for integrator in integrators}) < 2
+    if alike or all(integrator.is_accurate for integrator in integrators):
         return dict(fits), ()
     if all(has_one_scalar_effect(fitted.estimates.whole) for fitted in mixed.values()):
         stale = [name for name, fitted in mixed.items() if not fitted.estimates.integrator.is_accurate]
         nagq: int | str = "auto"
     else:
-        stale, nagq = [name for name, fitted in mixed.items() if fitted.estimates.integrator != Laplace()], 1
+        stale = [name for name, fitted in mixed.items() if fitted.estimates.integrator != Laplace()]
+        nagq = 1
     refits = {name: fit_design(fits[name].design, replace(fits[name].options, nagq=nagq)) for name in stale}
     method = "the Laplace approximation" if nagq == 1 else "adaptive quadrature"
     note = f"Refitted {listed(map(repr, stale))} by {method} (nagq={nagq!r}), so that all share one method."

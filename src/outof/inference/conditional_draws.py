@@ -1,7 +1,8 @@
 """Draws of the random effects given the data.
 
 Residuals from the modes are too small, since the modes chase the noise. Counts and one such draw are
-jointly a sample from the model, so residuals given the draw have the distribution that the family states.
+jointly a sample from the model, so residuals given the draw have the distribution that the family states
+(Waagepetersen, 2006).
 """
 
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from outof.arrays import BoolArray, Counts, FloatArray, IntArray
 from outof.engine.latent.gaussian import LatentGaussian
 from outof.inference.linearised import Linearised
 
-_SWEEPS = 4
+_SWEEPS = 4  # few, since the chain starts from the normal approximation
 _PROPOSAL_SCALE = 0.65  # of a logistic, in standard deviations: a little wider than the normal
 
 
@@ -40,7 +41,7 @@ def conditional_draws(linear: Linearised, copies: int, rng: np.random.Generator)
     shifts = latent.deviations(rng, copies)
     moved = [field.add_effects(latent.shape.loadings, shift, linear.predictors.copy()) for shift in shifts]
     draws = ConditionalDraws(tiled, np.hstack(moved), latent.mean + shifts)
-    _refine(linear, latent, draws, rng)
+    _metropolis(linear, latent, draws, rng)
     return draws
 
 
@@ -54,7 +55,7 @@ def _independent_sets(latent: LatentGaussian) -> Iterator[tuple[int, BoolArray]]
             yield field.slot_spans[term].start + slot, chosen
 
 
-def _refine(
+def _metropolis(
     linear: Linearised, latent: LatentGaussian, draws: ConditionalDraws, rng: np.random.Generator
 ) -> None:
     """In place. Each variable is proposed from about its normal approximation given the others."""
@@ -70,30 +71,24 @@ def _refine(
 
     current, sets = logliks(), list(_independent_sets(latent))
     for slot, chosen in sets * _SWEEPS:
-        owner, columns, loadings = (
-            field.slot_predictors[slot],
-            field.columns[slot],
-            latent.shape.loadings[slot],
-        )
+        position = field.slot_predictors[slot]
+        columns, loadings = field.columns[slot], latent.shape.loadings[slot]
         places = (np.arange(copies)[:, None] * field.size + columns).ravel()
-        pull = linear.curvatures[owner] * loadings
-        curvature = np.bincount(columns, pull * loadings, field.size) + prior.diagonal()
-        slope = (
-            total(places, pull * (predictors[owner] - linear.predictors[owner]))
-            + (values - latent.mean) @ prior
-        )
+        weighted = linear.curvatures[position] * loadings
+        curvature = np.bincount(columns, weighted * loadings, field.size) + prior.diagonal()
+        moved = predictors[position] - linear.predictors[position]
+        slope = total(places, weighted * moved) + (values - latent.mean) @ prior
         scale = _PROPOSAL_SCALE / np.sqrt(curvature)
-        here, there = slope / curvature / scale, rng.logistic(size=values.shape)
-        step, before = (there - here) * scale * chosen, predictors[owner].copy()
-        predictors[owner] += loadings * step[:, columns]
+        origin, proposal = slope / curvature / scale, rng.logistic(size=values.shape)
+        step, before = (proposal - origin) * scale * chosen, predictors[position].copy()
+        predictors[position] += loadings * step[:, columns]
         proposed = logliks()
-        gain = total(places, (proposed - current) * frequencies) - step * (
-            values @ prior + step * prior.diagonal() / 2
-        )
-        gain += _log_logistic(here) - _log_logistic(there)
-        accepted = gain > -rng.exponential(size=values.shape)
+        log_ratio = total(places, (proposed - current) * frequencies)
+        log_ratio -= step * (values @ prior + step * prior.diagonal() / 2)
+        log_ratio += _log_logistic(origin) - _log_logistic(proposal)
+        accepted = log_ratio > -rng.exponential(size=values.shape)
         values += step * accepted
-        np.copyto(predictors[owner], before, where=~accepted[:, columns])
+        np.copyto(predictors[position], before, where=~accepted[:, columns])
         np.copyto(current, proposed, where=accepted[:, columns])
 
 

@@ -62,6 +62,7 @@ def _expand(estimates: Estimates, estimand: Estimand) -> _FirstOrder:
 
 
 def _linear_predictor(estimates: Estimates, predictor: LinearPredictor) -> _FirstOrder:
+    """Zb depends on the parameters twice: through the modes of b, and through θ in the loadings."""
     fixed = estimates.linear(predictor.component, predictor.matrix, predictor.offset)
     if not predictor.effects:
         return _FirstOrder(fixed)

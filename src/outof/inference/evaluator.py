@@ -1,4 +1,4 @@
-"""How a maximum-likelihood fit evaluates estimands."""
+"""How a maximum-likelihood fit turns predictions, means and contrasts into estimates with intervals."""
 
 from collections.abc import Iterator
 
@@ -42,15 +42,11 @@ class FitEvaluator(Evaluator):
         linear = linearise(self._estimates, estimand)
         inferred = infer(self.fitted, linear, level, test=False, most_profiles=MOST_ROW_PROFILES)
         inferred = inferred.through(estimand.link)
-        return {
-            "estimate": inferred.estimate,
-            "se": inferred.se,
-            "lower": inferred.lower,
-            "upper": inferred.upper,
-        }
+        return {name: getattr(inferred, name) for name in ("estimate", "se", "lower", "upper")}
 
     def means(self, means: MarginalMeans, level: float) -> Noted:
-        inferred, notes = infer_means(self.fitted, means, level), [self._intervals(level, "none")]
+        inferred = infer_means(self.fitted, means, level)
+        notes = [self._method_note(level, "none")]
         if (diverging := np.isinf(inferred.estimate)).any():
             notes.append(
                 "An estimate at the end of its range, as for a cell whose counts are all 0 or all n, has no "
@@ -63,27 +59,20 @@ class FitEvaluator(Evaluator):
                 )
         shown = inferred.through(means.estimand.link) if means.on_response_scale else inferred
         table = shown.table(pd.RangeIndex(len(diverging))).drop(columns=["statistic", "p_value"])
-        return Noted(table, [*notes, *_gaps(means, inferred, diverging)])
+        return Noted(table, [*notes, *_missing_notes(means, inferred, diverging)])
 
     def contrasts(self, contrasts: Contrasts, adjust: str | None, level: float) -> Noted:
         adjust = _DEFAULT_ADJUSTMENTS.get(contrasts.scheme.method, "holm") if adjust is None else adjust
-        tested, by = infer_contrasts(self.fitted, contrasts, adjust, level), contrasts.means.grid.by
-        adjustment, least, most = ADJUSTMENTS[adjust], min(tested.family_sizes), max(tested.family_sizes)
-        within = f" within each {' and '.join(by)}" if by else ""
-        if most < 2:
-            adjustment = f"none, since there is one test{within}"
-        elif adjust != "none":
-            adjustment += f", for {'up to ' * (least < most)}{most:,} tests{within}"
-        notes = [
-            self._intervals(level, adjustment) + " Ratios are tested on the log scale." * contrasts.is_ratio
-        ]
+        tested = infer_contrasts(self.fitted, contrasts, adjust, level)
+        note = self._method_note(level, _adjustment(adjust, tested.family_sizes, contrasts.means.grid.by))
+        notes = [f"{note} Ratios are tested on the log scale." if contrasts.is_ratio else note]
         if tested.at_limit.any():
             notes.append(
                 "A contrast with a mean at the end of its range has no standard error. Its test is by "
                 "likelihood ratio, and its limits come from the profile likelihood."
             )
         table = tested.inferred.table(pd.RangeIndex(len(tested.at_limit)))
-        return Noted(table, [*notes, *_gaps(contrasts.means, tested.inferred, tested.at_limit)])
+        return Noted(table, [*notes, *_missing_notes(contrasts.means, tested.inferred, tested.at_limit)])
 
     def dispersions(self, predictor: LinearPredictor, level: float) -> tuple[FloatArray, BoolArray]:
         linear, link = linearise(self._estimates, predictor), predictor.link
@@ -131,18 +120,30 @@ class FitEvaluator(Evaluator):
             simulation[:] = source.draw(rng)
         return counts
 
-    def _intervals(self, level: float, adjustment: str) -> str:
+    def _method_note(self, level: float, adjustment: str) -> str:
         reference = self.fitted.reference.description
         return f"Intervals are {100 * level:g}%. Adjustment: {adjustment}. Reference: {reference}."
 
 
-def _gaps(means: MarginalMeans, inferred: Inferred, at_limit: BoolArray) -> Iterator[str]:
+def _adjustment(adjust: str, family_sizes: list[int], by: tuple[str, ...]) -> str:
+    """How the p-values were adjusted, in words."""
+    least, most = min(family_sizes), max(family_sizes)
+    within = f" within each {' and '.join(by)}" if by else ""
+    if most < 2:
+        return f"none, since there is one test{within}"
+    if adjust == "none":
+        return ADJUSTMENTS[adjust]
+    return f"{ADJUSTMENTS[adjust]}, for {'up to ' if least < most else ''}{most:,} tests{within}"
+
+
+def _missing_notes(means: MarginalMeans, inferred: Inferred, at_limit: BoolArray) -> Iterator[str]:
+    """Why some numbers of a table are NaN."""
     if at_limit.sum() > MOST_PROFILES and np.isnan([inferred.lower, inferred.upper])[:, at_limit].any():
         yield f"More than {MOST_PROFILES} rows need a profile, so none has one. Choose fewer, with at=."
     if missing := int(np.isnan(inferred.estimate).sum()):
+        suits_flat = means.grid.averaged and means.request.weights != "flat"
+        remedy = ' weights="flat" averages over only the cells that have data.' if suits_flat else ""
         yield (
             f"Not estimable (NaN): {missing:,} of {len(inferred.estimate):,} rows, which the data do not "
-            "determine. A cell that they need is empty, or cells at the end of their range cancel."
-            + ' weights="flat" averages over only the cells that have data.'
-            * (bool(means.grid.averaged) and means.request.weights != "flat")
+            f"determine. A cell that they need is empty, or cells at the end of their range cancel.{remedy}"
         )

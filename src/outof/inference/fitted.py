@@ -20,6 +20,8 @@ from outof.options import Options
 
 @dataclass(frozen=True)
 class Fitted:
+    """The options of a fit, the design that they gave, and the engine's estimates."""
+
     options: Options
     design: Design
     estimates: Estimates
@@ -58,11 +60,13 @@ def fit_design(design: Design, options: Options) -> Fitted:
 
 
 def fit_model(design: Design, options: Options, model: Model, bases: tuple[Basis, ...]) -> Fitted:
+    """For a model that is already built from the design, as in a refit."""
     estimates = estimate(model, bases, _integrator(options.nagq, model), options.reml)
     return Fitted(options, design, with_pearson_scale(estimates) if options.is_quasi else estimates)
 
 
 def _integrator(nagq: int | str, model: Model) -> Integrator | None:
+    """The one that `nagq` asks for. None leaves the choice to the engine."""
     if nagq == "auto":
         return None
     if nagq == 1:

@@ -2,16 +2,21 @@
 
 import numpy as np
 
-from outof.arrays import BoolArray
+from outof.arrays import BoolArray, is_nested
 from outof.errors import listed
 from outof.estimands.settings import distinct_settings
-from outof.families import DISPERSION, Dispersion
+from outof.families import DISPERSION, MEAN, ZEROS, Dispersion
 from outof.formula import FORMULAS
 from outof.inference.fitted import Fitted
 from outof.terms import RandomTerm
 
+_AT_CEILING = -1e-5  # a log proportion that is 0 but for the optimiser's tolerance
+_ONE_SIDED_Z = 1.645  # for a test at 5%
+_MOST_NAMED = 5  # levels or rows, to keep a sentence short
+
 
 def find_flags(fitted: Fitted) -> dict[str, str]:
+    """The sentences that apply, by the name of their flag."""
     sentences = {
         "rows_dropped": _rows_dropped(fitted),
         "rank_deficient": _rank_deficient(fitted),
@@ -45,19 +50,19 @@ def _rank_deficient(fitted: Fitted) -> str:
 
 def _separation(fitted: Fitted) -> str:
     estimates, likelihood = fitted.estimates, fitted.likelihood
-    rows = estimates.limits[0].sides != 0
+    rows = estimates.limits[MEAN].sides != 0
     if rows.any():
         coefficients, names = estimates.coefficients("cond"), np.array(fitted.design.parts["cond"].names)
-        loose = names[~np.isfinite(coefficients.value) & estimates.bases[0].kept]
+        diverging = names[~np.isfinite(coefficients.value) & estimates.bases[MEAN].kept]
         return (
             f"The fitted proportion is exactly 0 or 1 {_where(fitted, 'cond', rows)}, so there is no finite "
-            f"estimate of {listed(loose)}; read the likelihood-ratio p-value and the one-sided limit, or use "
-            "outof.bayes for a finite estimate."
+            f"estimate of {listed(diverging)}; read the likelihood-ratio p-value and the one-sided limit, or "
+            "use outof.bayes for a finite estimate."
         )
-    on_wall = estimates.predictors[0] > -1e-5
-    if likelihood.family.bounded and likelihood.link.name == "log" and on_wall.any():
+    at_ceiling = estimates.predictors[MEAN] > _AT_CEILING
+    if likelihood.family.bounded and likelihood.link.name == "log" and at_ceiling.any():
         return (
-            f"The log link holds the proportion at its ceiling, 1, {_where(fitted, 'cond', on_wall)}, "
+            f"The log link holds the proportion at its ceiling, 1, {_where(fitted, 'cond', at_ceiling)}, "
             'so the standard errors are too small; use link="logit".'
         )
     return ""
@@ -75,7 +80,7 @@ def _dispersion_boundary(fitted: Fitted) -> str:
 
 
 def _least_variable(fitted: Fitted, dispersion: Dispersion, rows: BoolArray) -> str:
-    if fitted.n_obs <= fitted.estimates.whole.spans[0].stop:
+    if fitted.n_obs <= fitted.estimates.whole.spans[MEAN].stop:
         return (
             "are fitted exactly, with no replicates to show how much they vary, so no test can be trusted; "
             "give each donor or vial its own row"
@@ -89,30 +94,30 @@ def _least_variable(fitted: Fitted, dispersion: Dispersion, rows: BoolArray) -> 
 
 
 def _is_underdispersed(fitted: Fitted, rows: BoolArray) -> bool:
-    """Tarone's score test of ρ = 0, one-sided at 5%, allowing for the fitted coefficients and effects."""
+    """Tarone's (1979) score test of ρ = 0, one-sided, allowing for the fitted coefficients and effects."""
     estimates, model = fitted.estimates, fitted.estimates.model
-    fitted_df = float(model.spans[0].stop)
+    fitted_df = float(model.spans[MEAN].stop)
     if latent := estimates.latent:
         fitted_df += np.clip(1 - latent.variances, 0, 1).sum()
-    rows = rows & (estimates.limits[0].sides == 0)
+    rows = rows & (estimates.limits[MEAN].sides == 0)
     counts = model.counts.take(rows)
-    p = np.clip(model.likelihood.link.inverse(estimates.predictors[0, rows]), 1e-15, 1 - 1e-15)
+    p = np.clip(model.likelihood.link.inverse(estimates.predictors[MEAN, rows]), 1e-15, 1 - 1e-15)
     n, residual = counts.trials, counts.successes - counts.trials * p
     variance = n * p * (1 - p)
     scores = (residual**2 - (1 - 2 * p) * residual) / variance - 1 + fitted_df / fitted.n_obs * (1 - 1 / n)
     # A row that expects less than one success or failure cannot show too little spread.
     shares = variance / (1 + variance)
     spread = np.sqrt(2 * counts.frequencies @ (shares**2 * (1 - 1 / n)))
-    return bool(counts.frequencies @ (shares * scores) < -1.645 * spread)
+    return bool(counts.frequencies @ (shares * scores) < -_ONE_SIDED_Z * spread)
 
 
 def _dispersion_unidentified(fitted: Fitted) -> str:
     if "disp" not in fitted.design.parts:
         return ""
     estimates, part = fitted.estimates, fitted.design.parts["disp"]
-    if not (estimates.limits[1].null.shape[1] or estimates.flat.shape[1]):
+    if not (estimates.limits[DISPERSION].null.shape[1] or estimates.flat.shape[1]):
         return ""
-    rows = np.isnan(estimates.linear("disp", part.matrix).value) & (estimates.limits[0].sides == 0)
+    rows = np.isnan(estimates.linear("disp", part.matrix).value) & (estimates.limits[MEAN].sides == 0)
     if not rows.any():
         return ""
     if (fitted.design.counts.trials[rows] == 1).all():
@@ -129,6 +134,7 @@ def _variance_boundary(fitted: Fitted) -> str:
 
 
 def _singularity(fitted: Fitted, term: RandomTerm) -> str:
+    """A clause on what is amiss with a term's variances; "" if nothing is."""
     estimates, design = fitted.estimates, term.design
     theta = estimates.parameters[estimates.model.theta_span(term)]
     group = design.group + ("" if term.component == "cond" else f" in the {FORMULAS[term.component]}")
@@ -139,8 +145,8 @@ def _singularity(fitted: Fitted, term: RandomTerm) -> str:
             "or all n (then analyse one outcome a level) or a log link reaches 1 (then use the logit)"
         )
     if not is_singular:
-        twin = _twin(fitted, term)
-        return twin and f"variance of {group} cannot be told from {twin}; drop the term"
+        other = _confounded_with(fitted, term)
+        return f"variance of {group} cannot be told from {other}; drop the term" if other else ""
     variances = term.covariance(theta).diagonal()
     if not variances.any():
         return (
@@ -156,7 +162,7 @@ def _singularity(fitted: Fitted, term: RandomTerm) -> str:
     )
 
 
-def _twin(fitted: Fitted, term: RandomTerm) -> str:
+def _confounded_with(fitted: Fitted, term: RandomTerm) -> str:
     """What else in the model does exactly the same work as a random term."""
     design = term.design
     if len(design.levels) == fitted.n_obs and _has_single_trials(fitted):
@@ -165,11 +171,9 @@ def _twin(fitted: Fitted, term: RandomTerm) -> str:
         if other is design:
             break
         alike = len(other.levels) == len(design.levels) and other.names == design.names
-        if alike and (other.structure == design.structure or len(design.names) == 1):
-            partners = np.empty(len(other.levels), np.int64)
-            partners[other.codes] = design.codes
-            if (partners[other.codes] == design.codes).all():
-                return f"that of {other.group}, which groups the rows alike"
+        same_structure = other.structure == design.structure or len(design.names) == 1
+        if alike and same_structure and is_nested(other.codes, design.codes):
+            return f"that of {other.group}, which groups the rows alike"
     return ""
 
 
@@ -182,7 +186,7 @@ def _zero_inflation_boundary(fitted: Fitted) -> str:
         return ""
     if _has_single_trials(fitted):
         return "With one trial a row, an extra zero cannot be told from a failure; drop the ziformula."
-    sides, clauses = fitted.estimates.limits[-1].sides, []
+    sides, clauses = fitted.estimates.limits[ZEROS].sides, []
     if (rows := sides < 0).any():
         clauses.append(f"no extra zeros {_where(fitted, 'zi', rows)}")
     if (rows := sides > 0).any():
@@ -200,12 +204,12 @@ def _where(fitted: Fitted, component: str, rows: BoolArray) -> str:
     if rows.all():
         return "in all rows"
     variables, frame = fitted.design.recipe.variables(component).fixed, fitted.design.frame
-    for name in filter(variables.get, variables):
+    for name in [name for name, levels in variables.items() if levels]:
         levels = frame[name][rows].unique()
         if not frame[name][~rows].isin(levels).any():
-            return f"of {name} = {listed(levels, 5)}"
+            return f"of {name} = {listed(levels, _MOST_NAMED)}"
     if variables and all(variables.values()):
         settings = distinct_settings(fitted.design, component)
         cells = settings.table.iloc[np.unique(settings.of_row[rows])].astype(str).agg(":".join, axis=1)
-        return f"of {':'.join(settings.table.columns)} = {listed(cells, 5)}"
-    return f"in {'rows' if rows.sum() > 1 else 'row'} {listed(frame.index[rows], 5)}"
+        return f"of {':'.join(settings.table.columns)} = {listed(cells, _MOST_NAMED)}"
+    return f"in {'rows' if rows.sum() > 1 else 'row'} {listed(frame.index[rows], _MOST_NAMED)}"

@@ -13,6 +13,9 @@ from outof.engine.objective import Point
 from outof.families import MEAN, packed_index
 from outof.inference.fitted import Fitted
 
+_NO_INFORMATION = 1e-12  # on a diagonal: what rounding leaves of zero
+_SINGULAR = 1e-10  # an eigenvalue of the scaled information that is zero but for rounding
+
 
 class Linearised(LeastSquares):
     """The mean's working model at the observed curvature, in the field of all the random effects."""
@@ -29,7 +32,7 @@ class Linearised(LeastSquares):
 
     @cached_property
     def root(self) -> FloatArray:
-        """Of the coefficients' covariance."""
+        """R, with RR' the covariance of the mean's coefficients."""
         return inverse_root(self.information)
 
     @cached_property
@@ -41,11 +44,9 @@ class Linearised(LeastSquares):
 def linearised(fitted: Fitted) -> Linearised | None:
     """None where the likelihood cannot be evaluated at the estimates."""
     point = fitted.estimates.at_mode
-    return (
-        Linearised(fitted.estimates.model, point)
-        if point.rows.size and np.isfinite(point.rows).all()
-        else None
-    )
+    if not (point.rows.size and np.isfinite(point.rows).all()):
+        return None
+    return Linearised(fitted.estimates.model, point)
 
 
 def understatement(fitted: Fitted, groups: int | None = None) -> float:
@@ -53,15 +54,17 @@ def understatement(fitted: Fitted, groups: int | None = None) -> float:
     if fitted.options.reml or not (groups or fitted.likelihood.dispersion):
         return 1.0
     units = groups or fitted.n_obs
-    return float(units / max(units - fitted.estimates.model.spans[0].stop, units / 2))
+    return float(units / max(units - fitted.estimates.model.spans[MEAN].stop, units / 2))
 
 
 def inverse_root(information: FloatArray) -> FloatArray:
     """R with RR' the inverse, whatever the units. Directions with no information are left out."""
-    scales = 1 / np.sqrt(np.where(information.diagonal() > 1e-12, information.diagonal(), np.inf))
-    sizes, axes = np.linalg.eigh(np.nan_to_num(information * scales * scales[:, None], posinf=0, neginf=0))
-    kept = sizes > 1e-10
-    return np.asarray(scales[:, None] * axes[:, kept] / np.sqrt(sizes[kept]))
+    scales = 1 / np.sqrt(np.where(information.diagonal() > _NO_INFORMATION, information.diagonal(), np.inf))
+    eigenvalues, axes = np.linalg.eigh(
+        np.nan_to_num(information * scales * scales[:, None], posinf=0, neginf=0)
+    )
+    kept = eigenvalues > _SINGULAR
+    return np.asarray(scales[:, None] * axes[:, kept] / np.sqrt(eigenvalues[kept]))
 
 
 def pseudo_inverse(information: FloatArray) -> FloatArray:

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from outof.arrays import Counts, FloatArray, IntArray
+from outof.arrays import Counts, FloatArray, IntArray, is_nested
 from outof.basis import orthogonalise
 from outof.errors import OutofError
+from outof.families import MEAN
 from outof.formula import Design
 from outof.inference.fitted import Fitted, fit_design
 from outof.inference.reference.distribution import critical_value, two_sided_p
@@ -26,13 +27,12 @@ def donor_level(design: Design, options: Options, column: int, level: float) -> 
         return _inferred(linear.value[column], np.nan, np.nan, options, level)
     if not estimates.converged:
         raise OutofError("The fit to the proportions did not converge.")
-    predictor = estimates.predictors[0]
+    predictor = estimates.predictors[MEAN]
     mean = link.inverse(predictor)
     inside = (mean > 0) & (mean < 1)
     sd = np.sqrt(np.where(inside, mean * (1 - mean), np.inf))
-    matrix = (
-        estimates.model.predictors[0].columns.T * (np.where(inside, link.slope(predictor), 0) / sd)[:, None]
-    )
+    root_weights = np.where(inside, link.slope(predictor), 0) / sd
+    matrix = estimates.model.predictors[MEAN].columns.T * root_weights[:, None]
     residuals = (counts.successes - mean) / sd
     variance, df = robust_variance(matrix, residuals, counts.frequencies, linear.gradient[column], clusters)
     return _inferred(linear.value[column], _checked(variance, linear.gradient[column]), df, options, level)
@@ -65,12 +65,13 @@ def _fit_proportions(design: Design, options: Options) -> Fitted:
 def _clusters(design: Design) -> IntArray | None:
     """The grouping that holds every other, so that its levels are independent."""
     terms = sorted(design.parts["cond"].random, key=lambda term: len(term.levels))
+    if not terms:
+        return None
+    outer = terms[0]
     for term in terms[1:]:
-        if len(np.unique(term.codes * len(terms[0].levels) + terms[0].codes)) > len(term.levels):
-            raise OutofError(
-                f"It needs independent units, and {terms[0].group} and {term.group} are crossed."
-            )
-    return terms[0].codes if terms else None
+        if not is_nested(term.codes, outer.codes):
+            raise OutofError(f"It needs independent units, and {outer.group} and {term.group} are crossed.")
+    return outer.codes
 
 
 def _checked(variance: float, function: FloatArray) -> float:

@@ -1,4 +1,7 @@
-"""Tests and intervals for functions of the estimates. One that diverges is referred to its profile."""
+"""Wald tests and intervals for functions of the estimates.
+
+A function that diverges, as under separation, has no standard error, and is referred to its profile.
+"""
 
 from dataclasses import dataclass, fields, replace
 from typing import NamedTuple
@@ -13,9 +16,14 @@ from outof.inference.fitted import Fitted
 from outof.inference.intervals.profile import LikelihoodSurface, Profile, likelihood_ratio
 from outof.inference.reference.distribution import RatioScale, critical_value, joint_p, two_sided_p
 
+# Relative sizes that are zero but for rounding: of a gradient, a singular value and a variance.
+_NO_GRADIENT, _REPEATED, _NO_VARIANCE = 1e-12, 1e-9, 1e-14
+
 
 @dataclass(frozen=True)
 class Inferred:
+    """Estimates with their tests and intervals, an entry a function."""
+
     estimate: FloatArray
     se: FloatArray
     statistic: FloatArray
@@ -38,11 +46,7 @@ class Inferred:
 
 
 def infer(
-    fitted: Fitted,
-    linear: Linear,
-    level: float,
-    test: bool = True,
-    most_profiles: float = np.inf,
+    fitted: Fitted, linear: Linear, level: float, test: bool = True, most_profiles: float = np.inf
 ) -> Inferred:
     """Without `test`, a diverging function gets its limit but no p-value; past `most_profiles`, neither."""
     reference, value, gradient = fitted.reference, linear.value, linear.gradient
@@ -60,19 +64,20 @@ def infer(
         surface = LikelihoodSurface.of(fitted.estimates)
         for number, function in enumerate(functions if len(functions) <= most_profiles else ()):
             rows = diverging[which == number]
-            profile, sign = Profile(surface, function, True), int(np.sign(value[rows[0]]))
+            profile, sign = Profile(surface, function, diverges=True), int(np.sign(value[rows[0]]))
             scale = ratio_scale(fitted, gradient[rows[:1]])
             limit = profile.limit(-sign, scale.root_for(critical[rows[0]]))
             (lower if sign > 0 else upper)[rows] = limit + shift[rows]
             if test:
-                statistic[rows] = [
-                    sign * scale.as_wald(profile.root(-own) ** 2) ** 0.5 for own in shift[rows]
-                ]
+                roots = [profile.root(null) for null in -shift[rows]]
+                statistic[rows] = [sign * scale.as_wald(root**2) ** 0.5 for root in roots]
     p_value = two_sided_p(statistic, df) if test else np.full(len(value), np.nan)
     return Inferred(value, se, statistic, df, p_value, lower, upper)
 
 
 class Joint(NamedTuple):
+    """A test that several functions are all zero."""
+
     statistic: float  # χ² under asymptotic inference, else F
     num_df: int
     df: float
@@ -85,29 +90,30 @@ def joint_test(fitted: Fitted, linear: Linear) -> Joint:
     If some diverge, the likelihood ratio stands in for Wald's statistic.
     """
     finite = np.isfinite(linear.value)
-    if linear.exact is not None and (loose := ~finite & moves_limit(fitted, linear.exact)).any():
-        kept, shift = finite | loose, np.broadcast_to(linear.shift, finite.shape)
+    if linear.exact is not None and (undetermined := ~finite & moves_limit(fitted, linear.exact)).any():
+        kept, shift = finite | undetermined, np.broadcast_to(linear.shift, finite.shape)
         ratio, num_df = likelihood_ratio(
             LikelihoodSurface.of(fitted.estimates), linear.exact[kept], -shift[kept]
         )
         return from_ratio(fitted, ratio, num_df, linear.gradient[kept])
     whitening = _whitening(fitted, linear.gradient[finite])
     chi_squared = float(np.sum((whitening @ linear.value[finite]) ** 2))
-    return _referred(fitted, chi_squared, len(whitening), whitening @ linear.gradient[finite])
+    return _refer(fitted, chi_squared, len(whitening), whitening @ linear.gradient[finite])
 
 
 def from_ratio(fitted: Fitted, ratio: float, num_df: int, gradient: FloatArray) -> Joint:
     """A likelihood-ratio test of the functions with this gradient, under the fit's reference."""
     whitened = _whitening(fitted, gradient) @ gradient
-    return _referred(fitted, fitted.reference.ratio_scale(whitened).as_wald(ratio), num_df, whitened)
+    return _refer(fitted, fitted.reference.ratio_scale(whitened).as_wald(ratio), num_df, whitened)
 
 
 def ratio_scale(fitted: Fitted, gradient: FloatArray) -> RatioScale:
+    """How the likelihood ratio for the functions with this gradient compares with Wald's χ²."""
     return fitted.reference.ratio_scale(_whitening(fitted, gradient) @ gradient)
 
 
-def _referred(fitted: Fitted, chi_squared: float, num_df: int, gradient: FloatArray) -> Joint:
-    """For functions that are independent, with unit variance."""
+def _refer(fitted: Fitted, chi_squared: float, num_df: int, gradient: FloatArray) -> Joint:
+    """A χ² under the fit's reference, for functions that are independent, with unit variance."""
     if not num_df:
         return Joint(np.nan, 0, np.nan, np.nan)
     df, divisor = fitted.reference.joint(gradient)
@@ -118,19 +124,16 @@ def _referred(fitted: Fitted, chi_squared: float, num_df: int, gradient: FloatAr
 def _whitening(fitted: Fitted, gradient: FloatArray) -> FloatArray:
     """As many independent combinations of unit variance as the functions span."""
     lengths = np.linalg.norm(gradient, axis=1)
-    scales = 1 / np.where(lengths > 1e-12 * lengths.max(initial=0), lengths, np.inf)
+    scales = 1 / np.where(lengths > _NO_GRADIENT * lengths.max(initial=0), lengths, np.inf)
     axes, sizes, _ = np.linalg.svd(gradient * scales[:, None], full_matrices=False)
-    distinct = (axes[:, sizes > 1e-9] / sizes[sizes > 1e-9]).T * scales
+    distinct = (axes[:, sizes > _REPEATED] / sizes[sizes > _REPEATED]).T * scales
     spanned = distinct @ gradient
     variances, axes = np.linalg.eigh(np.nan_to_num(spanned @ fitted.reference.covariance @ spanned.T))
-    varying = variances > 1e-14 * variances.max(initial=0)
+    varying = variances > _NO_VARIANCE * variances.max(initial=0)
     return np.asarray((axes[:, varying] / np.sqrt(variances[varying])).T @ distinct)
 
 
 def moves_limit(fitted: Fitted, exact: FloatArray) -> BoolArray:
     """Whether each function depends on directions that only rows at a limit could determine."""
-    estimates = fitted.estimates
-    added = sum(
-        own.values(exact[:, span]) for own, span in zip(estimates.limits, estimates.whole.spans, strict=True)
-    )
-    return np.asarray(added != 0)
+    limits = zip(fitted.estimates.limits, fitted.estimates.whole.spans, strict=True)
+    return np.asarray(sum(limit.values(exact[:, span]) for limit, span in limits) != 0)

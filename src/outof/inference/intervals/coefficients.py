@@ -1,4 +1,4 @@
-"""Intervals for the coefficients: Wald's, the profile's and the parametric bootstrap's."""
+"""Intervals for the coefficients: Wald's, the profile's, and the percentile bootstrap's (Efron, 1981)."""
 
 import warnings
 from dataclasses import replace
@@ -18,12 +18,17 @@ from outof.inference.wald import Inferred, infer, ratio_scale
 from outof.parallel import seeded_map
 from outof.validation import check_count
 
+_ROUNDING = 1e-9  # so that a rank such as 0.025 × 40 stays a whole number
+# A profile limit counts as infinite past so many link units and widths of Wald's interval, added up.
+_FAR_UNITS, _FAR_WIDTHS = 200, 20
+
 
 def coefficient_intervals(
     fitted: Fitted, component: str, method: str, level: float, n_sim: int, seed: int | None, cores: int | None
 ) -> pd.DataFrame:
     check_choice("method", method, ("wald", "profile", "bootstrap"))
-    terms, notes = pd.Index(fitted.part(component).names, name="term"), []
+    terms = pd.Index(fitted.part(component).names, name="term")
+    notes = []
     if method == "profile" and fitted.options.reml:
         fitted = fit_design(fitted.design, replace(fitted.options, reml=False, nagq=1))
         notes.append("These are profiles of the maximum-likelihood fit, since REML integrates the mean out.")
@@ -32,33 +37,31 @@ def coefficient_intervals(
     if method == "profile":
         _profile(fitted, component, wald, level, limits)
     elif method == "bootstrap":
-        check_count("n_sim", n_sim, int(np.ceil(2 / (1 - level) - 1e-9)) - 1)
-        notes += _bootstrap(
-            fitted, component, wald, level, limits, _refits(fitted, component, n_sim, seed, cores)
-        )
+        check_count("n_sim", n_sim, int(np.ceil(2 / (1 - level) - _ROUNDING)) - 1)
+        draws = _refits(fitted, component, n_sim, seed, cores)
+        notes += _bootstrap(fitted, component, wald, level, limits, draws)
     table = pd.DataFrame(limits.T, terms, ["lower", "upper"])
     table.attrs["notes"] = notes
     return table
 
 
 def _profile(fitted: Fitted, component: str, wald: Inferred, level: float, limits: FloatArray) -> None:
+    """Overwrites Wald's `limits` of each finite coefficient."""
     linear, surface = fitted.estimates.coefficients(component), LikelihoodSurface.of(fitted.estimates)
     assert linear.exact is not None
     for row in np.flatnonzero(np.isfinite(wald.estimate)):
         scale, profile = ratio_scale(fitted, linear.gradient[[row]]), Profile(surface, linear.exact[row])
         critical = scale.root_for(critical_value(level, wald.df[row]))
-        reach = np.linalg.norm(linear.exact[row])
-        edges = wald.estimate[row] + np.array([-1, 1]) * (
-            200 * reach + 20 * (limits[1, row] - limits[0, row])
-        )
+        far = _FAR_UNITS * np.linalg.norm(linear.exact[row]) + _FAR_WIDTHS * (limits[1, row] - limits[0, row])
+        edges = wald.estimate[row] - far, wald.estimate[row] + far
         limits[:, row] = profile.limit(-1, critical, edges[0]), profile.limit(1, critical, edges[1])
 
 
 def _refits(fitted: Fitted, component: str, n_sim: int, seed: int | None, cores: int | None) -> FloatArray:
+    """(simulations, coefficients), with NaN where a refit failed."""
     fitted = unweighted(fitted)
-    return np.array(
-        seeded_map(partial(_refitted, sampler(fitted), fitted, component), n_sim, seed, "Bootstrap", cores)
-    )
+    task = partial(_refitted, sampler(fitted), fitted, component)
+    return np.array(seeded_map(task, n_sim, seed, "Bootstrap", cores))
 
 
 def _refitted(source: Sampler, fitted: Fitted, component: str, rng: np.random.Generator) -> FloatArray:
@@ -72,20 +75,19 @@ def _refitted(source: Sampler, fitted: Fitted, component: str, rng: np.random.Ge
 def _bootstrap(
     fitted: Fitted, component: str, wald: Inferred, level: float, limits: FloatArray, draws: FloatArray
 ) -> list[str]:
-    """Percentiles, stretched about the estimate as the fit's reference stretches Wald's interval.
+    """Overwrites `limits` with percentiles, stretched as the fit's reference stretches Wald's interval.
 
     A diverging coefficient keeps its profile limit, since every simulation repeats the separation.
     """
     gradient, tail = fitted.estimates.coefficients(component).gradient, (1 - level) / 2
-    plain = critical_value(level) * np.sqrt(
-        np.einsum("ij,ij->i", gradient @ fitted.estimates.covariance, gradient)
-    )
+    variances = np.einsum("ij,ij->i", gradient @ fitted.estimates.covariance, gradient)
+    asymptotic_margin = critical_value(level) * np.sqrt(variances)
     rows = np.flatnonzero(np.isfinite(wald.estimate))
     for row in rows:
         known, estimate = np.sort(draws[:, row][~np.isnan(draws[:, row])]), wald.estimate[row]
-        rank = int(tail * (len(known) + 1) + 1e-9)
+        rank = int(tail * (len(known) + 1) + _ROUNDING)
         ends = known[[rank - 1, -rank]] if rank else np.full(2, np.nan)
-        limits[:, row] = estimate + (ends - estimate) * (wald.upper[row] - estimate) / plain[row]
+        limits[:, row] = estimate + (ends - estimate) * (wald.upper[row] - estimate) / asymptotic_margin[row]
     if not (failed := int(np.isnan(draws[:, rows]).any(axis=1).sum())):
         return []
     note = (

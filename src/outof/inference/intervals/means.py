@@ -35,7 +35,8 @@ def _at_profile_limits(fitted: Fitted, means: MarginalMeans, side: float, level:
     """The means once each predictor that takes them to `side` is put at its profile limit."""
 
     def at_limit(predictor: LinearPredictor) -> LinearPredictor:
-        linear, is_zeros = linearise(fitted.estimates, predictor), predictor.component != means.request.part
+        linear = linearise(fitted.estimates, predictor)
+        is_zeros = predictor.component != means.request.part
         end = -side if is_zeros else side  # extra zeros lower the mean
         inferred = infer(fitted, linear, level, test=False, most_profiles=MOST_PROFILES)
         limit = np.where(linear.value == end, inferred.upper if end < 0 else inferred.lower, -end)
@@ -54,9 +55,9 @@ def _limit_of_zeros(fitted: Fitted, means: MarginalMeans, level: float) -> Float
     grid = means.grid
     names = [name for name in grid.shown if name in grid.discrete]
     codes = {name: grid.observed(name) for name in names}
-    zero = np.all(
-        [fitted.estimates.predictors[MEAN] == -np.inf, *(levels >= 0 for levels in codes.values())], axis=0
-    )
+    zero = fitted.estimates.predictors[MEAN] == -np.inf
+    for levels in codes.values():
+        zero &= levels >= 0
     positions = grid.position(names, codes, len(zero))[zero]
     rows = np.bincount(positions, fitted.design.counts.frequencies[zero], grid.size(names))
     rows = rows[grid.position(names, grid.combinations(grid.shown), grid.size(grid.shown))]

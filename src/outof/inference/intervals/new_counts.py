@@ -8,7 +8,7 @@ from scipy import special
 from outof.arrays import FloatArray, IntArray
 from outof.estimands.expectations import linear_predictor, parameter
 from outof.estimands.rows import TargetRows
-from outof.families import Likelihood
+from outof.families import MEAN, Likelihood
 from outof.families.family import Moments, Tails
 from outof.families.quantiles import search_quantiles
 from outof.inference.delta import linearise
@@ -18,22 +18,23 @@ from outof.inference.reference.distribution import critical_value
 from outof.inference.wald import infer
 
 MOST_ROW_PROFILES = 20  # of distinct rows at a limit; each takes several fits
-_LEAST_TAIL = 1e-12
+_LEAST_TAIL = 1e-12  # so that 1 − tail is still below 1
+_NODE_SPACING = 0.8  # in standard deviations of the count; the trapezoid rule needs less than 1
+_LEAST_SPACING = 0.04  # in those of the predictor; it bounds the number of nodes
+_EXTRA_REACH = 2  # standard deviations past the quantile that is sought
+_WIDEST_TAIL = 0.025  # a narrower interval gets the nodes of a 95% one
 
 
 def count_limits(fitted: Fitted, rows: TargetRows, random: str, level: float) -> FloatArray:
     """(lower, upper). As in a linear model, the variances' own uncertainty enters by a t quantile."""
-    estimates, model, parts, trials = (
-        fitted.estimates,
-        fitted.estimates.model,
-        rows.parts(random == "include"),
-        rows.trials,
-    )
+    estimates, model = fitted.estimates, fitted.estimates.model
+    parts, trials = rows.parts(random == "include"), rows.trials
     # A new observation has the whole spread of any random effects that are averaged over.
     predictor = linear_predictor(model, "cond", parts["cond"], "new" if random == "average" else random)
     wider = linearise(replace(estimates, parameters=adjusted_parameters(fitted)), predictor)
     linear = replace(linearise(estimates, predictor), latent_variance=wider.latent_variance)
-    mean, others = infer(fitted, linear, level, test=False, most_profiles=MOST_ROW_PROFILES), []
+    mean = infer(fitted, linear, level, test=False, most_profiles=MOST_ROW_PROFILES)
+    others = []
     if "disp" in parts:
         dispersion = linear_predictor(model, "disp", parts["disp"], "zero" if random == "average" else random)
         others.append(adjusted_dispersion(fitted, linearise(estimates, dispersion)))
@@ -56,14 +57,15 @@ def _quantiles(
 
     def shifted(node: float, rows: IntArray | slice) -> FloatArray:
         predictors = centre[:, rows].copy()
-        predictors[0] += node * sd[rows]
+        predictors[MEAN] += node * sd[rows]
         return predictors
 
     mean, variance = likelihood.moments(trials, centre)
     spread = np.abs(likelihood.moments(trials, shifted(1, slice(None))).mean - mean)
     ratio = np.nan_to_num(np.maximum(spread / np.sqrt(variance + 1e-300), sd)).max(initial=0)
-    step = max(0.8 / max(ratio, 0.8), 0.04)
-    reach = np.ceil((2 - special.ndtri(np.minimum(probability, 1 - probability).min(initial=0.025))) / step)
+    step = max(_NODE_SPACING / max(ratio, _NODE_SPACING), _LEAST_SPACING)
+    smallest_tail = np.minimum(probability, 1 - probability).min(initial=_WIDEST_TAIL)
+    reach = np.ceil((_EXTRA_REACH - special.ndtri(smallest_tail)) / step)
     nodes = step * np.arange(-reach, reach + 1)
     weights = special.softmax(-(nodes**2) / 2)
 

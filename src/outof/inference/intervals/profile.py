@@ -1,4 +1,7 @@
-"""The likelihood maximised with one function of the parameters held fixed."""
+"""Profile likelihood: the likelihood maximised with one function of the parameters held fixed.
+
+A limit is where the root of the likelihood ratio reaches a critical value (Venzon and Moolgavkar, 1988).
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +15,18 @@ from outof.engine.objective import Objective, Point
 from outof.engine.optimise.starts import first_start
 from outof.engine.optimise.trust_region import Optimum, maximise
 
-_STEPS = 40
+_STEPS = 40  # of the search for a limit; each doubles its stride or narrows its bracket
+_ROOT_TOLERANCE = 3e-3  # before one last Newton step, which squares the error
+_ROUGH_ROOT_TOLERANCE = 0.1  # where the fit stalled, as at a kink, and cannot be refined
+_LAST_STEP = 0.2  # in strides; a longer Newton step is not trusted unseen
+_JUMP = 1e-4  # in strides; a bracket so narrow holds a jump, as from one peak to another
+_LONGEST_STRIDE = 3  # on the link scale, since a huge standard error says nothing of where the limit is
+_POOR_START = 20  # log-likelihood below the peak at which another start is tried
+_RIDGE = 1e-3  # added to the information, so that a flat direction gives no huge step
+_OFF_ZERO = 0.05  # the most that a θ of zero is moved by: enough to have a slope
+_NEAR_ZERO = 50  # a θ this many times smaller counts as zero
+_FIT_TOLERANCE, _TEST_TOLERANCE = 1e-6, 1e-8  # of a log-likelihood; a test has no Newton step to follow
+_REPEATED = 1e-9  # a singular value that is zero but for rounding
 _BUDGET, _BUDGET_A_PARAMETER = 50, 5  # evaluations for one point of a profile
 
 
@@ -21,7 +35,7 @@ class LikelihoodSurface:
     """A log-likelihood with its highest point."""
 
     objective: Objective
-    top: Point
+    peak: Point
     scale: float = 1.0  # of a quasi-likelihood
     supremum: float = -np.inf  # where the highest point only comes close to a limit
     information: FloatArray | None = None  # roughly, if it is known already
@@ -36,7 +50,7 @@ class LikelihoodSurface:
     @cached_property
     def optimum(self) -> Optimum:
         known = self.information
-        return Optimum(self.top, self.objective.information(self.top) if known is None else known, True)
+        return Optimum(self.peak, self.objective.information(self.peak) if known is None else known, True)
 
     @cached_property
     def neutral(self) -> FloatArray:
@@ -45,7 +59,7 @@ class LikelihoodSurface:
 
     def root(self, value: float) -> float:
         """The square root of the likelihood-ratio statistic of a log-likelihood."""
-        return float(np.sqrt(max(2 * (max(self.top.value, self.supremum) - value) / self.scale, 1e-300)))
+        return float(np.sqrt(max(2 * (max(self.peak.value, self.supremum) - value) / self.scale, 1e-300)))
 
 
 class Profile:
@@ -67,56 +81,55 @@ class Profile:
 
         def root_and_slope(value: float) -> tuple[float, float]:
             root, slope = self._root_and_slope(value)
-            # A search that stalled, as at a kink, is too rough to be refined any further.
-            rough = not self._visited[-1].converged and abs(root - critical) < 0.1
+            rough = not self._visited[-1].converged and abs(root - critical) < _ROUGH_ROOT_TOLERANCE
             return (critical, side) if rough else (root, slope)
 
         if self._diverges:
             value = float(self._function @ surface.neutral)
             return find_limit(root_and_slope, None, value, side * stride, critical, edge)
-        estimate = float(self._function @ surface.top.parameters)
-        variance = float(self._function @ self._towards(surface.optimum)) * surface.scale
-        stride = side * min(critical * max(variance, 1e-300) ** 0.5, 3 * stride)
+        estimate = float(self._function @ surface.peak.parameters)
+        variance = float(self._function @ self._direction(surface.optimum)) * surface.scale
+        stride = side * min(critical * max(variance, 1e-300) ** 0.5, _LONGEST_STRIDE * stride)
         return find_limit(root_and_slope, estimate, estimate + stride, stride, critical, edge)
 
     def _root_and_slope(self, value: float) -> tuple[float, float]:
         surface, objective = self._surface, self._surface.objective
         nearest = min(self._visited, key=lambda seen: abs(self._function @ seen.point.parameters - value))
-        origin, towards = nearest.point.parameters, self._towards(nearest)
-        step = (value - self._function @ origin) * towards / (self._function @ towards)
+        origin, direction = nearest.point.parameters, self._direction(nearest)
+        step = (value - self._function @ origin) * direction / (self._function @ direction)
         start = objective.at(origin + step, nearest.point)
         information = None if self._diverges and nearest is surface.optimum else nearest.information
-        if not start.value > surface.top.value - 20 * surface.scale:
-            neutral = surface.neutral if self._diverges else surface.top.parameters
+        if not start.value > surface.peak.value - _POOR_START * surface.scale:
+            neutral = surface.neutral if self._diverges else surface.peak.parameters
             other = objective.at(neutral + (value - self._function @ neutral) * self._normal)
             start, information = max(start, other, key=lambda point: point.value), None
-        optimum = climb(objective, start, self._free, information)
+        optimum = maximise_near(objective, start, self._free, information)
         if not np.isfinite(optimum.point.value):
             return np.inf, 0.0
         self._visited.append(optimum)
         root = surface.root(optimum.point.value)
         return root, float(-optimum.point.gradient @ self._normal / (root * surface.scale))
 
-    def _towards(self, optimum: Optimum) -> FloatArray:
+    def _direction(self, optimum: Optimum) -> FloatArray:
         """How the other parameters follow the function: the inverse information times it."""
-        bends, axes = np.linalg.eigh(np.nan_to_num(optimum.information))
-        return np.asarray(axes @ (self._function @ axes / (np.abs(bends) + 1e-3)))
+        eigenvalues, axes = np.linalg.eigh(np.nan_to_num(optimum.information))
+        return np.asarray(axes @ (self._function @ axes / (np.abs(eigenvalues) + _RIDGE)))
 
 
-def climb(
+def maximise_near(
     objective: Objective,
     start: Point,
     free: FloatArray | None,
     information: FloatArray | None,
-    tolerance: float = 1e-6,
+    tolerance: float = _FIT_TOLERANCE,
 ) -> Optimum:
-    """A variance of zero has no slope, yet may have to grow as a function is held away from its estimate."""
-    theta, nudge = objective.model.theta, min(0.05, len(objective.model.counts) ** -0.5)
-    if (
-        objective.model.field
-        and (small := np.abs(start.parameters[theta]) < nudge / 50).any()
-        and np.isfinite(start.value)
-    ):
+    """Over the `free` directions, from a nearby start with any variance moved off zero.
+
+    A variance of zero has no slope, yet may have to grow as a function is held away from its estimate.
+    """
+    theta, nudge = objective.model.theta, min(_OFF_ZERO, len(objective.model.counts) ** -0.5)
+    small = np.abs(start.parameters[theta]) < nudge / _NEAR_ZERO
+    if small.any() and np.isfinite(start.value):
         parameters = start.parameters.copy()
         parameters[theta][small] = nudge
         start = objective.at(parameters, start)
@@ -132,9 +145,12 @@ def find_limit(
     stride: float,
     critical: float,
     edge: float | None,
-    tolerance: float = 3e-3,
+    tolerance: float = _ROOT_TOLERANCE,
 ) -> float:
-    """Where a root that grows in the direction of `stride` reaches `critical`; ±∞ if not before `edge`."""
+    """Where a root that grows in the direction of `stride` reaches `critical`; ±∞ if not before `edge`.
+
+    By safeguarded Newton steps from `value`. `inside` is a value known to lie within the interval.
+    """
     side, stride, outside = np.sign(stride), abs(stride), None
     edge = side * np.inf if edge is None else edge
     for _ in range(_STEPS):
@@ -146,18 +162,20 @@ def find_limit(
             break
         inside, outside = (value, outside) if root < critical else (inside, value)
         newton = (critical - root) / slope if side * slope > 0 else np.inf
-        if abs(root - critical) < tolerance and abs(newton) < 0.2 * stride:  # this step squares the error
+        if abs(root - critical) < tolerance and abs(newton) < _LAST_STEP * stride:
             return float(side * min(side * (value + newton), side * edge))
         if inside is None or outside is None:
             value += (side if outside is None else -side) * min(abs(newton), stride)
             stride *= 2
-        elif abs(inside - outside) < 1e-4 * stride:  # a jump, as from one peak to another
+        elif abs(inside - outside) < _JUMP * stride:
             break
         elif min(inside, outside) < value + newton < max(inside, outside):
             value += newton
         else:
             value = (inside + outside) / 2
-    return float(side * np.inf if outside is None else np.nan if inside is None else value)
+    if outside is None:
+        return float(side * np.inf)
+    return np.nan if inside is None else float(value)
 
 
 def likelihood_ratio(
@@ -169,7 +187,8 @@ def likelihood_ratio(
     objective, lengths = surface.objective, np.maximum(np.linalg.norm(functions, axis=1), 1e-300)
     functions, values = functions / lengths[:, None], values / lengths
     _, sizes, axes = np.linalg.svd(functions)
-    rank = int((sizes > 1e-9).sum())
-    start = surface.neutral + np.linalg.lstsq(functions, values - functions @ surface.neutral, rcond=1e-9)[0]
-    held = maximise(objective, objective.at(start), axes[rank:].T, tolerance=1e-8).point.value
+    rank = int((sizes > _REPEATED).sum())
+    step = np.linalg.lstsq(functions, values - functions @ surface.neutral, rcond=_REPEATED)[0]
+    start = objective.at(surface.neutral + step)
+    held = maximise(objective, start, axes[rank:].T, tolerance=_TEST_TOLERANCE).point.value
     return (surface.root(held) ** 2 if np.isfinite(held) else np.nan), rank

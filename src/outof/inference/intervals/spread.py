@@ -13,21 +13,29 @@ import numpy as np
 from outof.arrays import FloatArray
 from outof.engine.estimates import Linear
 from outof.engine.penalties import Penalised, inner_point
+from outof.families import DISPERSION
 from outof.inference.fitted import Fitted
-from outof.inference.intervals.profile import LikelihoodSurface, Profile, climb, find_limit
+from outof.inference.intervals.profile import LikelihoodSurface, Profile, find_limit, maximise_near
 from outof.inference.reference.cox_reid import MANY_ROWS, CoxReid
 from outof.inference.reference.distribution import critical_value
 from outof.inference.reference.small_sample import Satterthwaite
 from outof.inference.wald import infer
 
 WIDEST_WALD = 0.36  # the standard error of a log variance with about 15 degrees of freedom
-_MOST_PROFILES = 50
-_MOST_STALLS = 6  # searches that end short of a maximum, each after its whole ration
+_MOST_PROFILES = 50  # each takes several fits
+_MOST_STALLS = 6  # searches that end short of a maximum, each after its whole budget
+_STIFFNESS = 1000  # of the penalty, at one step from its target: far above the likelihood's own curvature
+_AT_EDGE = 1e-3  # in steps: an estimate so near to the edge of its range has no limit on that side
+_FIT_TOLERANCE = 1e-4  # of a log-likelihood; loose, since a limit is read to a few digits
+_ROOT_TOLERANCE = 0.05  # of the root of the likelihood ratio, before one last Newton step
+_STEP = 1e-8  # of a forward difference in θ
 
 Quantity = Callable[[FloatArray], float]  # of θ
 
 
 class SpreadIntervals:
+    """The intervals of one table, which share a profiled likelihood and a budget of searches."""
+
     def __init__(self, fitted: Fitted, level: float) -> None:
         self.fitted, self.level, self.critical = fitted, level, float(critical_value(level)[()])
         estimates = fitted.estimates
@@ -36,11 +44,12 @@ class SpreadIntervals:
         self._stalls = 0
 
     def may_profile(self) -> bool:
+        """Whether one more profile is within the budget. It counts as spent."""
         self._profiles_left -= 1
         return (
             self._profiles_left >= 0
             and self._stalls <= _MOST_STALLS
-            and bool(np.isfinite(self.surface.top.value))
+            and bool(np.isfinite(self.surface.peak.value))
         )
 
     @cached_property
@@ -56,8 +65,10 @@ class SpreadIntervals:
             peak = reference.peak
         else:
             peak = self.cox_reid.peak
-        seed = self.cox_reid.known_information if len(estimates.model.counts) > MANY_ROWS else None
-        return LikelihoodSurface(self.cox_reid.objective, self.cox_reid.objective.at(peak), information=seed)
+        information = self.cox_reid.known_information if len(estimates.model.counts) > MANY_ROWS else None
+        return LikelihoodSurface(
+            self.cox_reid.objective, self.cox_reid.objective.at(peak), information=information
+        )
 
     def dispersion(self, linear: Linear) -> FloatArray:
         """(lower, upper) of dispersion predictors."""
@@ -66,56 +77,57 @@ class SpreadIntervals:
         wald = infer(fitted, replace(linear, exact=None), self.level, test=False)
         with np.errstate(invalid="ignore"):
             bias = np.nan_to_num(adjusted_dispersion(fitted, linear) - linear.value, posinf=0, neginf=0)
-        limits, shift = np.array([wald.lower, wald.upper]) + bias, np.broadcast_to(linear.shift, bias.shape)
+        limits = np.array([wald.lower, wald.upper]) + bias
+        shift, edges = np.broadcast_to(linear.shift, bias.shape), fitted.likelihood.components["disp"].limits
         weak = np.flatnonzero(~np.isnan(linear.value) & ~(wald.se < WIDEST_WALD) & linear.exact.any(axis=1))
         for row in weak if len(weak) <= _MOST_PROFILES else ():
-            if self.may_profile():
-                model, diverges = self.surface.objective.model, np.isinf(linear.value[row])
-                function = np.zeros(model.size)
-                function[model.spans[1]] = linear.exact[row, whole.spans[1]]
-                profile = Profile(self.surface, function, diverges and not self._restricted)
-                for end, (side, edge) in enumerate(
-                    zip((-1, 1), fitted.likelihood.components["disp"].limits, strict=True)
-                ):
-                    if linear.value[row] != side * np.inf:
-                        limits[end, row] = profile.limit(side, self.critical, edge - shift[row]) + shift[row]
+            if not self.may_profile():
+                continue
+            model = self.surface.objective.model
+            function = np.zeros(model.size)
+            function[model.spans[DISPERSION]] = linear.exact[row, whole.spans[DISPERSION]]
+            profile = Profile(self.surface, function, np.isinf(linear.value[row]) and not self._restricted)
+            for end, side in enumerate((-1, 1)):
+                if linear.value[row] != side * np.inf:
+                    edge = edges[end] - shift[row]
+                    limits[end, row] = profile.limit(side, self.critical, edge) + shift[row]
         return np.array([np.minimum(limits[0], linear.value), np.maximum(limits[1], linear.value)])
 
-    def curved(self, quantity: Quantity, stride: float, edge: float) -> float:
+    def profile_limit(self, quantity: Quantity, stride: float, edge: float) -> float:
         """The profile limit of a function of θ, about `stride` from its estimate; ±∞ if it reaches `edge`.
 
-        A stiff spring pulls the function to a target. Wherever it comes to rest lies on the profile.
-        The result is NaN once too many searches have stalled.
+        A stiff quadratic penalty pulls the function to a target, and the penalised maximum lies on the
+        profile. The result is NaN once too many searches have stalled.
         """
         surface, theta = self.surface, self.surface.objective.model.theta
-        estimate, estimates = quantity(surface.top.parameters[theta]), self.fitted.estimates
-        if (edge - estimate) / stride < 1e-3 or quantity(estimates.parameters[estimates.model.theta]) == edge:
+        estimate = quantity(surface.peak.parameters[theta])
+        unadjusted = quantity(self.fitted.estimates.parameters[self.fitted.estimates.model.theta])
+        if (edge - estimate) / stride < _AT_EDGE or unadjusted == edge:
             return float(np.copysign(np.inf, stride))
-        point, stiffness, stretch = surface.top, 1000 / stride**2, 0.0
+        point, stiffness, shortfall = surface.peak, _STIFFNESS / stride**2, 0.0
 
         def root_and_slope(target: float) -> tuple[float, float]:
-            nonlocal point, stretch
-            spring = _Spring(quantity, theta, target, stiffness)
-            information = surface.optimum.information + spring.information(point.parameters)
+            nonlocal point, shortfall
+            penalty = _QuadraticPenalty(quantity, theta, target, stiffness)
+            information = surface.optimum.information + penalty.information(point.parameters)
             if self._stalls > _MOST_STALLS:
                 return np.nan, np.nan
-            pulled = Penalised(surface.objective, spring)
-            found = climb(pulled, pulled.penalise(point), None, information, 1e-4)
+            penalised = Penalised(surface.objective, penalty)
+            found = maximise_near(penalised, penalised.penalise(point), None, information, _FIT_TOLERANCE)
             self._stalls += not found.converged
-            if not (rest := inner_point(found.point)):
+            if not (unpenalised := inner_point(found.point)):
                 return np.inf, 0.0
-            point, stretch = rest, target - quantity(rest.parameters[theta])
+            point, shortfall = unpenalised, target - quantity(unpenalised.parameters[theta])
             root = surface.root(point.value)
-            return root, stiffness * stretch / root
+            return root, stiffness * shortfall / root
 
-        return (
-            find_limit(root_and_slope, estimate, estimate + stride, stride, self.critical, edge, 0.05)
-            - stretch
-        )
+        first = estimate + stride
+        target = find_limit(root_and_slope, estimate, first, stride, self.critical, edge, _ROOT_TOLERANCE)
+        return target - shortfall
 
 
 @dataclass(frozen=True)
-class _Spring:
+class _QuadraticPenalty:
     """A quadratic penalty on the distance of a function of θ from a target."""
 
     quantity: Quantity
@@ -124,20 +136,23 @@ class _Spring:
     stiffness: float
 
     def at(self, parameters: FloatArray) -> tuple[float, FloatArray]:
-        stretch = self.quantity(parameters[self.theta]) - self.target
-        return -self.stiffness * stretch**2 / 2, -self.stiffness * stretch * self._slopes(parameters)
+        shortfall = self.quantity(parameters[self.theta]) - self.target
+        return -self.stiffness * shortfall**2 / 2, -self.stiffness * shortfall * self._slopes(parameters)
 
     def information(self, parameters: FloatArray) -> FloatArray:
         slopes = self._slopes(parameters)
         return self.stiffness * np.outer(slopes, slopes)
 
     def _slopes(self, parameters: FloatArray) -> FloatArray:
-        theta, slopes = parameters[self.theta], np.zeros(len(parameters))
-        here = self.quantity(theta)
-        slopes[self.theta] = [
-            (self.quantity(theta + step) - here) / 1e-8 for step in 1e-8 * np.eye(len(theta))
-        ]
-        return slopes
+        return theta_gradient(self.quantity, parameters, self.theta, _STEP)
+
+
+def theta_gradient(quantity: Quantity, parameters: FloatArray, span: slice, step: float) -> FloatArray:
+    """In all the parameters, of which θ is the `span`, by forward differences."""
+    theta, gradient = parameters[span], np.zeros(len(parameters))
+    here = quantity(theta)
+    gradient[span] = [(quantity(theta + move) - here) / step for move in step * np.eye(len(theta))]
+    return gradient
 
 
 def adjusted_parameters(fitted: Fitted) -> FloatArray:
@@ -153,5 +168,5 @@ def adjusted_dispersion(fitted: Fitted, linear: Linear) -> FloatArray:
     reference, estimates = fitted.reference, fitted.estimates
     if not isinstance(reference, Satterthwaite) or estimates.reml or linear.exact is None:
         return linear.value
-    adjusted = linear.exact[:, estimates.whole.spans[1]] @ reference.dispersion + linear.shift
+    adjusted = linear.exact[:, estimates.whole.spans[DISPERSION]] @ reference.dispersion + linear.shift
     return np.asarray(adjusted)

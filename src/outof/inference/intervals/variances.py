@@ -4,13 +4,30 @@ import numpy as np
 
 from outof.arrays import FloatArray
 from outof.inference.fitted import Fitted
-from outof.inference.intervals.spread import WIDEST_WALD, Quantity, SpreadIntervals, adjusted_parameters
+from outof.inference.intervals.spread import (
+    WIDEST_WALD,
+    Quantity,
+    SpreadIntervals,
+    adjusted_parameters,
+    theta_gradient,
+)
 from outof.terms import RandomTerm
+
+_STEP = 1e-7  # of a forward difference in θ
+_MOST_LOG_MARGIN = 20  # keeps Wald's limits of a standard deviation finite
+_USELESS_SE = 10  # in estimates; beyond it Wald's interval is taken to be 0 to ∞
+_PERFECT = 1e-9  # 1 − r² at which Fisher's z is no longer defined
+# First steps of the search for a profile limit. They set its speed, since it goes on until it gets there.
+_LEAST_STEP_UP = 2.5  # in standard deviations that the data can hardly tell from zero
+_LEAST_STEP_DOWN = 1e-3  # of that, for an estimate of zero
+_LEAST_FRACTION_DOWN = 10  # a tenth of the estimate
+_LEAST_CORRELATION_STEP = 0.1
 
 
 def variance_intervals(intervals: SpreadIntervals, term: RandomTerm) -> FloatArray:
     """(parameters, 3): each estimate, lower limit and upper limit."""
-    span, ends = intervals.fitted.estimates.model.latent_field.theta_spans[term], np.empty((term.size, 3))
+    span = intervals.fitted.estimates.model.latent_field.theta_spans[term]
+    ends = np.empty((term.size, 3))
     for which, parameter in enumerate(term.parameters):
 
         def quantity(theta: FloatArray, which: int = which) -> float:
@@ -25,50 +42,42 @@ def variance_intervals(intervals: SpreadIntervals, term: RandomTerm) -> FloatArr
 
 
 def _sd(intervals: SpreadIntervals, term: RandomTerm, quantity: Quantity, slot: int) -> FloatArray:
-    estimate, centre, se = _linearised(intervals.fitted, quantity)
+    """Wald's interval on the log scale, or the profile's where that is wide."""
+    estimate, centre, se = _estimate_and_se(intervals.fitted, quantity)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        limits = centre * np.exp(np.array([-1, 1]) * min(intervals.critical * np.float64(se) / estimate, 20))
-    limits = np.where(se < 10 * estimate, limits, [0.0, np.inf])
+        log_margin = min(intervals.critical * np.float64(se) / estimate, _MOST_LOG_MARGIN)
+        limits = centre * np.exp(np.array([-1, 1]) * log_margin)
+    limits = np.where(se < _USELESS_SE * estimate, limits, [0.0, np.inf])
     if not se < estimate * WIDEST_WALD / 2 and intervals.may_profile():
         unit = float(np.linalg.norm(term.scaling[slot]))
-        least = 2.5 * unit * intervals.cox_reid.margin(term)
-        above = max(min(limits[1] - centre, centre), least)
-        below = np.clip(centre - limits[0], centre / 10, centre) + 1e-3 * least
-        edge = unit * intervals.cox_reid.wall  # an interval that reaches so far has no upper limit
-        found = np.maximum(
-            [intervals.curved(quantity, -below, 0.0), intervals.curved(quantity, above, edge)], 0
-        )
-        limits = np.where(np.isnan(found), limits, found)
+        least = _LEAST_STEP_UP * unit * intervals.cox_reid.margin(term)
+        up = max(min(limits[1] - centre, centre), least)
+        down = np.clip(centre - limits[0], centre / _LEAST_FRACTION_DOWN, centre) + _LEAST_STEP_DOWN * least
+        edge = unit * intervals.cox_reid.theta_bound  # an interval that reaches so far has no upper limit
+        found = intervals.profile_limit(quantity, -down, 0.0), intervals.profile_limit(quantity, up, edge)
+        limits = np.where(np.isnan(found), limits, np.maximum(found, 0))
     return np.array([estimate, np.minimum(limits[0], estimate), np.maximum(limits[1], estimate)])
 
 
 def _correlation(intervals: SpreadIntervals, quantity: Quantity, least_sd: float) -> FloatArray:
-    estimate, centre, se = _linearised(intervals.fitted, quantity)
+    """Wald's interval on Fisher's z scale, or the profile's where that is wide."""
+    estimate, centre, se = _estimate_and_se(intervals.fitted, quantity)
     limits, slack = np.array([-1.0, 1.0]), 1 - max(estimate**2, centre**2)
     if least_sd > 0:  # else an effect may not vary at all, and any correlation with it fits as well
-        if slack > 1e-9:
+        if slack > _PERFECT:
             limits = np.tanh(np.arctanh(centre) + limits * intervals.critical * se / (1 - estimate**2))
         if not se < slack * WIDEST_WALD and intervals.may_profile():
-            found = np.clip(
-                [intervals.curved(quantity, side * (0.1 + slack / 2), side) for side in (-1, 1)], -1, 1
-            )
+            step = _LEAST_CORRELATION_STEP + slack / 2
+            found = np.clip([intervals.profile_limit(quantity, side * step, side) for side in (-1, 1)], -1, 1)
             limits = np.where(np.isnan(found), limits, found)
     return np.array([estimate, np.fmin(limits[0], estimate), np.fmax(limits[1], estimate)])
 
 
-def _linearised(fitted: Fitted, quantity: Quantity) -> tuple[float, float, float]:
+def _estimate_and_se(fitted: Fitted, quantity: Quantity) -> tuple[float, float, float]:
     """Its estimate, its REML-like value and its standard error."""
     estimates, span = fitted.estimates, fitted.estimates.model.theta
-    theta, gradient = estimates.parameters[span], np.zeros(estimates.model.size)
-    estimate = quantity(theta)
-    gradient[span] = [(quantity(theta + step) - estimate) / 1e-7 for step in 1e-7 * np.eye(len(theta))]
-    se = (
-        np.inf
-        if estimates.is_flat(gradient[None])[0]
-        else np.sqrt(np.abs(gradient @ estimates.covariance @ gradient))
-    )
-    return (
-        estimate,
-        quantity(adjusted_parameters(fitted)[span]),
-        float(np.nan_to_num(se, nan=np.inf, posinf=np.inf)),
-    )
+    gradient = theta_gradient(quantity, estimates.parameters, span, _STEP)
+    is_flat = estimates.is_flat(gradient[None])[0]
+    variance = np.nan if is_flat else gradient @ estimates.covariance @ gradient
+    se = np.inf if np.isnan(variance) else float(np.sqrt(np.abs(variance)))
+    return quantity(estimates.parameters[span]), quantity(adjusted_parameters(fitted)[span]), se

@@ -1,4 +1,4 @@
-"""The distribution that a function of the estimates is referred to."""
+"""The t, F or normal distribution that an estimate is referred to, with its critical values and p-values."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -8,6 +8,10 @@ from scipy import special
 
 from outof.arrays import FloatArray
 from outof.validation import check_level
+
+INFINITE_DF = 1e15  # stands for ∞ in SciPy's t functions
+_CHI_SQUARED_DF = 1e9  # past it an F is a χ²
+_LARGEST_EXPONENT = 600  # short of overflow
 
 
 @dataclass(frozen=True)
@@ -19,17 +23,20 @@ class RatioScale:
 
     def as_wald(self, ratio: float) -> float:
         scaled = ratio * self.shrinkage
-        return scaled if np.isinf(self.df) else float(self.df * np.expm1(np.minimum(scaled / self.df, 600)))
+        if np.isinf(self.df):
+            return scaled
+        return float(self.df * np.expm1(np.minimum(scaled / self.df, _LARGEST_EXPONENT)))
 
     def root_for(self, critical: FloatArray | float) -> float:
         """The root of the likelihood ratio that matches a critical t."""
         square = float(critical) ** 2
-        return float(
-            np.sqrt((square if np.isinf(self.df) else self.df * np.log1p(square / self.df)) / self.shrinkage)
-        )
+        scaled = square if np.isinf(self.df) else self.df * np.log1p(square / self.df)
+        return float(np.sqrt(scaled / self.shrinkage))
 
 
 class Reference(Protocol):
+    """The covariance and the degrees of freedom that a fit's tests and intervals use."""
+
     @property
     def covariance(self) -> FloatArray:
         """Of the parameters."""
@@ -69,15 +76,15 @@ def critical_value(level: float, df: FloatArray | float = np.inf) -> FloatArray:
     """The t, or z, of a two-sided interval."""
     check_level(level)
     distinct, which = np.unique(df, return_inverse=True)
-    return np.asarray(-special.stdtrit(np.minimum(distinct, 1e15), (1 - level) / 2)[which])
+    return np.asarray(-special.stdtrit(np.minimum(distinct, INFINITE_DF), (1 - level) / 2)[which])
 
 
 def two_sided_p(statistic: FloatArray, df: FloatArray) -> FloatArray:
-    return np.asarray(2 * special.stdtr(np.minimum(df, 1e15), -np.abs(statistic)))
+    return np.asarray(2 * special.stdtr(np.minimum(df, INFINITE_DF), -np.abs(statistic)))
 
 
 def joint_p(chi_squared: float, num_df: float, df: float) -> float:
     """The upper tail of χ², or of F at χ² / num_df."""
-    return float(
-        special.chdtrc(num_df, chi_squared) if df > 1e9 else special.fdtrc(num_df, df, chi_squared / num_df)
-    )
+    if df > _CHI_SQUARED_DF:
+        return float(special.chdtrc(num_df, chi_squared))
+    return float(special.fdtrc(num_df, df, chi_squared / num_df))

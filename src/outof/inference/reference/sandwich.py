@@ -1,10 +1,14 @@
-"""Standard errors from the scatter of residuals, for methods that assume no distribution for the counts."""
+"""Standard errors from the scatter of residuals, for methods that assume no distribution for the counts.
+
+HC2 is MacKinnon and White's (1985). CR2, and the degrees of freedom of both, are Bell and McCaffrey's (2002).
+"""
 
 import numpy as np
 
 from outof.arrays import FloatArray, IntArray
 
-_FULL_LEVERAGE = 1 - 1e-8
+_FULL_LEVERAGE = 1 - 1e-8  # fitted exactly, but for rounding
+_NO_INFLUENCE = 1e-6  # relative; the function does not rest on such a row
 
 
 def pooled_variance(
@@ -29,7 +33,7 @@ def robust_variance(
     """
     basis, direction = _orthonormal(matrix, frequencies, function)
     if clusters is None:
-        influence = _stretched(basis @ direction, (basis**2).sum(axis=1), direction)
+        influence = _leverage_adjusted(basis @ direction, (basis**2).sum(axis=1), direction)
         scores, squares, fitted = influence * residuals, influence**2, basis * influence[:, None]
     else:
         basis, residuals = basis * np.sqrt(frequencies)[:, None], residuals * np.sqrt(frequencies)
@@ -58,13 +62,13 @@ def _cluster_share(
     basis: FloatArray, residuals: FloatArray, direction: FloatArray
 ) -> tuple[float, float, FloatArray]:
     axes, lengths, back = np.linalg.svd(basis, full_matrices=False)
-    influence = axes @ _stretched(lengths * (back @ direction), lengths**2, direction)
+    influence = axes @ _leverage_adjusted(lengths * (back @ direction), lengths**2, direction)
     return influence @ residuals, influence @ influence, influence @ basis
 
 
-def _stretched(influence: FloatArray, leverage: FloatArray, direction: FloatArray) -> FloatArray:
+def _leverage_adjusted(influence: FloatArray, leverage: FloatArray, direction: FloatArray) -> FloatArray:
     """Over √(1 − leverage), which undoes the shrinking of the residuals."""
-    unseen = np.where(np.abs(influence) < 1e-6 * np.linalg.norm(direction), 0.0, np.nan)
+    unseen = np.where(np.abs(influence) < _NO_INFLUENCE * np.linalg.norm(direction), 0.0, np.nan)
     return np.where(
         leverage > _FULL_LEVERAGE, unseen, influence / np.sqrt(1 - np.minimum(leverage, _FULL_LEVERAGE))
     )

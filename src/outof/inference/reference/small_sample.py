@@ -1,4 +1,7 @@
-"""The small-sample reference: covariances at REML-like variances, and Satterthwaite's degrees of freedom."""
+"""The small-sample reference: covariances at REML-like variances, with Satterthwaite's (1946) df.
+
+Joint tests match the moments of an F, as Johansen (1980) does.
+"""
 
 from dataclasses import dataclass
 
@@ -7,13 +10,17 @@ import numpy as np
 from outof.arrays import FloatArray
 from outof.engine.estimates import Estimates
 from outof.engine.quasi import residual_df
-from outof.inference.reference.cox_reid import CoxReid, Side
+from outof.families import DISPERSION, MEAN
+from outof.inference.reference.cox_reid import CoxReid
 from outof.inference.reference.distribution import FixedDf, RatioScale, Reference
 from outof.inference.reference.satterthwaite import covariance_slopes
+from outof.inference.reference.working_weights import SecondaryModel
 
 _SATTERTHWAITE = "small-sample t and F tests (Satterthwaite df, REML-adjusted standard errors)"
-_MOST_SLOPE_ENTRIES = 2 * 10**8
-_LEAST_DF = 1.0
+_MOST_SLOPE_ENTRIES = 2 * 10**8  # 1.6 GB
+_LEAST_DF = 1.0  # below it the quantiles of t are uselessly large
+_EXACT = 1e-12  # a variance whose part relative variance is smaller counts as known
+_LEAST_SHARE_LEFT = 1e-3  # of a row's observations, which keeps the dispersion's model from being singular
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,8 @@ class _Block:
 
 @dataclass(frozen=True)
 class Satterthwaite:
+    """A `Reference` whose degrees of freedom depend on the function."""
+
     covariance: FloatArray
     asymptotic: FloatArray
     blocks: tuple[_Block, ...]
@@ -35,23 +44,24 @@ class Satterthwaite:
     description: str = _SATTERTHWAITE
 
     def df(self, gradient: FloatArray) -> FloatArray:
-        variance, noise = np.einsum("ij,ij->i", gradient @ self.covariance, gradient), np.zeros(len(gradient))
+        variance = np.einsum("ij,ij->i", gradient @ self.covariance, gradient)
+        sampling_variance = np.zeros(len(gradient))
         for block in self.blocks:
-            if (own := gradient[:, block.span]).any():
+            if (part := gradient[:, block.span]).any():
                 for slope in block.slopes:
-                    noise += np.einsum("ij,ij->i", own @ slope, own) ** 2
+                    sampling_variance += np.einsum("ij,ij->i", part @ slope, part) ** 2
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            return np.where(
-                noise > 1e-12 * variance**2, np.maximum(2 * variance**2 / noise, _LEAST_DF), np.inf
-            )
+            df = np.maximum(2 * variance**2 / sampling_variance, _LEAST_DF)
+            return np.where(sampling_variance > _EXACT * variance**2, df, np.inf)
 
     def joint(self, gradient: FloatArray) -> tuple[float, float]:
         """Johansen's moment matching, which gives the F of a balanced analysis of variance, and Welch's."""
         traces = squares = 0.0
         for block in self.blocks:
             slopes = gradient[:, block.span] @ block.slopes @ gradient[:, block.span].T
-            traces, squares = traces + (np.trace(slopes, 0, 1, 2) ** 2).sum(), squares + (slopes**2).sum()
-        if not squares > 1e-12:
+            traces += (np.trace(slopes, 0, 1, 2) ** 2).sum()
+            squares += (slopes**2).sum()
+        if not squares > _EXACT:
             return np.inf, 1.0
         count = len(gradient)
         df = 2 * count * (count + 2) / (traces + 2 * squares)
@@ -65,6 +75,7 @@ class Satterthwaite:
 
 
 def small_sample(estimates: Estimates) -> Reference:
+    """Satterthwaite's reference where it is needed and can be had, else one with fixed df."""
     model, covariance = estimates.model, estimates.covariance
     if estimates.scale is not None:
         df = residual_df(estimates)
@@ -73,8 +84,8 @@ def small_sample(estimates: Estimates) -> Reference:
         return FixedDf(
             covariance, np.inf, "z tests, since the model has no dispersion or variance to estimate"
         )
-    lines = estimates.whole.size - estimates.whole.spans[0].stop
-    if lines * max(span.stop - span.start for span in model.spans) ** 2 > _MOST_SLOPE_ENTRIES:
+    n_variances = estimates.whole.size - estimates.whole.spans[MEAN].stop
+    if n_variances * max(span.stop - span.start for span in model.spans) ** 2 > _MOST_SLOPE_ENTRIES:
         return FixedDf(
             covariance, np.inf, "asymptotic z tests, since the model is too wide for small-sample ones"
         )
@@ -88,53 +99,54 @@ def small_sample(estimates: Estimates) -> Reference:
 
 def _satterthwaite(estimates: Estimates) -> Satterthwaite:
     adjusted, restricted = CoxReid(estimates), estimates.reml
-    model, peak = adjusted.model, adjusted.origin if restricted else adjusted.peak
-    solution = adjusted.fitted if restricted else adjusted.solve(peak)
+    model = adjusted.model
+    peak = adjusted.origin if restricted else adjusted.peak
+    solution = adjusted.solution if restricted else adjusted.solve(peak)
     directions = np.empty((0, len(model.counts)))
-    if adjusted.disperses:
-        directions = model.predictors[1].columns * adjusted.log_slopes(peak)
+    if adjusted.has_dispersion:
+        directions = model.predictors[DISPERSION].columns * adjusted.log_slopes(peak)
     slopes = covariance_slopes(
         adjusted.mean, solution.weights, adjusted.rows.frequencies, peak[model.theta], directions
     )
-    blocks = [_block(estimates, 0, adjusted.fitted.covariance, solution.covariance, slopes)]
-    blocks += [
-        _side_block(adjusted, side, peak[model.theta]) for side in adjusted.sides if len(side.working.columns)
-    ]
+    blocks = [_block(estimates, MEAN, adjusted.solution.covariance, solution.covariance, slopes)]
+    for secondary in adjusted.secondary_models:
+        if len(secondary.working.columns):
+            blocks.append(_secondary_block(adjusted, secondary, peak[model.theta]))
     growth = np.eye(estimates.model.size)
     for block in blocks:
         growth[block.span, block.span] = block.growth
-    dispersion = peak[model.spans[1]] if adjusted.disperses else peak[:0]
+    dispersion = peak[model.spans[DISPERSION]] if adjusted.has_dispersion else peak[:0]
     covariance = growth @ estimates.covariance @ growth.T
     return Satterthwaite(covariance, estimates.covariance, tuple(blocks), peak, dispersion)
 
 
-def _side_block(adjusted: CoxReid, side: Side, theta: FloatArray) -> _Block:
+def _secondary_block(adjusted: CoxReid, secondary: SecondaryModel, theta: FloatArray) -> _Block:
     """The dispersion is a regression of squared residuals, of which the mean has used some up."""
-    estimates = adjusted.estimates
-    working = side.working
-    is_dispersion = adjusted.disperses and side.owner == 1
-    left = np.maximum(side.counts - is_dispersion * adjusted.fitted.leverages, 1e-3 * side.counts)
-    weights = left * side.unit_weights
+    estimates, working = adjusted.estimates, secondary.working
+    is_dispersion = adjusted.has_dispersion and secondary.position == DISPERSION
+    used = adjusted.solution.leverages if is_dispersion else 0.0
+    left = np.maximum(secondary.counts - used, _LEAST_SHARE_LEFT * secondary.counts)
+    weights = left * secondary.unit_weights
     directions = working.columns * adjusted.fitted_slopes if is_dispersion else working.columns[:0]
     solution = working.solve(weights, theta)
     after = before = solution.covariance
     if not estimates.reml:
-        before = working.solve(side.weights, adjusted.origin[adjusted.model.theta]).covariance
+        before = working.solve(secondary.weights, adjusted.origin[adjusted.model.theta]).covariance
     slopes = covariance_slopes(working, weights, left + solution.leverages, theta, directions)
-    return _block(estimates, side.owner, before, after, slopes)
+    return _block(estimates, secondary.position, before, after, slopes)
 
 
 def _block(
-    estimates: Estimates, owner: int, before: FloatArray, after: FloatArray, slopes: FloatArray
+    estimates: Estimates, position: int, before: FloatArray, after: FloatArray, slopes: FloatArray
 ) -> _Block:
-    """Change the fit's own covariance in the proportion in which the working one changes."""
-    span = estimates.model.spans[owner]
-    growth = _carrying(before, after)
-    onto = _carrying(after, growth @ estimates.covariance[span, span] @ growth.T)
+    """Change the fit's part covariance in the proportion in which the working one changes."""
+    span = estimates.model.spans[position]
+    growth = _congruence(before, after)
+    onto = _congruence(after, growth @ estimates.covariance[span, span] @ growth.T)
     return _Block(span, growth, onto @ slopes @ onto.T)
 
 
-def _carrying(source: FloatArray, target: FloatArray) -> FloatArray:
+def _congruence(source: FloatArray, target: FloatArray) -> FloatArray:
     """T = (target source⁻¹)^½, for which T source T' is the target, in any coding of the coefficients."""
     if len(source) < 2:
         return np.asarray(np.sqrt(np.maximum(target / source, 0)))

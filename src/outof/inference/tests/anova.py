@@ -1,4 +1,7 @@
-"""Wald tests of a model's terms. A hypothesis is a subspace of the design, so no coding of it matters."""
+"""Type II and III Wald tests of a model's terms (Fox and Weisberg, 2019).
+
+A hypothesis is a subspace of the design, so no coding of it matters.
+"""
 
 from dataclasses import replace
 
@@ -13,12 +16,14 @@ from outof.inference.fitted import Fitted
 from outof.inference.intervals.profile import LikelihoodSurface, likelihood_ratio
 from outof.inference.wald import Joint, from_ratio, joint_test, moves_limit
 
+_REPEATED = 1e-11  # a singular value that is zero but for rounding
+
 
 def anova_table(fitted: Fitted, kind: object, component: str) -> pd.DataFrame:
     check_choice("type", kind, (2, 3))
     part = fitted.part(component)
     part = part if kind == 2 else fitted.design.sum_coded(component)
-    space, tests = Space(fitted, component), []
+    space, tests = ColumnSpace(fitted, component), []
     columns = space.coordinates(part.matrix.T)
     for term in part.terms:
         higher = [column for other in containing(part, term) if kind == 2 for column in other.columns]
@@ -33,10 +38,11 @@ def term_table(tests: list[Joint], labels: list[str]) -> pd.DataFrame:
 
 
 def containing(part: Part, term: FixedTerm) -> list[FixedTerm]:
+    """The terms of higher order that hold this one."""
     return [other for other in part.terms if term.factors < other.factors]
 
 
-class Space:
+class ColumnSpace:
     """What one predictor's coefficients span, in the engine's orthogonal basis."""
 
     def __init__(self, fitted: Fitted, component: str) -> None:
@@ -52,22 +58,23 @@ class Space:
         """Orthonormal functions that are all zero just where these columns are enough."""
         lengths = np.linalg.norm(coordinates, axis=0)
         axes, sizes, _ = np.linalg.svd(coordinates / np.where(lengths > 0, lengths, 1))
-        return np.asarray(axes[:, (sizes > 1e-11).sum() :].T)
+        return np.asarray(axes[:, (sizes > _REPEATED).sum() :].T)
 
     def linear(self, functions: FloatArray) -> Linear:
+        """The estimates of functions that are given in this basis."""
         return self.fitted.estimates.linear(self._component, functions @ self._written)
 
 
-def _test_between(space: Space, tested: FloatArray, above: FloatArray) -> Joint:
+def _test_between(space: ColumnSpace, tested: FloatArray, above: FloatArray) -> Joint:
     """Of what `tested` adds to `above`, as if the latter were known to be zero."""
     fitted, count = space.fitted, len(tested) - len(above)
     if not (len(above) and count):
         return joint_test(fitted, space.linear(tested[:count]))
     added = np.linalg.svd(tested - tested @ above.T @ above, full_matrices=False)[2][:count]
-    own, others = space.linear(added), space.linear(above)
+    term, others = space.linear(added), space.linear(above)
     crossed = others.gradient @ fitted.reference.covariance
     regression = np.linalg.lstsq(
-        np.nan_to_num(crossed @ others.gradient.T), np.nan_to_num(crossed @ own.gradient.T)
+        np.nan_to_num(crossed @ others.gradient.T), np.nan_to_num(crossed @ term.gradient.T)
     )[0].T
     linear = space.linear(added - regression @ above)
     wider = space.linear(tested)
@@ -75,6 +82,6 @@ def _test_between(space: Space, tested: FloatArray, above: FloatArray) -> Joint:
         return joint_test(fitted, replace(linear, exact=None))
     surface = LikelihoodSurface.of(fitted.estimates)
     without, within = (
-        likelihood_ratio(surface, own, np.zeros(len(own)))[0] for own in (wider.exact, others.exact)
+        likelihood_ratio(surface, held, np.zeros(len(held)))[0] for held in (wider.exact, others.exact)
     )
     return from_ratio(fitted, max(without - within, 0.0), count, linear.gradient)

@@ -1,4 +1,4 @@
-"""Tests and intervals of contrasts among marginal means, adjusted within each by-group."""
+"""ContrastFamily and intervals of contrasts among marginal means, adjusted within each by-group."""
 
 from dataclasses import dataclass, replace
 
@@ -12,7 +12,8 @@ from outof.estimands.marginal.contrasts import Contrasts
 from outof.inference.delta import linearise
 from outof.inference.fitted import Fitted
 from outof.inference.intervals.means import MOST_PROFILES, infer_means
-from outof.inference.tests.multiplicity import ADJUSTMENTS, Tests, adjusted
+from outof.inference.reference.distribution import INFINITE_DF
+from outof.inference.tests.multiplicity import ADJUSTMENTS, ContrastFamily, adjusted
 from outof.inference.wald import Inferred, infer
 
 _NO_EVIDENCE = 0.01  # a smaller root of the likelihood ratio is zero but for the optimiser's tolerance
@@ -26,6 +27,7 @@ class TestedContrasts:
 
 
 def infer_contrasts(fitted: Fitted, contrasts: Contrasts, adjust: str, level: float) -> TestedContrasts:
+    """By Wald's method. A contrast with a mean at a limit is tested by likelihood ratio instead."""
     means, scheme, estimand = contrasts.means, contrasts.scheme, contrasts.estimand
     check_choice("adjust", adjust, ADJUSTMENTS)
     if adjust == "tukey" and not scheme.are_pairs.all():
@@ -50,7 +52,7 @@ def infer_contrasts(fitted: Fitted, contrasts: Contrasts, adjust: str, level: fl
     if means.has_extra_zeros:  # if they can take up the whole difference, that test says nothing of the means
         statistic[at_limit & (np.abs(statistic) < _NO_EVIDENCE)] = np.nan
     gradient = linear.gradient * ~at_limit[:, None]
-    tests = Tests(scheme.weights, gradient, fitted.reference.covariance, statistic, wald.df)
+    tests = ContrastFamily(scheme.weights, gradient, fitted.reference.covariance, statistic, wald.df)
     p_value, alpha, sizes = _by_family(adjust, tests, at_limit | ~np.isnan(statistic), 1 - level)
     lower, upper = _wald_limits(wald, alpha)
     if is_exact:
@@ -66,37 +68,32 @@ def infer_contrasts(fitted: Fitted, contrasts: Contrasts, adjust: str, level: fl
 
 
 def _by_family(
-    adjust: str, tests: Tests, counted: BoolArray, alpha: float
+    adjust: str, tests: ContrastFamily, counted: BoolArray, alpha: float
 ) -> tuple[FloatArray, FloatArray, list[int]]:
     """Adjusted p-values, each interval's error rate, and the number of tests in each family."""
     p_value, alphas, sizes = np.full(len(counted), np.nan), np.full(len(counted), alpha), []
     for family in np.arange(len(counted)).reshape(-1, len(tests.weights)):
         rows = family[counted[family]]
-        own = Tests(
-            tests.weights[counted[family]],
-            tests.gradient[rows],
-            tests.covariance,
-            tests.statistic[rows],
-            tests.df[rows],
-        )
-        p_value[rows], alphas[rows] = adjusted(adjust, own, alpha)
+        weights, gradient = tests.weights[counted[family]], tests.gradient[rows]
+        testable = ContrastFamily(weights, gradient, tests.covariance, tests.statistic[rows], tests.df[rows])
+        p_value[rows], alphas[rows] = adjusted(adjust, testable, alpha)
         sizes.append(len(rows))
     return p_value, alphas, sizes
 
 
 def _wald_limits(wald: Inferred, alpha: FloatArray) -> tuple[FloatArray, FloatArray]:
-    margin = -special.stdtrit(np.minimum(wald.df, 1e15), alpha / 2) * wald.se
+    margin = -special.stdtrit(np.minimum(wald.df, INFINITE_DF), alpha / 2) * wald.se
     finite = np.isfinite(wald.estimate)
-    return np.where(finite, wald.estimate - margin, wald.lower), np.where(
-        finite, wald.estimate + margin, wald.upper
-    )
+    lower = np.where(finite, wald.estimate - margin, wald.lower)
+    return lower, np.where(finite, wald.estimate + margin, wald.upper)
 
 
 def _recovered_limits(fitted: Fitted, contrasts: Contrasts, level: float) -> FloatArray:
     """Limits from those of the means, by Newcombe's (1998) square-and-add rule, with no standard errors."""
     means = infer_means(fitted, contrasts.means, level).through(contrasts.means.estimand.link)
     estimate, lower, upper = contrasts.scale.forward(np.array([means.estimate, means.lower, means.upper]))
-    added, taken, limits = contrasts.weights.maximum(0), contrasts.weights.minimum(0), []
+    added, taken = contrasts.weights.maximum(0), contrasts.weights.minimum(0)
+    limits = []
     for side, ends in ((-1, (lower, upper)), (1, (upper, lower))):
         centre, squares = np.zeros((2, added.shape[0]))
         for weights, end in zip((added, taken), ends, strict=True):

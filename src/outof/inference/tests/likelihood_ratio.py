@@ -1,4 +1,7 @@
-"""Likelihood-ratio tests of nested fits."""
+"""Likelihood-ratio tests of nested fits, analytic or by parametric bootstrap.
+
+A null on a boundary gets a mixture of χ² distributions (Self and Liang, 1987).
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -17,7 +20,7 @@ from outof.inference.fitted import Fitted, fit_design
 from outof.inference.intervals.profile import LikelihoodSurface, likelihood_ratio
 from outof.inference.refits import refit, unweighted
 from outof.inference.sampler import Sampler, sampler
-from outof.inference.tests.anova import Space, containing, term_table
+from outof.inference.tests.anova import ColumnSpace, containing, term_table
 from outof.inference.tests.nesting import Nesting, nesting
 from outof.inference.wald import Joint, from_ratio
 from outof.options import on_same_rows
@@ -25,10 +28,13 @@ from outof.parallel import seeded_map
 from outof.validation import check_count
 
 _SHORTFALL = 0.05  # of a χ², beyond what quadrature and the optimiser can explain
+_TIE = 1e-5  # two χ² that differ by less are equal but for the optimiser's tolerance
 
 
 @dataclass(frozen=True)
 class Tested:
+    """A table of tests, with the fits that it compares."""
+
     table: pd.DataFrame
     fits: dict[str, Fitted]
     notes: tuple[str, ...]
@@ -88,18 +94,16 @@ def deletion_table(fitted: Fitted, component: str) -> Tested:
 
 
 def _deletion_test(smaller: Fitted, larger: Fitted, component: str) -> Joint:
-    space, whole = Space(larger, component), smaller.estimates.whole
+    space, whole = ColumnSpace(larger, component), smaller.estimates.whole
     if component not in smaller.likelihood.components:
         raise OutofError(f"Without its term the {FORMULAS[component]} is empty. Use outof.lrt for that test.")
     kept = whole.predictors[smaller.estimates.position(component)].columns
     linear = space.linear(space.beyond(space.coordinates(kept)))
     statistic = _chi_squared(smaller, larger)
-    if (
-        larger.options.is_quasi and linear.exact is not None
-    ):  # the change in deviance, over the larger's scale
-        statistic = likelihood_ratio(
-            LikelihoodSurface.of(larger.estimates), linear.exact, np.zeros(len(linear.exact))
-        )[0]
+    if larger.options.is_quasi and linear.exact is not None:
+        # The change in deviance, over the larger fit's scale.
+        surface = LikelihoodSurface.of(larger.estimates)
+        statistic, _ = likelihood_ratio(surface, linear.exact, np.zeros(len(linear.exact)))
     return from_ratio(larger, statistic, len(linear.value), linear.gradient)
 
 
@@ -121,13 +125,15 @@ def _doubts(pair: Mapping[str, Fitted]) -> Iterator[str]:
 
 def _analytic(larger: Fitted, nested: Nesting, statistic: float, num_df: int) -> tuple[float, str]:
     """Each parameter on a boundary is estimated there half the time, and then adds no degree of freedom."""
-    if edges := nested.on_boundary:
-        degrees = num_df - np.arange(edges + 1)
-        shares = np.array([comb(edges, held) / 2**edges for held in range(edges + 1)])
+    if count := nested.on_boundary:
+        degrees = num_df - np.arange(count + 1)
+        shares = np.array([comb(count, held) / 2**count for held in range(count + 1)])
         tails = np.where(degrees > 0, special.chdtrc(np.maximum(degrees, 1), statistic), 0.0)
         mixture = f"a mixture of chi-squared on {degrees[-1]} to {num_df} df, since the null is on a boundary"
-        return float(shares @ tails) if statistic > 1e-5 else 1.0, mixture
-    test = from_ratio(larger, statistic, num_df, nested.gradient[: num_df * (len(nested.gradient) == num_df)])
+        return float(shares @ tails) if statistic > _TIE else 1.0, mixture
+    # Only a test of coefficients alone has a small-sample reference.
+    gradient = nested.gradient if len(nested.gradient) == num_df else nested.gradient[:0]
+    test = from_ratio(larger, statistic, num_df, gradient)
     if np.isinf(test.df):
         return test.p_value, f"chi-squared on {num_df} df"
     return test.p_value, f"a small-sample F on {num_df} and {test.df:.1f} df"
@@ -137,10 +143,11 @@ def _bootstrap(
     smaller: Fitted, larger: Fitted, n_sim: int, seed: int | None, cores: int | None
 ) -> tuple[float, int]:
     """The p-value, and how many refits failed."""
-    observed, smaller, larger = _chi_squared(smaller, larger), unweighted(smaller), unweighted(larger)
+    observed = _chi_squared(smaller, larger)
+    smaller, larger = unweighted(smaller), unweighted(larger)
     task = partial(_simulated_statistic, sampler(smaller), smaller, larger)
     statistics = np.array(seeded_map(task, n_sim, seed, "Bootstrap", cores))
-    reached = ~(statistics < observed - 1e-5)
+    reached = ~(statistics < observed - _TIE)
     return (1 + reached.sum()) / (1 + n_sim), int(np.isnan(statistics).sum())
 
 

@@ -1,4 +1,7 @@
-"""Adjusting a family of contrasts: their p-values, and the level of each one's interval."""
+"""Adjusting a family of contrasts for multiplicity: their p-values, and the level of each one's interval.
+
+The methods include those of Šidák (1967), Holm (1979), and Benjamini and Hochberg (1995).
+"""
 
 from dataclasses import dataclass
 
@@ -18,11 +21,11 @@ ADJUSTMENTS = {
     "fdr": "p-values for the false discovery rate (Benjamini-Hochberg) and intervals by Bonferroni's method",
     "none": "none",
 }
-_MOST_CORRELATED = 300
+_MOST_CORRELATED = 300  # the sampler's memory grows with the square of their number
 
 
 @dataclass(frozen=True)
-class Tests:
+class ContrastFamily:
     """The testable contrasts of one family."""
 
     weights: FloatArray  # (contrasts, means)
@@ -45,7 +48,7 @@ class Tests:
         return np.asarray(correlation)
 
 
-def adjusted(method: str, tests: Tests, alpha: float) -> tuple[FloatArray, FloatArray | float]:
+def adjusted(method: str, tests: ContrastFamily, alpha: float) -> tuple[FloatArray, FloatArray | float]:
     """The p-values, and the error rate of each interval for the family's to be `alpha`."""
     p_value, count = two_sided_p(tests.statistic, tests.df), len(tests.df)
     if method == "none" or count < 2:
@@ -57,8 +60,9 @@ def adjusted(method: str, tests: Tests, alpha: float) -> tuple[FloatArray, Float
     if method == "sidak":
         with np.errstate(divide="ignore"):
             return -np.expm1(count * np.log1p(-p_value)), -np.expm1(np.log1p(-alpha) / count)
-    stepwise = {"holm": holm, "fdr": false_discovery_rates}.get(method)
-    return stepwise(p_value) if stepwise else np.minimum(count * p_value, 1), alpha / count
+    if method == "bonferroni":
+        return np.minimum(count * p_value, 1), alpha / count
+    return (holm if method == "holm" else false_discovery_rates)(p_value), alpha / count
 
 
 def holm(p_value: FloatArray) -> FloatArray:

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from outof.arrays import FloatArray
+from outof.arrays import FloatArray, is_nested
 from outof.errors import OutofError
 from outof.families import Dispersion
 from outof.formula import FORMULAS
 from outof.inference.fitted import Fitted
-from outof.inference.tests.anova import Space
-from outof.terms import RandomDesign
+from outof.inference.tests.anova import ColumnSpace
+from outof.terms import RandomDesign, RandomTerm
+
+_OUTSIDE_SPAN = 1e-6  # a relative residual that rounding cannot explain
+_CONSTANT = 1e-9  # the range of a column that is constant but for rounding
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Nesting:
 
 
 def nesting(smaller: Fitted, larger: Fitted, names: tuple[str, str]) -> Nesting:
+    """Refuses fits that are not nested."""
     if reason := next(_differences(smaller, larger), None):
         raise OutofError(
             f"{names[0]!r} is not nested in {names[1]!r}: {reason}. A likelihood-ratio test needs one model "
@@ -28,9 +32,9 @@ def nesting(smaller: Fitted, larger: Fitted, names: tuple[str, str]) -> Nesting:
         )
     gradients, on_boundary = [], _added_variances(smaller, larger)
     for component, described in larger.likelihood.components.items():
-        space = Space(larger, component)
+        space = ColumnSpace(larger, component)
         if component in smaller.likelihood.components:
-            functions = space.beyond(space.coordinates(Space(smaller, component).basis))
+            functions = space.beyond(space.coordinates(ColumnSpace(smaller, component).basis))
         elif isinstance(described, Dispersion) and described.allows_underdispersion:
             functions = np.eye(len(space.basis))
         else:
@@ -41,6 +45,7 @@ def nesting(smaller: Fitted, larger: Fitted, names: tuple[str, str]) -> Nesting:
 
 
 def _differences(smaller: Fitted, larger: Fitted) -> Iterator[str]:
+    """Each reason why the smaller model is no special case of the larger."""
     inner, outer = smaller.likelihood, larger.likelihood
     if inner.family != outer.family and (inner.dispersion or not outer.family.bounded):
         yield f"the {inner.family.title} is no case of the {outer.family.title}"
@@ -49,17 +54,13 @@ def _differences(smaller: Fitted, larger: Fitted) -> Iterator[str]:
     for component, part in smaller.design.parts.items():
         if component not in larger.design.parts:
             yield f"only the first has a {FORMULAS[component]}"
-        own, space = Space(smaller, component).basis, Space(larger, component)
-        columns = np.vstack([own, part.offset - larger.design.parts[component].offset])
-        if np.abs(columns - space.coordinates(columns).T @ space.basis).max() > 1e-6 * (
-            1 + np.abs(columns).max()
-        ):
+        basis, space = ColumnSpace(smaller, component).basis, ColumnSpace(larger, component)
+        columns = np.vstack([basis, part.offset - larger.design.parts[component].offset])
+        residuals = columns - space.coordinates(columns).T @ space.basis
+        if np.abs(residuals).max() > _OUTSIDE_SPAN * (1 + np.abs(columns).max()):
             yield f"its {FORMULAS[component]} has a term or an offset that the other's lacks"
-        if (
-            component == "disp"
-            and inner.displink != outer.displink
-            and np.ptp(own, axis=1).max(initial=0) > 1e-9
-        ):
+        varies = np.ptp(basis, axis=1).max(initial=0) > _CONSTANT
+        if component == "disp" and inner.displink != outer.displink and varies:
             yield "their dispersion links differ"
         for term in part.random:
             if not _covers(larger.design.parts[component].random, term):
@@ -69,40 +70,33 @@ def _differences(smaller: Fitted, larger: Fitted) -> Iterator[str]:
 
 
 def _same_groups(first: RandomDesign, second: RandomDesign) -> bool:
-    size = first.codes.max() + 1
-    return bool(size == second.codes.max() + 1 == len(np.unique(first.codes * size + second.codes)))
+    return is_nested(first.codes, second.codes) and is_nested(second.codes, first.codes)
 
 
 def _covers(terms: tuple[RandomDesign, ...], term: RandomDesign) -> bool:
     """A term with several effects a group can hold any term that is nested in that group."""
-    around = [
-        own
-        for own in terms
-        if len(np.unique(own.codes * (term.codes.max() + 1) + term.codes)) == len(term.levels)
-    ]
-    if any(len(own.names) > 1 and (own.series or not _same_groups(own, term)) for own in around):
+    around = [other for other in terms if is_nested(term.codes, other.codes)]
+    if any(len(other.names) > 1 and (other.series or not _same_groups(other, term)) for other in around):
         return True
-    if not (alike := [own.values for own in around if _same_groups(own, term)]):
+    if not (alike := [other.values for other in around if _same_groups(other, term)]):
         return False
     values = np.hstack(alike)
     left = term.values - values @ np.linalg.lstsq(values, term.values)[0]
-    return bool(np.abs(left).max() < 1e-6 * np.abs(term.values).max())
+    return bool(np.abs(left).max() < _OUTSIDE_SPAN * np.abs(term.values).max())
 
 
 def _added_variances(smaller: Fitted, larger: Fitted) -> int:
     """Correlated effects count once, which errs on the safe side."""
-    before, after = (fitted.estimates.model.terms for fitted in (smaller, larger))
+    before, after = smaller.estimates.model.terms, larger.estimates.model.terms
     count = 0
     for term in after:
-        old, new = (
-            [
-                own
-                for own in terms
-                if own.component == term.component and _same_groups(own.design, term.design)
-            ]
-            for terms in (before, after)
-        )
+        old, new = _on_same_groups(before, term), _on_same_groups(after, term)
         if term is new[0]:
-            added = max(sum(own.slots for own in new) - sum(own.slots for own in old), 0)
-            count += added if all(own.size == own.slots for own in new) else min(added, 1)
-    return min(count, sum(own.size for own in after) - sum(own.size for own in before)) if count else 0
+            added = max(sum(other.slots for other in new) - sum(other.slots for other in old), 0)
+            count += added if all(other.size == other.slots for other in new) else min(added, 1)
+    return min(count, sum(term.size for term in after) - sum(term.size for term in before)) if count else 0
+
+
+def _on_same_groups(terms: list[RandomTerm], term: RandomTerm) -> list[RandomTerm]:
+    alike = (other for other in terms if other.component == term.component)
+    return [other for other in alike if _same_groups(other.design, term.design)]

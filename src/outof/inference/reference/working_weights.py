@@ -1,0 +1,89 @@
+"""The working weights of a fit's linear predictors: how much each row says about each of them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from outof.arrays import FloatArray
+from outof.engine.estimates import Estimates
+from outof.engine.latent.working import WorkingModel
+from outof.families import MEAN, ZEROS
+
+_SLOPE_STEP, _CURVATURE_STEP = 1e-5, 0.01  # of differences in the dispersion predictor
+_UNUSED_MEAN = -1.0  # for rows that have no weight: a predictor that every link allows
+_LEAST_VARIANCE = 1e-9  # relative; a count that cannot vary at all would have an infinite weight
+# The variance levels off below this dispersion predictor, on a log scale and on any other,
+_LOWEST_LOG, _LOWEST_OTHER = -8.0, -2.0
+_MILD_RATIO, _PAST_MILD = 1.25, 8  # and at so many times the dispersion that gives this variance ratio
+
+
+class RowWeights:
+    """The working weights of the mean, (dE/dη)² / Var, as the dispersion varies."""
+
+    def __init__(self, estimates: Estimates) -> None:
+        likelihood, counts = estimates.model.likelihood, estimates.model.counts
+        self._likelihood, self._trials = replace(likelihood, zero_inflated=False), counts.trials
+        usable = (estimates.limits[MEAN].sides == 0) & ~estimates.limits[MEAN].silent
+        self._mean = np.where(usable, estimates.predictors[MEAN], _UNUSED_MEAN)
+        self.frequencies = counts.frequencies * usable
+        if likelihood.zero_inflated:  # a zero counts by the chance that it is not an extra one
+            logit = estimates.predictors[ZEROS]
+            ordinary = self._likelihood.cdf(0, counts.trials, estimates.predictors[:ZEROS])
+            with np.errstate(divide="ignore", invalid="ignore"):
+                kept = np.nan_to_num(special.expit(np.log(ordinary) - logit))
+            self.frequencies = self.frequencies * np.where(counts.successes == 0, kept, 1.0)
+        self._usable = self.frequencies > 0
+        size = counts.trials if likelihood.family.bounded else 1.0
+        squared: FloatArray = (size * likelihood.link.slope(self._mean)) ** 2
+        self._squared_slopes = self.frequencies * squared
+        self._least_variances = _LEAST_VARIANCE * np.minimum(squared, 1) + 1e-300
+
+    def at(self, dispersion: FloatArray | None) -> FloatArray:
+        return np.asarray(self._squared_slopes / self._variances(dispersion))
+
+    def with_slopes(self, dispersion: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Also the slope of each row's log variance in its dispersion predictor."""
+        here, ahead = self._variances(dispersion + np.array([[0], [_SLOPE_STEP]]))
+        return self._squared_slopes / here, np.log(ahead / here) / _SLOPE_STEP * self._usable
+
+    def with_curvatures(self, dispersion: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Also the second derivative of that log variance."""
+        behind, here, ahead = self._variances(dispersion + _CURVATURE_STEP * np.array([[-1], [0], [1]]))
+        curvatures = np.log(ahead / here * (behind / here)) / _CURVATURE_STEP**2
+        return self._squared_slopes / here, curvatures * self._usable
+
+    @cached_property
+    def sloping_range(self) -> tuple[float, float]:
+        """Dispersion predictors between which the variance has not yet levelled off."""
+        likelihood = self._likelihood
+        largest = self._trials.max() if likelihood.family.bounded else 1.0
+        mild = likelihood.displink.inverse(likelihood.dispersion_for(_MILD_RATIO, largest))
+        lowest = _LOWEST_LOG if likelihood.displink.name == "log" else _LOWEST_OTHER
+        return lowest, float(likelihood.displink.forward(_PAST_MILD * mild))
+
+    def _variances(self, dispersion: FloatArray | None) -> FloatArray:
+        """For any layers of dispersions in one call, whose overhead is most of a small fit's cost."""
+        shape = self._mean.shape if dispersion is None else dispersion.shape
+        arguments = np.empty((2 if dispersion is None else 3, *shape))
+        arguments[0] = self._trials
+        arguments[1] = self._mean
+        arguments[2:] = 0 if dispersion is None else dispersion
+        flat = arguments.reshape(len(arguments), -1)
+        variances = self._likelihood.moments(flat[0], flat[1:]).variance
+        return np.asarray(variances.reshape(shape) + self._least_variances)
+
+
+@dataclass(frozen=True)
+class SecondaryModel:
+    """The working model of the dispersion or of the extra zeros, whose weights stay as they are."""
+
+    position: int  # of its predictor
+    working: WorkingModel
+    counts: FloatArray  # the observations that each row is worth
+    unit_weights: FloatArray  # of one observation
+
+    @cached_property
+    def weights(self) -> FloatArray:
+        return self.counts * self.unit_weights
