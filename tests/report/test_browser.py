@@ -25,11 +25,13 @@ def test_a_report_stands_alone_and_keeps_text_as_text(tab, results, kind, tmp_pa
     page = results[kind].report(tmp_path / "report.html")
     for width in (1280, 360):
         assert [url for url in tab.open(page, width) if not url.startswith("data:")] == [page.as_uri()]
-        headings = tab.evaluate("[...document.querySelectorAll('section > h2')].map(own => own.innerText)")
+        headings = tab.evaluate(
+            "[...document.querySelectorAll('section > h2')].map(heading => heading.innerText)"
+        )
         assert headings == ["Finding", "Tables", "Plots", "Checks", "Methods", "Reproduce"]
         assert "<script>" in tab.evaluate("document.querySelector('#tables').innerText")
         assert tab.evaluate("document.querySelectorAll('script, [onerror]').length") == 0
-        widths = tab.evaluate("[...document.images].map(own => own.naturalWidth)")
+        widths = tab.evaluate("[...document.images].map(image => image.naturalWidth)")
         assert len(widths) >= 3
         assert min(widths) > 200
         assert tab.evaluate("document.documentElement.scrollWidth") <= width

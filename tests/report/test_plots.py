@@ -33,7 +33,7 @@ def texts(figure):
     with mpl.rc_context({"svg.fonttype": "none"}):
         figure.savefig(picture, format="svg")
     found = ElementTree.fromstring(picture.getvalue()).iterfind(".//{*}text")
-    return [(own.text or "").replace("\u200b", "") for own in found]
+    return [(node.text or "").replace("\u200b", "") for node in found]
 
 
 def segments(ax):
@@ -164,9 +164,9 @@ def test_many_rows_make_few_marks_and_an_outlier_still_shows():
     fit = outof.fit(RESPONSE + "x", data, "binomial")
     for kind in ("effect", "observed", "residuals", "qq"):
         ax = fit.plot(kind).axes[0]
-        assert sum(len(own.get_offsets()) for own in ax.collections) < 4000
+        assert sum(len(marks.get_offsets()) for marks in ax.collections) < 4000
         assert kind in ("effect", "observed") or "^" in [line.get_marker() for line in ax.lines]
-    assert any(re.fullmatch(r"a random [\d,]+ of 30,000 rows", own) for own in texts(fit.plot()))
+    assert any(re.fullmatch(r"a random [\d,]+ of 30,000 rows", text) for text in texts(fit.plot()))
 
 
 def test_a_figure_shows_in_a_notebook_and_a_window(coral, monkeypatch):

@@ -23,7 +23,7 @@ def read(tmp_path, monkeypatch):
         page = (result if isinstance(result, Path) else result.report(tmp_path / "a.html")).read_text("utf-8")
         sections = re.findall(r'<section id="(\w+)">(.*?)</section>', page, re.S)
         return {
-            name: html.unescape(re.sub("<[^>]*>", "", own)).replace("\xa0", " ") for name, own in sections
+            name: html.unescape(re.sub("<[^>]*>", "", body)).replace("\xa0", " ") for name, body in sections
         }
 
     return read
@@ -109,7 +109,7 @@ def test_a_bad_path_is_refused_before_the_data_are_read(tmp_path, capsys, comman
     (data := tmp_path / "data.csv").write_text("unread")
     assert main([command, str(data), "~ x", "--report", str(tmp_path / name)]) == 2
     assert message in capsys.readouterr().err
-    assert [(own, own.read_text()) for own in tmp_path.iterdir()] == [(data, "unread")]
+    assert [(file, file.read_text()) for file in tmp_path.iterdir()] == [(data, "unread")]
 
 
 @pytest.mark.parametrize(("name", "message"), [("none/a.png", "no folder"), ("folder.png", "is a folder")])
@@ -130,7 +130,7 @@ def test_a_full_disk_leaves_the_old_report(read, results, tmp_path, monkeypatch)
     monkeypatch.setattr(Path, "write_bytes", write_half)
     with pytest.raises(outof.OutofError, match="No space left"):
         results["abundance"].report(page)
-    assert [(own, own.read_text()) for own in tmp_path.iterdir()] == [(page, "old")]
+    assert [(file, file.read_text()) for file in tmp_path.iterdir()] == [(page, "old")]
 
 
 def test_other_scripts_need_no_font(tmp_path, recwarn):

@@ -1,4 +1,4 @@
-"""Setting fits side by side."""
+"""`outof.compare`, `outof.lrt` and `outof.compare_families`, which set fits side by side."""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -156,16 +156,17 @@ def compare_families(formula: str, data: Any, dispformula: str = "~ 1", **argume
         check_choice("argument", name, _SHARED)
     options = Options(formula, "cmb", dispformula=dispformula, **arguments)
     design = options.with_family("betabinomial").design(data)
-    fits, failures, notes = {}, [], [f"Every fit leaves out {dropped}." for dropped in design.dropped]
+    notes = [f"Every fit leaves out {dropped}." for dropped in design.dropped]
+    fits, failures = {}, []
     if design.dropped:  # a value missing from the dispformula's columns must cost every model its row
         options, data = on_same_rows(options, design, data, {})
-    for name, own in _candidates(options):
+    for name, candidate in _candidates(options):
         try:
-            if own.reml and own.family == "compois":
+            if candidate.reml and candidate.family == "compois":
                 raise OutofError(
                     "Its link differs, so its REML likelihood cannot be compared. Use reml=False."
                 )
-            fits[name] = Fit.keeping(fit_design(own.design(data), own), data)
+            fits[name] = Fit.keeping(fit_design(candidate.design(data), candidate), data)
         except OutofError as error:
             if not fits:  # what the binomial refuses is bad input
                 raise
@@ -178,17 +179,19 @@ def compare_families(formula: str, data: Any, dispformula: str = "~ 1", **argume
         warnings.warn(note, OutofWarning, stacklevel=2)
     ranked = compare(fits)
     table = ranked.reindex([*ranked.index, *failures])
-    table["converged"], table["flags"] = table["converged"].eq(True), table["flags"].fillna("not fitted")
+    table["converged"] = table["converged"].eq(True)
+    table["flags"] = table["flags"].fillna("not fitted")
     return Comparison.of(table, ranked.fits, [*notes, *ranked.notes])
 
 
 def _candidates(options: Options) -> Iterator[tuple[str, Options]]:
+    """Each model's name and options, the binomial first."""
     yield "binomial", options.with_family("binomial")
-    for own in (
+    for candidate in (
         options.with_family("betabinomial"),
         options,
         replace(options.with_family("compois"), link=None),
     ):
-        yield own.family, replace(own, dispformula="~ 1")
-        if own.models_dispersion:
-            yield f"{own.family}, dispersion {own.dispformula.strip()}", own
+        yield candidate.family, replace(candidate, dispformula="~ 1")
+        if candidate.models_dispersion:
+            yield f"{candidate.family}, dispersion {candidate.dispformula.strip()}", candidate

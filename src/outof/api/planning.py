@@ -1,4 +1,4 @@
-"""`outof.simulate` and `outof.power`."""
+"""`outof.simulate` and `outof.power`, for planning a study."""
 
 import warnings
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ from outof.formula import as_frame
 from outof.inference.evaluator import FitEvaluator
 from outof.inference.fitted import Fitted
 from outof.options import DEFAULT_FAMILY, Options
-from outof.report.text.power import plot_power, power_text
+from outof.report.text.power import power_text
 from outof.simulation.counts import simulated_counts
 from outof.simulation.power import Question, Study, analysis_options, power_table, tested
 from outof.simulation.stated import as_truth, blank_design, stated_names, with_stated
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 _OF_THE_MODEL = ["trials", "link", "dispformula", "displink", "ziformula"]
 _OF_THE_FIT = ["weights", "reml", "nagq", "inference"]
+_LARGEST_SIZE = 10**9  # of donors or trials: the most trials that every family takes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,7 +87,9 @@ class Power:
         >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
         >>> outof.power(fit, donors=[8, 16], n_sim=10, seed=1).plot().savefig("power.png")
         """
-        return plot_power(self.table, ax)
+        from outof.report.plots.power import power_plot
+
+        return power_plot(self.table, ax)
 
 
 def simulate(
@@ -246,17 +249,19 @@ def power(
 
 
 def _tried(argument: str, values: Any) -> list[int | None]:
+    """The distinct sizes to try. None stands for the design as it is."""
     if values is None:
         return [None]
     values = list(values) if np.iterable(values) and not isinstance(values, str) else [values]
-    for value in values or [[]]:
-        check_count(argument, value, most=10**9)
+    for value in values or [values]:  # an empty list is refused too
+        check_count(argument, value, most=_LARGEST_SIZE)
     return list(dict.fromkeys(map(int, values)))
 
 
 def _truth(
     model: str | Fit, data: Any, family: str | None, arguments: dict[str, Any], allowed: list[str]
 ) -> Fitted:
+    """The model to draw from: a fit, or a formula on a design, with the stated parameters in place."""
     parameters = stated_names()
     for name in arguments:
         check_choice("argument", name, [*parameters, *allowed])
@@ -289,6 +294,7 @@ def _states_dispersion(arguments: Mapping[str, Any]) -> bool:
 
 
 def _doubts(model: str | Fit, arguments: dict[str, Any], table: pd.DataFrame) -> list[str]:
+    """Reasons not to take the table at face value."""
     doubts = []
     flags = model.flags if isinstance(model, Fit) else {}
     if ("variance_boundary" in flags and "sd" not in arguments) or (

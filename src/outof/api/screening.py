@@ -116,7 +116,7 @@ def dispersion_index(
             f"{missing:,} of {len(table):,} cells have no index (NaN). It needs two rows or more, with both "
             "successes and failures, and more than one trial in some row."
         )
-    table.attrs.update(notes=[*notes, *_dropped(design)], level=level)
+    table.attrs.update(notes=[*notes, *_warn_of_dropped(design)], level=level)
     return table
 
 
@@ -169,7 +169,8 @@ def sensitivity(formula: str, data: Any, term: str, *, level: float = 0.95, **ar
     design = options.with_family("betabinomial").design(data)
     column = _coefficient(design.parts["cond"], term)
     link, name = options.likelihood().link.name, design.parts["cond"].names[column]
-    notes, rows = [f"The effect is {name}. Intervals are {100 * level:g}%.", *_dropped(design)], {}
+    notes = [f"The effect is {name}. Intervals are {100 * level:g}%.", *_warn_of_dropped(design)]
+    rows = {}
     methods: dict[str, Callable[[Design, Options, int, float], pd.DataFrame]] = {
         **{family: partial(_by_family, family) for family in ("binomial", QUASI, "betabinomial", "cmb")},
         "donor-level": partial(_by_proportions, donor_level),
@@ -189,12 +190,14 @@ def sensitivity(formula: str, data: Any, term: str, *, level: float = 0.95, **ar
 
 
 def _by_family(family: str, design: Design, options: Options, column: int, level: float) -> pd.DataFrame:
-    own = options.with_family(family)
-    components = own.likelihood().components
-    if design.counts.trials.max() > (most := own.likelihood().family.max_trials):
+    options = options.with_family(family)
+    likelihood = options.likelihood()
+    if design.counts.trials.max() > (most := likelihood.family.max_trials):
         raise OutofError(f"It allows {most:,.0f} trials in a row.")
-    fitted = fit_design(design.with_parts(components), own)
-    flags = [*find_flags(fitted), *["not converged"] * (not fitted.estimates.converged)]
+    fitted = fit_design(design.with_parts(likelihood.components), options)
+    flags = list(find_flags(fitted))
+    if not fitted.estimates.converged:
+        flags.append("not converged")
     return coefficient_table(fitted, "cond", level).iloc[[column]].assign(flags=", ".join(flags))
 
 
@@ -206,16 +209,19 @@ def _coefficient(part: Part, term: str) -> int:
     """The column of a coefficient, or of a term that has only one."""
     if term in list(part.names):
         return int(part.names.index(term))
-    for own in part.terms:
-        if own.label == term and len(own.columns) == 1:
-            return int(own.columns[0])
-        if own.label == term:
-            names = listed(repr(part.names[column]) for column in own.columns)
-            raise OutofError(f"The term {term} has {len(own.columns)} coefficients. Choose one of: {names}.")
+    for candidate in part.terms:
+        if candidate.label == term and len(candidate.columns) == 1:
+            return int(candidate.columns[0])
+        if candidate.label == term:
+            names = listed(repr(part.names[column]) for column in candidate.columns)
+            raise OutofError(
+                f"The term {term} has {len(candidate.columns)} coefficients. Choose one of: {names}."
+            )
     raise OutofError(f"The model has no coefficient {term!r}. {suggestion(str(term), part.names)}")
 
 
-def _dropped(design: Design) -> list[str]:
+def _warn_of_dropped(design: Design) -> list[str]:
+    """The same sentences come back as notes."""
     notes = [f"Left out: {dropped}." for dropped in design.dropped]
     for note in notes:
         warnings.warn(f"rows_dropped: {note}", OutofWarning, stacklevel=3)

@@ -14,32 +14,26 @@ from outof.cli.output import say
 from outof.errors import OutofError, OutofWarning
 
 COMMANDS = ("demo", "fit", "compare", "screen", "bayes", "abundance", "many", "power")
+_FAULT = 1
 BAD_INPUT = 2
-_INTERRUPTED = 130
-_BROKEN_PIPE = 141
+_INTERRUPTED = 130  # as a shell reports SIGINT
+_BROKEN_PIPE = 141  # and SIGPIPE
+_OBJECTS_BETWEEN_SWEEPS = 300_000  # importing the libraries makes many objects and little garbage
 
 
 def program() -> int:
     """`main` as a process, which would spend a quarter of its time sweeping the libraries for garbage."""
-    gc.set_threshold(300_000)
+    gc.set_threshold(_OBJECTS_BETWEEN_SWEEPS)
     status = main()
     gc.freeze()
     return status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and give its exit status. Any error is one line on stderr."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack the user's letters, or ours
         sys.stdout.reconfigure(errors="backslashreplace")
-    parser = argparse.ArgumentParser(prog="outof", description="Regression for y out of n.")
-    parser.add_argument("--version", action="version", version=f"outof {__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name in COMMANDS:
-        module = import_module(f"outof.cli.{name}")
-        summary = str(module.__doc__).splitlines()[0]
-        command = commands.add_parser(name, help=summary, description=summary)
-        module.add_arguments(command)
-        command.set_defaults(run=module.run)
-    options = parser.parse_args(arguments)
+    options = _parser().parse_args(arguments)
     options.command = shlex.join(["outof", *(sys.argv[1:] if arguments is None else arguments)])
     try:
         from outof.compiled import on_first_compilation
@@ -58,8 +52,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _INTERRUPTED
     except Exception as error:
         say(f"error: {type(error).__name__}: {error}. This is a fault in outof; please report it.")
-        return 1
+        return _FAULT
     return BAD_INPUT
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="outof", description="Regression for y out of n.")
+    parser.add_argument("--version", action="version", version=f"outof {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name in COMMANDS:
+        module = import_module(f"outof.cli.commands.{name}")
+        summary = str(module.__doc__).splitlines()[0]
+        command = commands.add_parser(name, help=summary, description=summary)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
 
 
 def _say_compiling() -> None:

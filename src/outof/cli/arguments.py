@@ -6,7 +6,7 @@ from typing import Any
 
 import outof
 
-NOT_CONVERGED = 3
+NOT_CONVERGED = 3  # the exit status
 
 
 def add_table(parser: argparse.ArgumentParser) -> None:

@@ -33,6 +33,7 @@ def add_shared(parser: argparse.ArgumentParser) -> None:
 
 
 def shared_arguments(options: argparse.Namespace) -> dict[str, Any]:
+    """Those for the library. The files to write are checked first, so that no work is lost."""
     check_plot(options)
     check_report(options)
     return given(options, _SHARED)
@@ -51,6 +52,7 @@ def read_samples(options: argparse.Namespace) -> Any:
 
 
 def show(result: Any, options: argparse.Namespace, text: str | None = None) -> int:
+    """Print and save what was asked for, and give the exit status."""
     save_plot(options, lambda: result.plot(options.kind))
     save_report(options, result)
     tables = {"outcomes": result.table}

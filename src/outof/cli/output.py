@@ -19,7 +19,7 @@ from outof.report.text.tables import printable, section, table_text
 Tables = Mapping[str, Any]  # DataFrames. A named index is the first column, and attrs["notes"] are sentences.
 Cell = str | bool | int | float | None
 
-_FORMULA_STARTS = tuple("=+-@＝＋－＠")
+_FORMULA_STARTS = tuple("=+-@＝＋－＠")  # to a spreadsheet
 
 
 def add_format(parser: argparse.ArgumentParser) -> None:
@@ -92,16 +92,18 @@ def as_json(tables: Tables) -> str:
 def as_csv(tables: Tables) -> str:
     """One rectangle. Several tables are stacked, with their names in a first column, `table`."""
     columns = list(dict.fromkeys(column for table in tables.values() for column in _columns(table)))
-    stacked, heading = len(tables) > 1, "table"
+    heading = "table"
     while heading in columns:
         heading += "_"
     rows: list[list[Cell]] = [[heading, *columns]]
     for name, table in tables.items():
         rows += [[name, *map(record.get, columns)] for record in _records(table)]
+    if len(tables) == 1:
+        rows = [row[1:] for row in rows]
     buffer = io.StringIO()
     # All text is quoted, so that a spreadsheet that splits at semicolons finds no formula inside it.
     writer = csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writerows([_csv_cell(value) for value in row[not stacked :]] for row in rows)
+    writer.writerows([_csv_cell(value) for value in row] for row in rows)
     return buffer.getvalue()
 
 
@@ -110,6 +112,7 @@ def _notes(tables: Tables) -> dict[str, list[str]]:
 
 
 def _columns(table: Any) -> list[str]:
+    """The named levels of the index, then the columns. A repeated name gets an underscore."""
     names: list[str] = []
     for name in map(str, [*filter(None, table.index.names), *table.columns]):
         while name in names:
@@ -130,9 +133,9 @@ def _plain(value: Any) -> Cell:
     value = value.item() if hasattr(value, "item") else value
     if value is None or isinstance(value, bool):
         return value
-    return (
-        int(value) if isinstance(value, Integral) else float(value) if isinstance(value, Real) else str(value)
-    )
+    if isinstance(value, Integral):
+        return int(value)
+    return float(value) if isinstance(value, Real) else str(value)
 
 
 def _json_cell(value: Cell) -> Cell:

@@ -15,6 +15,8 @@ from outof.errors import OutofError, listed
 from outof.inference.fitted import Fitted, fit_design
 from outof.inference.flags import find_flags
 
+CLOSE_AIC = 2  # models within this of the best have substantial support (Burnham and Anderson, 2002)
+
 
 def aic(fitted: Fitted) -> float:
     return 2 * fitted.n_params - 2 * fitted.estimates.loglik

@@ -1,4 +1,4 @@
-"""Checking a fit."""
+"""`Checks`, the table that `Fit.check` returns."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar

@@ -1,4 +1,4 @@
-"""Marginal means."""
+"""`Means`, the result of `emmeans` and `emtrends`."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any

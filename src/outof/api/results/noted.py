@@ -6,7 +6,7 @@ import pandas as pd
 
 from outof.report.text.tables import table_text
 
-_MOST_ROWS = 100
+_MOST_ROWS = 100  # printed; a few screens
 
 
 class NotedTable(pd.DataFrame):  # type: ignore[misc]
@@ -21,7 +21,7 @@ class NotedTable(pd.DataFrame):  # type: ignore[misc]
 
 
 def noted(table: pd.DataFrame, notes: list[str] | None = None) -> NotedTable:
-    """With these notes, or else its own."""
+    """With these notes, or else those that it has."""
     result = NotedTable(table)
     result.attrs["notes"] = table.attrs["notes"] if notes is None else notes
     return result

@@ -235,7 +235,10 @@ class Posterior(ModelResult):
         0  h01   0.6  0.4
         1  h02  -0.3  0.4
         """
-        return {name: labels.join(summary_table(own)) for name, (labels, own) in self.reported.random.items()}
+        return {
+            name: labels.join(summary_table(effects))
+            for name, (labels, effects) in self.reported.random.items()
+        }
 
     @property
     def summary_linear_predictor(self) -> pd.DataFrame:
@@ -334,8 +337,8 @@ class Posterior(ModelResult):
         ['x', 'y']
         """
         return {
-            name: Densities(own, labels.set_index(list(labels)).index)
-            for name, (labels, own) in self.reported.random.items()
+            name: Densities(effects, labels.set_index(list(labels)).index)
+            for name, (labels, effects) in self.reported.random.items()
         }
 
     @cached_property

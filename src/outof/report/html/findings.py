@@ -10,17 +10,24 @@ from outof.errors import listed
 from outof.estimands.dispersion import dispersion_table
 from outof.formula import FixedTerm, Part
 from outof.inference.coefficients import coefficient_table
+from outof.inference.comparison import CLOSE_AIC
 from outof.inference.evaluator import FitEvaluator
 from outof.inference.fitted import Fitted
 from outof.inference.tests.anova import containing
 from outof.many.analysis import Analysis
 from outof.posterior.marginals.tables import interval_table
 from outof.posterior.reported import ReportedQuantities
-from outof.report.plots.intervals import ENDS, setting_labels, variables_of
+from outof.report.text.labels import ESTIMATE_AND_LIMITS, setting_labels, variables_of
 from outof.report.text.outcomes import noun, strongest
 from outof.report.text.tables import number
 
+# What a reader can take in from a few sentences.
 _MOST_NAMED = 5
+_MOST_EFFECTS = 3
+_MOST_DISPERSIONS = 12
+_MOST_PROFILES = 20  # of infinite estimates, each of which costs refits
+_SMALLEST_P = 0.0001  # below this the digits tell a reader nothing more
+_NEAR_FIVE_PERCENT = (0.045, 0.055)  # these p-values would round to 0.05
 _RATIOS = {"logit": "odds ratio", "log": "ratio"}
 
 
@@ -34,28 +41,32 @@ def joined(items: Iterable[object], word: str = "and") -> str:
 
 def p_text(value: float, name: str = "p") -> str:
     """With a third digit near 0.05, so that rounding does not hide which side it is on."""
-    shown = "<\xa00.0001" if value < 1e-4 else f"=\xa0{value:#.{3 if 0.045 < value < 0.055 else 2}g}"
-    return f"{name}\xa0{shown}"
+    if value < _SMALLEST_P:
+        return f"{name}\xa0<\xa0{_SMALLEST_P}"
+    low, high = _NEAR_FIVE_PERCENT
+    return f"{name}\xa0=\xa0{value:#.{3 if low < value < high else 2}g}"
 
 
 def _figure(value: float, percent: bool = False) -> str:
     if percent:  # 99.97% keeps the digits that set it apart from 100%
         digits = 3 + int(np.clip(-np.log10(max(1 - value, 1e-6)) - 2, 0, 3))
         return "100%" if value == 1 else f"{number(100 * value, digits)}%"
-    return number(value, 3).replace("Inf", "∞").replace("-", "−", int(value < 0))
+    text = number(value, 3).replace("Inf", "∞")
+    return text.replace("-", "−", 1) if value < 0 else text
 
 
-def _bounded(values: Iterable[float], level: float, percent: bool = False, word: str = "interval") -> str:
-    estimate, lower, upper = (_figure(own, percent) for own in values)
-    return estimate + f" ({100 * level:g}% {word} {lower} to {upper})" * ("NaN" not in lower + upper)
+def _with_interval(
+    values: Iterable[float], level: float, percent: bool = False, word: str = "interval"
+) -> str:
+    estimate, lower, upper = (_figure(value, percent) for value in values)
+    return estimate if "NaN" in lower + upper else f"{estimate} ({100 * level:g}% {word} {lower} to {upper})"
 
 
 def _effect(name: str, values: Iterable[float], link: str, level: float, word: str = "interval") -> str:
     with np.errstate(over="ignore"):
         shown = np.exp(list(values)) if link in _RATIOS else values
-    return (
-        f"The {_RATIOS.get(link, f'{link}-scale effect')} for {name} is {_bounded(shown, level, word=word)}."
-    )
+    measure = _RATIOS.get(link, f"{link}-scale effect")
+    return f"The {measure} for {name} is {_with_interval(shown, level, word=word)}."
 
 
 def _holds_intercept(part: Part, term: FixedTerm) -> bool:
@@ -67,10 +78,8 @@ def terms_headline(fitted: Fitted, tests: pd.DataFrame, level: float) -> Iterato
     """The terms that matter, then the others. Nothing, if no term has a test."""
     part = fitted.part("cond")
     p_values = tests["p_value"].loc[[not _holds_intercept(part, term) for term in part.terms]].dropna()
-    clear = p_values < 1 - level
-    found, others = (
-        [f"{term} ({p_text(p)})" for term, p in p_values[own].items()] for own in (clear, ~clear)
-    )
+    found = [f"{term} ({p_text(p)})" for term, p in p_values.items() if p < 1 - level]
+    others = [f"{term} ({p_text(p)})" for term, p in p_values.items() if p >= 1 - level]
     if found:
         yield f"The {fitted.design.counts.response_name} varies with {joined(found)}."
     if others:
@@ -86,10 +95,9 @@ def effect_sentences(fitted: Fitted, level: float) -> Iterator[str]:
         if len(term.columns) == len(term.factors) == 1 and not containing(part, term)
     ]
     if simple:
-        table = (
-            coefficient_table(fitted, "cond", level, most_profiles=20).iloc[simple].dropna(subset="estimate")
-        )
-        for name, row in table.sort_values("p_value", kind="stable")[ENDS].head(3).iterrows():
+        table = coefficient_table(fitted, "cond", level, most_profiles=_MOST_PROFILES).iloc[simple]
+        table = table.dropna(subset="estimate").sort_values("p_value", kind="stable")
+        for name, row in table[ESTIMATE_AND_LIMITS].head(_MOST_EFFECTS).iterrows():
             unit = "" if str(name).endswith("]") else "each unit of "
             yield _effect(f"{unit}{name}", row, fitted.likelihood.link.name, level)
 
@@ -99,7 +107,9 @@ def means_sentence(fitted: Fitted, means: pd.DataFrame, level: float) -> str:
     if means.empty:
         return f"The data do not determine the fitted {name}."
     ends = means.iloc[[means["estimate"].argmin(), means["estimate"].argmax()]]
-    low, high = (_bounded(row, level, name == "proportion") for row in ends[ENDS].to_numpy(float))
+    low, high = (
+        _with_interval(row, level, name == "proportion") for row in ends[ESTIMATE_AND_LIMITS].to_numpy(float)
+    )
     if len(means) == 1:
         return f"The fitted {name} is {low}."
     first, last = _settings(ends)
@@ -109,10 +119,11 @@ def means_sentence(fitted: Fitted, means: pd.DataFrame, level: float) -> str:
 def _settings(table: pd.DataFrame) -> list[str]:
     variables = variables_of(table)
     lead = f"{variables.columns[0]} = " if len(variables.columns) == 1 else ""
-    return [lead + own for own in setting_labels(variables)]
+    return [lead + label for label in setting_labels(variables)]
 
 
 def dispersion_sentence(fitted: Fitted, level: float) -> str:
+    """Whether the counts vary more or less than those of the family's baseline, and where."""
     dispersion, plain = fitted.likelihood.dispersion, fitted.likelihood.family.baseline
     table = dispersion_table(FitEvaluator(fitted), level).dropna(subset="estimate")
     if not (dispersion or fitted.options.is_quasi):
@@ -125,15 +136,15 @@ def dispersion_sentence(fitted: Fitted, level: float) -> str:
     start = "Beyond the random effects, counts" if fitted.estimates.model.field else "Counts"
     if len(table) == 1:
         verb = "vary more than" if more.any() else "vary less than" if less.any() else "are consistent with"
-        value = _bounded(table[ENDS].to_numpy(float)[0], level)
+        value = _with_interval(table[ESTIMATE_AND_LIMITS].to_numpy(float)[0], level)
         return f"{start} {verb} {plain} ones: {symbol} is {value}, where {reference:g} is {plain}."
-    if len(table) > 12:
+    if len(table) > _MOST_DISPERSIONS:
         ends = joined(map(_figure, (table["estimate"].min(), table["estimate"].max())), "to")
         return f"The dispersion {symbol} runs from {ends}, where {reference:g} is {plain}."
     clauses = [
-        f"{word} than {plain} ones at {'; '.join(_settings(table[own]))}"
-        for word, own in (("more", more), ("less", less))
-        if own.any()
+        f"{word} than {plain} ones at {'; '.join(_settings(table[rows]))}"
+        for word, rows in (("more", more), ("less", less))
+        if rows.any()
     ]
     return (
         f"{start} vary {', and '.join(clauses)}."
@@ -146,9 +157,9 @@ def ranking_sentences(table: pd.DataFrame) -> tuple[str, str]:
     """The headline, and the best model's weight."""
     gaps = table["delta_aic"].dropna()
     best, *others = (f"“{name}”" for name in gaps.index)
-    if close := others[: (gaps < 2).sum() - 1]:
+    if close := others[: (gaps < CLOSE_AIC).sum() - 1]:
         verb = "is" if len(close) == 1 else "are"
-        headline = f"{best} has the lowest AIC, but {joined(close)} {verb} within 2 units of it."
+        headline = f"{best} has the lowest AIC, but {joined(close)} {verb} within {CLOSE_AIC} units of it."
     elif others:
         headline = f"{best} fits best, {gaps.iloc[1]:,.1f} AIC units ahead of {others[0]}."
     else:
@@ -164,14 +175,16 @@ def medians(reported: ReportedQuantities, level: float) -> pd.DataFrame:
 
 def posterior_sentences(reported: ReportedQuantities, level: float) -> Iterator[str]:
     """The headline, then the rest."""
-    table, likelihood, word = medians(reported, level), reported.bayesian.likelihood, "credible interval"
+    table, likelihood = medians(reported, level), reported.bayesian.likelihood
+    word = "credible interval"
     part = reported.bayesian.design.parts["cond"]
     terms = [term for term in part.terms if not _holds_intercept(part, term)]
-    slopes = table[table.index.isin([part.names[own] for term in terms for own in term.columns])]
+    slopes = table[table.index.isin([part.names[column] for term in terms for column in term.columns])]
     if (slopes := slopes[slopes["sd"] > 0]).empty:
         if "(Intercept)" in table.index:
-            mean = likelihood.link.inverse(table.loc["(Intercept)", ENDS].to_numpy(float))
-            yield f"At the intercept, the mean is {_bounded(mean, level, likelihood.family.bounded, word)}."
+            mean = likelihood.link.inverse(table.loc["(Intercept)", ESTIMATE_AND_LIMITS].to_numpy(float))
+            shown = _with_interval(mean, level, likelihood.family.bounded, word)
+            yield f"At the intercept, the mean is {shown}."
         else:
             yield "The model has no contrast among its coefficients; the tables give their posteriors."
         return
@@ -179,8 +192,8 @@ def posterior_sentences(reported: ReportedQuantities, level: float) -> Iterator[
         yield f"The {100 * level:g}% {word} excludes zero for {joined(clear)}."
     else:
         yield f"Every effect's {100 * level:g}% {word} includes zero."
-    for name in (slopes["estimate"] / slopes["sd"]).abs().nlargest(3).index:
-        yield _effect(name, slopes.loc[name, ENDS], likelihood.link.name, level, word)
+    for name in (slopes["estimate"] / slopes["sd"]).abs().nlargest(_MOST_EFFECTS).index:
+        yield _effect(name, slopes.loc[name, ESTIMATE_AND_LIMITS], likelihood.link.name, level, word)
     if any(len(term.factors) > 1 for term in terms):
         yield "A term that is part of an interaction is given at the other variables' zero or first level."
 
@@ -199,7 +212,8 @@ def outcomes_sentences(analysis: Analysis) -> Iterator[str]:
         )
     for name, row in table.iloc[strongest(analysis, min(found, _MOST_NAMED))].iterrows():
         with np.errstate(over="ignore"):
-            effect = f"odds ratio {_bounded(np.exp(row[ENDS].to_numpy(float)), level)}, " * is_single
+            odds_ratio = np.exp(row[ESTIMATE_AND_LIMITS].to_numpy(float))
+        effect = f"odds ratio {_with_interval(odds_ratio, level)}, " if is_single else ""
         yield f"{name_of(name)}: {effect}{p_text(row['q_value'], 'q')}."
     if found and is_single:
         yield f"Odds ratios are {'for' if plan.settings.values is None else 'per unit of'} {plan.main.name}."

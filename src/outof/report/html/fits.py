@@ -29,7 +29,7 @@ from outof.report.text.checks import finding
 from outof.report.text.fit import fit_summary
 from outof.validation import generator
 
-_MOST_VARIABLES = 6
+_MOST_VARIABLES = 6  # that get a plot of the means each
 _FAILED = (
     "The fit did not converge, so do not rely on its numbers.",
     "Simplify the model, starting with its random effects, dispersion or extra zeros.",
@@ -53,16 +53,12 @@ def fit_report(fitted: Fitted, level: float) -> Report:
     verdict = finding(checks.rename(index=lambda name: name.replace("_", " ")))
     failed = (checks["status"] == "problem").any()
     lead, *pictures = _mean_pictures(evaluator, names, level)
-    suits = {
-        "observed": True,
-        "dispersion": fitted.likelihood.dispersion,
-        "ranef": fitted.estimates.model.field,
-    }
-    pictures += [
-        picture(partial(model_plot, evaluator, kind, level=level), CAPTIONS[kind])
-        for kind in suits
-        if suits[kind]
-    ]
+    kinds = ["observed"]
+    if fitted.likelihood.dispersion:
+        kinds.append("dispersion")
+    if fitted.estimates.model.field:
+        kinds.append("ranef")
+    pictures += [picture(partial(model_plot, evaluator, kind, level=level), CAPTIONS[kind]) for kind in kinds]
     return Report(
         title=methods.model_title(fitted.options.family_title, fitted.design),
         subtitle=fitted.options.formula,
@@ -78,21 +74,29 @@ def fit_report(fitted: Fitted, level: float) -> Report:
 
 
 def _term_variables(evaluator: Evaluator) -> list[set[str]]:
+    """The columns of the data in each fixed term of the mean."""
     terms = evaluator.design.recipe.components["cond"].formula.fixed.terms
     return [{name for node in term for name in node.columns} for term in terms]
 
 
 def _by_evidence(evaluator: Evaluator, tests: pd.DataFrame) -> list[str]:
     """The model's variables, with those in a term that has p < 0.05 first."""
-    clear = [own for own, p in zip(_term_variables(evaluator), tests["p_value"], strict=True) if p < LEVEL]
-    return sorted(mean_variables(evaluator)[1], key=lambda name: not any(name in own for own in clear))
+    clear = [
+        variables
+        for variables, p in zip(_term_variables(evaluator), tests["p_value"], strict=True)
+        if p < LEVEL
+    ]
+    return sorted(
+        mean_variables(evaluator)[1], key=lambda name: not any(name in variables for variables in clear)
+    )
 
 
 def _findings(
     evaluator: FitEvaluator, tests: pd.DataFrame, names: list[str], level: float
 ) -> tuple[list[str], list[Table]]:
     """The headline and the sentences after it, and the tables that they rest on."""
-    fitted, grid, tables = evaluator.fitted, mean_variables(evaluator)[0], []
+    fitted, tables = evaluator.fitted, []
+    grid, _ = mean_variables(evaluator)
     if len(tests):
         has_df = np.isfinite(tests["df"]).any()
         shown = tests.rename(columns={"statistic": "χ²" if fitted.options.inference == "asymptotic" else "F"})
@@ -117,14 +121,17 @@ def _mean_pictures(evaluator: Evaluator, names: list[str], level: float) -> Iter
     colours = [name for name in names if name in grid.discrete and len(grid.values[name]) <= MOST_SERIES]
     drawn = set()
     for x in names[:_MOST_VARIABLES] or (None,):
-        by = next((own for own in colours if own != x and any({x, own} <= term for term in together)), None)
-        if (pair := frozenset((x, by))) not in drawn:
-            drawn.add(pair)
-            averaged = [name for name in names if name in grid.discrete - pair]
-            averaged += ["the random effects"] * bool(evaluator.design.part("cond").random)
-            caption = f"The data and the fitted mean{f' by {x}' if x else ''}{f' and {by}' if by else ''}"
-            caption += f", averaged over {findings.joined(averaged)}" * bool(averaged)
-            yield picture(partial(model_plot, evaluator, x=x, by=by, level=level), f"{caption}.")
+        partners = (name for name in colours if name != x and any({x, name} <= term for term in together))
+        by = next(partners, None)
+        if (pair := frozenset((x, by))) in drawn:
+            continue
+        drawn.add(pair)
+        averaged = [name for name in names if name in grid.discrete - pair]
+        if evaluator.design.part("cond").random:
+            averaged.append("the random effects")
+        caption = f"The data and the fitted mean{f' by {x}' if x else ''}{f' and {by}' if by else ''}"
+        caption += f", averaged over {findings.joined(averaged)}." if averaged else "."
+        yield picture(partial(model_plot, evaluator, x=x, by=by, level=level), caption)
 
 
 def _residual_pictures(evaluator: Evaluator, level: float) -> Iterator[Content]:
@@ -139,7 +146,7 @@ def _verdicts(checks: pd.DataFrame) -> Iterator[Content]:
     checks = checks.rename(index=lambda name: name.replace("_", " "))
     skipped = checks["status"] == "skipped"
     shown = checks[~skipped]
-    p_values = ["" if np.isnan(own) else findings.p_text(own) for own in shown["p_value"]]
+    p_values = ["" if np.isnan(p_value) else findings.p_text(p_value) for p_value in shown["p_value"]]
     yield Verdicts(list(zip(shown.index, shown["status"], p_values, shown["verdict"], strict=True)))
     if skipped.any():
         yield f"Not applicable: {listed(checks.index[skipped], len(checks))}."
@@ -147,9 +154,11 @@ def _verdicts(checks: pd.DataFrame) -> Iterator[Content]:
 
 def ranking_report(table: pd.DataFrame, fits: Mapping[str, Fitted], level: float) -> Report:
     """The ranking, then the report of its best model."""
-    lead, name = Picture.of(aic_plot(table, None), "AIC differences. Shorter is better."), table.index[0]
-    best, (headline, weight) = fit_report(fits[name], level), findings.ranking_sentences(table)
-    calls = "".join(f"{own!r}: {methods.model_call('fit', fit.options)},\n" for own, fit in fits.items())
+    lead = Picture.of(aic_plot(table, None), "AIC differences. Shorter is better.")
+    name = table.index[0]
+    best = fit_report(fits[name], level)
+    headline, weight = findings.ranking_sentences(table)
+    calls = "".join(f"{label!r}: {methods.model_call('fit', fit.options)},\n" for label, fit in fits.items())
     scope = f"The tables, plots and checks below are those of “{name}”."
     return replace(
         best,

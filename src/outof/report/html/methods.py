@@ -23,8 +23,8 @@ from outof.report.text.tables import capitalised
 
 _SOFTWARE = f"The analysis used outof {__version__} in Python {platform.python_version()}."
 _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "matplotlib")
-_MOST_PRIORS = 12
-_LINE = 80
+_MOST_PRIORS = 12  # more would swamp the paragraph
+_LINE = 80  # letters; a longer call gets a line for each argument
 
 
 def versions() -> str:
@@ -41,7 +41,7 @@ def _models_dispersion(design: Design) -> bool:
     return "disp" in design.parts and bool(design.parts["disp"].terms or design.parts["disp"].random)
 
 
-def _model(options: Options, design: Design, family: str, observations: int) -> Iterator[str]:
+def _model_sentences(options: Options, design: Design, family: str, observations: int) -> Iterator[str]:
     likelihood = options.likelihood()
     sizes = "".join(f", {words}" for words in design.group_words)
     yield (
@@ -63,8 +63,8 @@ def _model(options: Options, design: Design, family: str, observations: int) -> 
         yield f"We left out {dropped}."
 
 
-def _fitting(fitted: Fitted, level: float) -> Iterator[str]:
-    yield from _model(fitted.options, fitted.design, fitted.options.family_title, fitted.n_obs)
+def _fitting_sentences(fitted: Fitted, level: float) -> Iterator[str]:
+    yield from _model_sentences(fitted.options, fitted.design, fitted.options.family_title, fitted.n_obs)
     yield f"The model was fitted by {method_title(fitted)}."
     if not fitted.estimates.converged:
         yield "It did not converge."
@@ -77,17 +77,18 @@ def _fitting(fitted: Fitted, level: float) -> Iterator[str]:
 
 
 def fit_methods(fitted: Fitted, level: float) -> str:
-    return " ".join([*_fitting(fitted, level), _SOFTWARE])
+    return " ".join([*_fitting_sentences(fitted, level), _SOFTWARE])
+
+
+def _description(fitted: Fitted, with_formula: bool) -> str:
+    options = fitted.options
+    text = f"{options.family_title}, {options.formula}" if with_formula else options.family_title
+    return f"{text} with dispersion {options.dispformula}" if _models_dispersion(fitted.design) else text
 
 
 def ranking_methods(fits: Mapping[str, Fitted], best: str, level: float) -> str:
     differ = len({fitted.options.formula for fitted in fits.values()}) > 1
-    names = "; ".join(
-        own.options.family_title
-        + f", {own.options.formula}" * differ
-        + f" with dispersion {own.options.dispformula}" * _models_dispersion(own.design)
-        for own in fits.values()
-    )
+    names = "; ".join(_description(fitted, with_formula=differ) for fitted in fits.values())
     ranking = (
         f"We fitted {len(fits)} models to the same rows ({names}) and ranked them by Akaike's information "
         "criterion. What follows describes the best model; its intervals do not allow for that choice."
@@ -98,13 +99,14 @@ def ranking_methods(fits: Mapping[str, Fitted], best: str, level: float) -> str:
 def posterior_methods(options: Options, reported: ReportedQuantities, family: str, level: float) -> str:
     bayesian = reported.bayesian
     priors = listed((f"{name} ~ {prior}" for name, prior in reported.priors().items()), _MOST_PRIORS)
+    integrated = " and numerical integration over the hyperparameters" if bayesian.size else ""
     sampled = ", with an importance-sampling correction" if reported.joint.sample else ""
     return " ".join(
         [
-            *_model(options, bayesian.design, f"Bayesian {family}", round(bayesian.weights.sum())),
+            *_model_sentences(options, bayesian.design, f"Bayesian {family}", round(bayesian.weights.sum())),
             f"The priors were: {priors}.",
             "The posterior was computed by expectation propagation for the latent effects"
-            f"{' and numerical integration over the hyperparameters' * bool(bayesian.size)}{sampled}.",
+            f"{integrated}{sampled}.",
             f"Intervals are {100 * level:g}% credible intervals with equal tails.",
             "We checked the fit against counts drawn from the posterior predictive distribution.",
             _SOFTWARE,
@@ -145,18 +147,15 @@ def call(function: str, *arguments: str, **named: Any) -> str:
 
 def model_call(function: str, options: Options, **named: Any) -> str:
     """With the family, and the arguments that are not at their defaults."""
-    values = {
-        own.name: (getattr(options, own.name), own.default)
-        for own in fields(options)
-        if own.name in ARGUMENTS[2:]
-    }
-    changed = {name: value for name, (value, default) in values.items() if np.ndim(value) or value != default}
+    defaults = {field.name: field.default for field in fields(options)}
+    values = {name: getattr(options, name) for name in ARGUMENTS if name not in ("formula", "family")}
+    changed = {name: value for name, value in values.items() if np.ndim(value) or value != defaults[name]}
     return call(function, repr(options.formula), "data", family=options.family, **changed, **named)
 
 
 def _source(name: str, value: Any) -> str:
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{key!r}: {_source(key, own)}" for key, own in value.items()) + "}"
+        return "{" + ", ".join(f"{key!r}: {_source(key, entry)}" for key, entry in value.items()) + "}"
     if isinstance(value, Prior):
         return call(f"priors.{type(value).__name__}", **vars(value))
     if name in ("trials", "weights") and np.ndim(value):

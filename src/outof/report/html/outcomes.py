@@ -11,7 +11,7 @@ from outof.report.html.parts import cautions, in_python, picture, without_flags
 from outof.report.plots.outcomes import plot_outcomes
 from outof.report.text.outcomes import outcomes_summary
 
-_MOST_OUTCOMES = 100
+_MOST_OUTCOMES = 100  # in the tables, from the smallest p-value up
 _CAPTIONS = {
     "effects": "The effects and their intervals. A filled point is a discovery.",
     "proportions": "Each sample's proportion, over the fitted means.",
@@ -50,12 +50,12 @@ def _reproduce(analysis: Analysis, is_abundance: bool) -> list[Content]:
     named: dict[str, Any] = {"test": job.plan.test, "family": job.family.name}
     if (tested := job.plan.main.model.tested) > 1 and len(job.plan.contrasts) <= tested:
         named["contrasts"] = "control" if job.plan.contrasts else "none"
-    optional = {
-        "level": job.level * (job.level != 0.95),
-        "variability": job.variability,
-        "reference": [*reference],
-    }
-    named |= {name: value for name, value in optional.items() if value}
+    if job.level != 0.95:
+        named["level"] = job.level
+    if job.variability:
+        named["variability"] = job.variability
+    if reference:
+        named["reference"] = list(reference)
     function, inputs = ("abundance", ["counts"]) if is_abundance else ("fit_many", ["successes", "trials"])
     source = methods.call(function, *inputs, repr(job.plan.formula), "samples=samples", **named)
     return in_python(

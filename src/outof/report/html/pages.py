@@ -15,7 +15,7 @@ from outof.report.text.tables import column_cells, printable
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MOST_ROWS = 300
+_MOST_ROWS = 300  # of a table, so that the page stays light
 _HEADINGS = {
     "se": "SE",
     "sd": "SD",
@@ -23,15 +23,17 @@ _HEADINGS = {
     "q_value": "q",
     "num_df": "num. df",
     "n_params": "parameters",
-}
-_HEADINGS |= {"loglik": "log-lik.", "aic": "AIC", "delta_aic": "ΔAIC", "aicc": "AICc", "bic": "BIC"}
-_HEADINGS |= {
+    "loglik": "log-lik.",
+    "aic": "AIC",
+    "delta_aic": "ΔAIC",
+    "aicc": "AICc",
+    "bic": "BIC",
     "centred_estimate": "centred estimate",
     "centred_q_value": "centred q",
     "variance_ratio": "variance ratio",
 }
-_PIXELS_PER_INCH = 96
-_LONG_TEXT = 30
+_PIXELS_PER_INCH = 96  # as CSS defines them
+_LONG_TEXT = 30  # letters in a cell, past which its column may wrap
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,8 @@ Content = Block | Picture | Caution | Code | Verdicts
 
 @dataclass(frozen=True)
 class Report:
+    """The contents of a page, section by section."""
+
     title: str
     subtitle: str
     headline: str
@@ -112,13 +116,17 @@ def _grid(block: Table) -> dict[str, Any]:
         table = table.reset_index(allow_duplicates=True)
     shown = table.iloc[:_MOST_ROWS]
     columns = [column_cells(name, values) for name, values in shown.items()]
-    styles = [
-        "number" if dtype.kind in "fiu" else "long" if any(len(own) > _LONG_TEXT for own in cells) else "text"
-        for dtype, cells in zip(shown.dtypes, columns, strict=True)
-    ]
+    styles = [_style(dtype.kind, cells) for dtype, cells in zip(shown.dtypes, columns, strict=True)]
     return {
         "headings": zip([_HEADINGS.get(name, str(name)) for name in shown], styles, strict=True),
         "rows": [zip(row, styles, strict=True) for row in zip(*columns, strict=True)],
         "more": len(table) - len(shown),
         "notes": block.table.attrs.get("notes", ()),
     }
+
+
+def _style(kind: str, cells: list[str]) -> str:
+    """A column's class in report.css."""
+    if kind in "fiu":
+        return "number"
+    return "long" if any(len(text) > _LONG_TEXT for text in cells) else "text"

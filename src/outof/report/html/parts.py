@@ -24,5 +24,5 @@ def cautions(flags: Mapping[str, str]) -> list[Content]:
 
 
 def without_flags(blocks: Iterable[Content], flags: Mapping[str, str]) -> list[Content]:
-    """The finding has those."""
-    return [own for own in blocks if not (isinstance(own, str) and own.partition(":")[0] in flags)]
+    """A summary's blocks, less the flags that the report's finding already gives."""
+    return [block for block in blocks if not (isinstance(block, str) and block.partition(":")[0] in flags)]

@@ -53,7 +53,9 @@ def posterior_report(
             "The coefficients' posterior medians.",
         ),
         tables=[*without_flags(posterior_summary(options, reported, flags, level).blocks, flags), criteria],
-        plots=pictures("fixed", *["priors"] * bool(reported.hyper_names), "observed"),
+        plots=pictures("fixed", "priors", "observed")
+        if reported.hyper_names
+        else pictures("fixed", "observed"),
         checks=pictures("ppc", "residuals"),
         methods=methods.posterior_methods(options, reported, family, level),
         reproduce=_reproduce(evaluator, priors),

@@ -10,15 +10,25 @@ from matplotlib.figure import Figure
 from outof.arrays import Counts, FloatArray, IntArray
 from outof.errors import listed
 from outof.report.plots.figures import COLOURS, MARKERS, as_percent, canvas, short
-from outof.report.plots.intervals import dodge, draw_intervals, legend_above, level_ticks, value_label
-from outof.report.plots.samples import MOST_POINTS, bin_means, dots, equal_bins, note_sample, sample_rows
+from outof.report.plots.intervals import dodge, draw_intervals, legend_above, level_ticks
+from outof.report.plots.samples import (
+    MOST_POINTS,
+    ROWS_PER_BIN,
+    bin_means,
+    dots,
+    equal_bins,
+    note_sample,
+    sample_rows,
+)
+from outof.report.text.labels import value_label
 
 _FEW_TRIALS = 4  # below this a row's proportion says little, so rows are pooled
-_LINES = ("-", "--", "-.", ":")
+_POOLED_BINS = (5, 25)  # the fewest and the most, along a covariate
+_LINE_STYLES = ("-", "--", "-.", ":")
 
 
 @dataclass(frozen=True)
-class Variable:
+class PlotVariable:
     """What a plot lays out along x, or by colour."""
 
     name: str
@@ -29,9 +39,11 @@ class Variable:
 
 @dataclass(frozen=True)
 class Overlay:
+    """The data and the fitted means that one plot shows."""
+
     counts: Counts
-    x: Variable
-    by: Variable
+    x: PlotVariable
+    by: PlotVariable
     means: FloatArray  # (values of by, values of x, estimate and limits)
     level: float
     held: tuple[str, ...]  # covariates that sit at their means
@@ -61,9 +73,9 @@ def groups_plot(overlay: Overlay, rng: np.random.Generator, ax: Any) -> Figure:
             cells = x.of_rows * count + by.of_rows
             seen = bin_means(cells, overlay.observed, overlay.sizes)
             across, colours = np.divmod(np.arange(len(seen)), count)
-            _pooled(ax, across + dodge(colours, count), seen, colours)
+            _draw_pooled(ax, across + dodge(colours, count), seen, colours)
         else:
-            _rows(ax, overlay, x.of_rows + dodge(by.of_rows, count), rng, min(0.22 / count, 0.16))
+            _draw_rows(ax, overlay, x.of_rows + dodge(by.of_rows, count), rng, min(0.22 / count, 0.16))
         for series, means in enumerate(overlay.means):
             places = np.arange(len(x.values)) + dodge(series, count)
             look = {"markeredgecolor": "black", "markeredgewidth": 0.8} if by.name else {"color": "black"}
@@ -71,7 +83,7 @@ def groups_plot(overlay: Overlay, rng: np.random.Generator, ax: Any) -> Figure:
                 ax, places, means, np.array([0, np.inf]), True, series, label=overlay.label(series), **look
             )
         level_ticks(ax, x.values)
-        _finish(ax, overlay)
+        _label_axes(ax, overlay)
     return figure
 
 
@@ -80,21 +92,20 @@ def effect_plot(overlay: Overlay, rng: np.random.Generator, ax: Any) -> Figure:
     with canvas(ax) as (figure, ax):
         if overlay.is_pooled:
             count = len(by.values)
-            cells = (
-                equal_bins(x.of_rows, int(np.clip(len(x.of_rows) // (25 * count), 5, 25))) * count
-                + by.of_rows
-            )
-            across, seen = (bin_means(cells, own, overlay.sizes) for own in (x.of_rows, overlay.observed))
-            _pooled(ax, across, seen, np.arange(len(seen)) % count)
+            bins = int(np.clip(len(x.of_rows) // (ROWS_PER_BIN * count), *_POOLED_BINS))
+            cells = equal_bins(x.of_rows, bins) * count + by.of_rows
+            across = bin_means(cells, x.of_rows, overlay.sizes)
+            seen = bin_means(cells, overlay.observed, overlay.sizes)
+            _draw_pooled(ax, across, seen, np.arange(len(seen)) % count)
         else:
-            _rows(ax, overlay, x.of_rows, rng)
+            _draw_rows(ax, overlay, x.of_rows, rng)
         for series, means in enumerate(overlay.means):
             look = {} if by.name else {"color": "black"}
             draw_curve(ax, np.array(x.values), means, series, label=overlay.label(series), **look)
         if x.is_date:
             ax.xaxis_date()
             ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
-        _finish(ax, overlay)
+        _label_axes(ax, overlay)
     return figure
 
 
@@ -106,24 +117,26 @@ def draw_curve(ax: Any, across: FloatArray, values: FloatArray, series: int, **s
         across,
         values[:, 0],
         color=colour,
-        linestyle=_LINES[series % len(_LINES)],
+        linestyle=_LINE_STYLES[series % len(_LINE_STYLES)],
         linewidth=1.8,
         zorder=3,
         **style,
     )
 
 
-def _rows(ax: Any, overlay: Overlay, across: FloatArray, rng: np.random.Generator, jitter: float = 0) -> None:
+def _draw_rows(
+    ax: Any, overlay: Overlay, across: FloatArray, rng: np.random.Generator, jitter: float = 0
+) -> None:
     frequencies, observed = overlay.counts.frequencies, overlay.observed
     rows = sample_rows(frequencies, MOST_POINTS, rng)
     look = dots(len(rows))
     look["alpha"] = min(look["alpha"], 0.5)  # the means stand in front
     for series in range(len(overlay.by.values)):
-        own = rows[overlay.by.of_rows[rows] == series]
+        of_series = rows[overlay.by.of_rows[rows] == series]
         label = None if overlay.by.name else "data"
         ax.scatter(
-            across[own] + rng.uniform(-jitter, jitter, len(own)),
-            observed[own],
+            across[of_series] + rng.uniform(-jitter, jitter, len(of_series)),
+            observed[of_series],
             color=COLOURS[series],
             marker=MARKERS[series],
             label=label,
@@ -132,16 +145,19 @@ def _rows(ax: Any, overlay: Overlay, across: FloatArray, rng: np.random.Generato
     note_sample(ax, len(rows), frequencies)
 
 
-def _pooled(ax: Any, across: FloatArray, seen: FloatArray, series: IntArray) -> None:
+def _draw_pooled(ax: Any, across: FloatArray, seen: FloatArray, series: IntArray) -> None:
     look = {"s": 70, "marker": "x", "linewidths": 1.2, "zorder": 2.5}
-    ax.scatter(across, seen, c=[COLOURS[own] for own in series], label="data, pooled", **look)
+    ax.scatter(across, seen, c=[COLOURS[number] for number in series], label="data, pooled", **look)
 
 
-def _finish(ax: Any, overlay: Overlay) -> None:
+def _label_axes(ax: Any, overlay: Overlay) -> None:
     name = overlay.counts.response_name
     ax.set(xlabel=short(overlay.x.name or "rows", 50), ylabel=name)
     if name == "proportion":
         as_percent(ax.yaxis)
-    title = f"{short(overlay.by.name)}: fitted means, {100 * overlay.level:g}% intervals"
-    held = short(f"fitted at the mean of {listed(overlay.held, 3)}", 56)
-    legend_above(ax, "\n".join([title] * bool(overlay.by.name) + [held] * bool(overlay.held)) or None)
+    title = []
+    if overlay.by.name:
+        title.append(f"{short(overlay.by.name)}: fitted means, {100 * overlay.level:g}% intervals")
+    if overlay.held:
+        title.append(short(f"fitted at the mean of {listed(overlay.held, 3)}", 56))
+    legend_above(ax, "\n".join(title) or None)

@@ -14,11 +14,11 @@ from outof.estimands.marginal.contrasts import Contrasts
 from outof.estimands.marginal.means import MarginalMeans
 from outof.estimands.means_tables import scale_words
 from outof.estimands.random_effects import effects_table
+from outof.inference.comparison import CLOSE_AIC
 from outof.inference.reference.distribution import critical_value
 from outof.report.plots.effects import draw_curve
 from outof.report.plots.figures import COLOURS, GUIDE, SIZE, canvas, literal, panels, short
 from outof.report.plots.intervals import (
-    ENDS,
     MOST_SERIES,
     Scale,
     draw_forest,
@@ -26,16 +26,15 @@ from outof.report.plots.intervals import (
     forest_plot,
     legend_above,
     levels_plot,
-    setting_labels,
-    variables_of,
 )
+from outof.report.text.labels import ESTIMATE_AND_LIMITS, setting_labels, variables_of
 
-_MOST_PANELS = 6
-_FEW_VALUES = 12
-_CURVE_POINTS = 400
+_MOST_PANELS = 6  # of random effects, each of which may be tall
+_FEW_VALUES = 12  # a covariate with more is drawn as a curve
+_CURVE_POINTS = 400  # about one a pixel
 
 
-def with_interval(label: str, level: float) -> str:
+def _axis_label(label: str, level: float) -> str:
     return literal(textwrap.fill(f"{label} ({100 * level:g}%\xa0interval)", 46))
 
 
@@ -50,30 +49,28 @@ def _dispersion_scale(evaluator: Evaluator, level: float) -> Scale:
     dispersion = evaluator.likelihood.dispersion
     if evaluator.options.is_quasi:
         return Scale(
-            with_interval("variance over the binomial's", level), True, reference=1, meaning="binomial"
+            _axis_label("variance over the binomial's", level), log=True, reference=1, meaning="binomial"
         )
     if dispersion is None:
         raise OutofError(
             'The binomial has no dispersion to plot. Fit family="betabinomial" or "cmb", or use '
             "outof.dispersion_index."
         )
-    label, log = (
-        with_interval(f"{dispersion.symbol}: {dispersion.direction}", level),
-        dispersion.scale.name == "log",
-    )
+    label = _axis_label(f"{dispersion.symbol}: {dispersion.direction}", level)
+    log = dispersion.scale.name == "log"
     return Scale(label, log, reference=dispersion.baseline, meaning=evaluator.likelihood.family.baseline)
 
 
 def index_plot(table: pd.DataFrame, level: float, ax: Any) -> Figure:
     variables = variables_of(table, "n_obs")
-    scale = Scale(with_interval("index of dispersion", level), True, reference=1, meaning="binomial")
+    scale = Scale(_axis_label("index of dispersion", level), log=True, reference=1, meaning="binomial")
     return levels_plot(variables, table, scale, ax)
 
 
 def means_plot(means: MarginalMeans, table: pd.DataFrame, level: float, ax: Any) -> Figure:
     words, is_slope = scale_words(means), means.request.trend is not None
     percent = words.startswith(("proportions", "probabilities"))
-    scale = Scale(with_interval(words, level), percent=percent, reference=0 if is_slope else None)
+    scale = Scale(_axis_label(words, level), percent=percent, reference=0 if is_slope else None)
     variables = variables_of(table)
     if len(variables.columns) and _is_curve(variables.iloc[:, 0]):
         others = variables.iloc[:, 1:]
@@ -85,7 +82,7 @@ def means_plot(means: MarginalMeans, table: pd.DataFrame, level: float, ax: Any)
 def pairs_plot(contrasts: Contrasts, table: pd.DataFrame, level: float, ax: Any) -> Figure:
     effect, is_ratio = contrasts.effect, contrasts.is_ratio
     words = str(effect).replace("_", " ") if is_ratio else f"difference in {scale_words(contrasts.means)}"
-    scale = Scale(with_interval(words, level), is_ratio, reference=int(is_ratio), meaning="no difference")
+    scale = Scale(_axis_label(words, level), is_ratio, reference=int(is_ratio), meaning="no difference")
     return forest_plot(variables_of(table), table, scale, ax)
 
 
@@ -94,7 +91,7 @@ def coefficients_plot(table: pd.DataFrame, link: str, level: float) -> Figure:
     table = table.drop(index="(Intercept)", errors="ignore") if len(table) > 1 else table
     if table.empty:
         raise OutofError("The model has no coefficients.")
-    scale = Scale(with_interval(f"{link} scale", level), reference=0)
+    scale = Scale(_axis_label(f"{link} scale", level), reference=0)
     return forest_plot(table.index.to_frame(name="term"), table, scale, None)
 
 
@@ -105,18 +102,17 @@ def _is_curve(values: pd.Series) -> bool:
 def _curves_plot(variables: pd.DataFrame, table: pd.DataFrame, scale: Scale, ax: Any) -> Figure:
     """Along the first variable, a curve for each setting of the others."""
     across = variables.iloc[:, 0].to_numpy(float)
-    values = table[ENDS].to_numpy(float)
+    values = table[ESTIMATE_AND_LIMITS].to_numpy(float)
     others = variables.iloc[:, 1:]
-    series, names = (
-        pd.factorize(pd.Series(setting_labels(others))) if len(others.columns) else (0 * across, [""])
+    series, names = pd.factorize(
+        pd.Series(setting_labels(others) if len(others.columns) else [""] * len(table))
     )
     with canvas(ax) as (figure, ax):
         scale.apply(ax, "y", edges := scale.edges(values))
         for number, name in enumerate(names):
             rows = np.flatnonzero(series == number)
-            rows = rows[np.argsort(across[rows])][
-                np.unique(np.linspace(0, len(rows) - 1, _CURVE_POINTS).astype(int))
-            ]
+            kept = np.unique(np.linspace(0, len(rows) - 1, _CURVE_POINTS).astype(int))
+            rows = rows[np.argsort(across[rows])][kept]
             draw_curve(ax, across[rows], np.clip(values[rows], *edges), number, label=short(name))
         ax.set_xlabel(short(variables.columns[0], 50))
         legend_above(ax, short(", ".join(others.columns), 40) or None)
@@ -130,37 +126,42 @@ def ranef_plot(evaluator: Evaluator, level: float, ax: Any) -> Figure:
         raise OutofError("The model has no random effects to plot. Add a term such as (1 | id).")
     reach = critical_value(level) * table["sd"]
     table = table.assign(lower=table["estimate"] - reach, upper=table["estimate"] + reach)
-    pieces = [own for _, own in table.groupby(["component", "group", "term"], sort=False)]
+    pieces = [piece for _, piece in table.groupby(["component", "group", "term"], sort=False)]
     if len(pieces) > _MOST_PANELS:
-        pieces = [own for _, own in table.groupby(["component", "group"], sort=False)]
+        pieces = [piece for _, piece in table.groupby(["component", "group"], sort=False)]
     if ax is not None or not 1 < len(pieces) <= _MOST_PANELS:
         with canvas(ax, (SIZE[0], forest_height(len(table)))) as (figure, ax):
             _draw_effects(ax, table, level)
         return figure
-    with panels(len(pieces), (3.1, max(forest_height(len(own)) for own in pieces) - 0.6)) as (figure, axes):
-        for panel, own in zip(axes, pieces, strict=True):
-            _draw_effects(panel, own, level)
+    with panels(len(pieces), (3.1, max(forest_height(len(piece)) for piece in pieces) - 0.6)) as (
+        figure,
+        axes,
+    ):
+        for panel, piece in zip(axes, pieces, strict=True):
+            _draw_effects(panel, piece, level)
     return figure
 
 
 def _draw_effects(ax: Any, table: pd.DataFrame, level: float) -> None:
     varying = [name for name in ("component", "group", "term") if table[name].nunique() > 1]
-    table, first = table if varying else table.sort_values("estimate", ascending=False), table.iloc[0]
+    first = table.iloc[0]
+    if not varying:
+        table = table.sort_values("estimate", ascending=False)
     variables = table[[*varying, "level"]].rename(columns={} if varying else {"level": first["group"]})
     label = "random effect" if "term" in varying else f"random {short(first['term'])}"
     if "component" not in varying and first["component"] != "cond":
         label += " of the dispersion" if first["component"] == "disp" else " of the extra zeros"
     scale = Scale(f"{label}\n(link scale, {100 * level:g}% interval)", reference=0)
-    draw_forest(ax, variables, table[ENDS].to_numpy(float), scale)
+    draw_forest(ax, variables, table[ESTIMATE_AND_LIMITS].to_numpy(float), scale)
 
 
 def aic_plot(table: pd.DataFrame, ax: Any) -> Figure:
     gaps, places = table["delta_aic"].to_numpy(float), np.arange(len(table))
     with canvas(ax, (SIZE[0] + 0.4, min(1.3 + 0.38 * len(table), 30))) as (figure, ax):
-        largest = np.nanmax(np.append(gaps[np.isfinite(gaps)], 4))
+        largest = np.nanmax(np.append(gaps[np.isfinite(gaps)], 2 * CLOSE_AIC))
         ax.hlines(places, 0, gaps, color=COLOURS[0], linewidth=1.5)
         ax.plot(gaps, places, "o", color=COLOURS[0], clip_on=False, zorder=3)
-        ax.axvline(2, label="within 2 of the best", **GUIDE)
+        ax.axvline(CLOSE_AIC, label=f"within {CLOSE_AIC} of the best", **GUIDE)
         for place, gap, converged in zip(places, gaps, table["converged"], strict=True):
             text = f"{gap:,.1f}{'' if converged else ', not converged'}" if np.isfinite(gap) else "not fitted"
             look = {"va": "center", "fontsize": "small", "bbox": {"color": "white", "pad": 1}}

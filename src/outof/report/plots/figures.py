@@ -1,6 +1,7 @@
-"""What all plots share. Importing this loads matplotlib, so callers import plot modules on demand."""
+"""What all plots share: the style, the figure and its panels, and labels made from the user's text."""
 
 import io
+import math
 import textwrap
 import threading
 import warnings
@@ -25,6 +26,7 @@ MARKERS = "osD^vPXh"
 GREY = "#767676"
 GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 1, "linestyle": "--", "zorder": 1.5}
 SIZE = (5.4, 3.8)
+_PANELS_ACROSS = {1: 1, 2: 2, 3: 3, 4: 2, 5: 3, 6: 3, 7: 3, 8: 3, 9: 3}  # nearly square; past these, four
 _CORNERS = ((1, 1), (1, -1), (-1, 1), (-1, -1))
 
 _STYLE: Any = {
@@ -94,8 +96,8 @@ def canvas(ax: Any = None, size: tuple[float, float] = SIZE) -> Iterator[tuple[F
 @contextmanager
 def panels(count: int, size: tuple[float, float], share: bool = False) -> Iterator[tuple[Figure, list[Any]]]:
     """A new figure with a grid of panels, each of this size."""
-    across = count if count < 4 else 2 if count == 4 else 3 if count < 10 else 4
-    down = -(-count // across)
+    across = _PANELS_ACROSS.get(count, 4)
+    down = math.ceil(count / across)
     with _styled(_STYLE):
         figure = Plot(figsize=(0.8 + size[0] * across, 0.8 + size[1] * down), layout="constrained")
         axes = list(figure.subplots(down, across, sharey=share, squeeze=False).flat)
@@ -132,8 +134,8 @@ def label_points(ax: Any, across: FloatArray, up: FloatArray, labels: list[str])
 
 def literal(text: object) -> str:
     """The user's text as a label: a dollar sign is not mathematics, nor does a leading _ hide it."""
-    lines = "\n".join(map(printable, str(text).split("\n")))
-    return lines.replace("$", r"\$").replace("_", "\u200b_", lines.startswith("_"))
+    label = "\n".join(map(printable, str(text).split("\n"))).replace("$", r"\$")
+    return f"\u200b{label}" if label.startswith("_") else label
 
 
 def short(text: object, width: int = 24) -> str:

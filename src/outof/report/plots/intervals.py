@@ -1,5 +1,6 @@
 """Estimates with their intervals: forest plots, and levels side by side in panels."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,18 +8,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.markers import CARETDOWN, CARETLEFT, CARETRIGHT, CARETUP
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from outof.arrays import FloatArray
-from outof.formula.factors import label_of
+from outof.arrays import BoolArray, FloatArray
 from outof.report.plots.figures import COLOURS, GREY, GUIDE, MARKERS, SIZE, as_percent, canvas, panels, short
+from outof.report.text.labels import ESTIMATE_AND_LIMITS, setting_labels, value_label
 
-ENDS = ["estimate", "lower", "upper"]
 MOST_SERIES = 7  # the palette's eighth colour is too pale for a thin line
+# What can be told apart in a figure of the usual size.
 _MOST_LABELS = 40
 _MOST_MARKS = 400
 _MOST_PANELS = 16
 _MOST_TICKS = 20
+_LEGEND_LETTERS = 60  # in one line above the axes
+# An axis reaches past the estimates by at most the larger of these multiples of their range and of the
+# median interval, so that one vague estimate does not squash the rest.
+_REACH_IN_RANGES, _REACH_IN_WIDTHS = 2, 3
+# A log axis has ticks at every digit, then at 1, 2 and 5, and then at powers of ten, as its span grows.
+_SPAN_FOR_DIGITS, _SPAN_FOR_POWERS = 4, 300
 
 
 @dataclass(frozen=True)
@@ -33,17 +41,18 @@ class Scale:
 
     def edges(self, values: FloatArray) -> FloatArray:
         """Limits that hold every estimate. An interval that would squash the rest runs off the edge."""
+        along, guide = values, np.array([self.reference], float)
         with np.errstate(divide="ignore", invalid="ignore"):
-            along, guide = (
-                np.log(own) if self.log else own for own in (values, np.array([self.reference], float))
-            )
-            widths = along[:, 2] - along[:, 1]
-        known = np.append(along, guide)
-        centres = np.append(along[np.isinf(along[:, 0])], [*along[:, 0], *guide])
-        known, centres, widths = (own[np.isfinite(own)] for own in (known, centres, widths))
+            if self.log:
+                along, guide = np.log(along), np.log(guide)
+            estimates, lower, upper = along.T
+            widths = _finite(upper - lower)
+        known = _finite(np.append(along, guide))
+        # An infinite estimate is placed by its one limit.
+        centres = _finite(np.append(along[np.isinf(estimates)], [*estimates, *guide]))
         low, high = (known.min(), known.max()) if len(known) else (0.0, 0.0)
         if len(centres) and len(widths) and not self.percent:
-            reach = max(2 * np.ptp(centres), 3 * np.median(widths))
+            reach = max(_REACH_IN_RANGES * np.ptp(centres), _REACH_IN_WIDTHS * np.median(widths))
             low, high = max(low, centres.min() - reach), min(high, centres.max() + reach)
         margin = (0.2 if np.isinf(along).any() else 0.05) * (high - low or abs(high) or 1.0)
         edges = np.array([low - margin, high + margin])
@@ -55,8 +64,10 @@ class Scale:
         if self.log:
             ax.set(**{f"{name}scale": "log"})
             span = edges[1] / edges[0]
-            if span < 300:
-                axis.set_major_locator(LogLocator(subs=(1, 2, 5) if span > 4 else range(1, 10)))
+            if span < _SPAN_FOR_POWERS:
+                axis.set_major_locator(
+                    LogLocator(subs=(1, 2, 5) if span > _SPAN_FOR_DIGITS else range(1, 10))
+                )
             axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.3g}"))
             axis.set_minor_formatter(NullFormatter())
         if self.percent:
@@ -66,24 +77,8 @@ class Scale:
             (ax.axvline if name == "x" else ax.axhline)(self.reference, label=self.meaning or None, **GUIDE)
 
 
-def variables_of(table: pd.DataFrame, first_result: str = "estimate") -> pd.DataFrame:
-    return table.iloc[:, : table.columns.get_loc(first_result)]
-
-
-def setting_labels(variables: pd.DataFrame) -> list[str]:
-    """A label a row. Numbers carry their variable's name where there are several variables."""
-    named = [len(variables.columns) > 1 and own.kind in "fiub" for own in variables.dtypes]
-    return [
-        ", ".join(
-            f"{name} " * tag + value_label(own) for name, tag, own in zip(variables, named, row, strict=True)
-        )
-        or "overall"
-        for row in variables.astype(object).to_numpy()
-    ]
-
-
-def value_label(value: object) -> str:
-    return f"{value:.6g}" if isinstance(value, float) and value % 1 else label_of(value)
+def _finite(values: FloatArray) -> FloatArray:
+    return values[np.isfinite(values)]
 
 
 def draw_intervals(
@@ -95,33 +90,35 @@ def draw_intervals(
     series: int = 0,
     **style: Any,
 ) -> None:
-    """`values` has the ENDS. Past the edges, an estimate is a hollow arrowhead, and a limit a full one."""
+    """From (estimate, lower, upper). Past the edges an estimate is a hollow arrowhead, a limit a full one."""
     colour, many = style.pop("color", COLOURS[series]), len(places) > 2 * _MOST_LABELS
     estimate, lower, upper = np.clip(values, *edges).T
+
+    def mark(rows: BoolArray, along: FloatArray, marker: str | int, **look: Any) -> None:
+        points = (places[rows], along[rows]) if upright else (along[rows], places[rows])
+        ax.plot(*points, marker=marker, linestyle="", color=colour, **look)
+
     thin = {"linewidth": 0.6, "alpha": 0.4} if many else {"linewidth": 1.5}
     (ax.vlines if upright else ax.hlines)(places, lower, upper, color=colour, zorder=3, **thin)
-    sides = (values[:, 0] > edges[1]).astype(int) - (values[:, 0] < edges[0])
-    for side, marker in ((0, MARKERS[series]), (-1, "<v"[upright]), (1, ">^"[upright])):
-        if (own := sides == side).any() or not side:
-            points = (places[own], estimate[own]) if upright else (estimate[own], places[own])
-            look = {"markerfacecolor": "white", "clip_on": False, "markersize": 7} if side else style
-            ax.plot(*points, marker, color=colour, zorder=4, **{"markersize": 2 if many else 5.5} | look)
+    below, above = values[:, 0] < edges[0], values[:, 0] > edges[1]
+    inside = ~(below | above)
+    mark(inside, estimate, MARKERS[series], zorder=4, **{"markersize": 2 if many else 5.5} | style)
+    for rows, arrowhead in ((below, "v" if upright else "<"), (above, "^" if upright else ">")):
+        if rows.any():
+            mark(rows, estimate, arrowhead, zorder=4, markerfacecolor="white", clip_on=False, markersize=7)
     if not many:
-        for end, beyond, carets in (
-            (lower, values[:, 1] < edges[0], (4, 7)),
-            (upper, values[:, 2] > edges[1], (5, 6)),
-        ):
-            own = beyond & (sides == 0)  # matplotlib numbers its carets
-            points = (places[own], end[own]) if upright else (end[own], places[own])
-            ax.plot(*points, marker=carets[upright], linestyle="", color=colour, markersize=6)
-        for place in places[np.isnan(values[:, 0])]:
-            where, inside = (
-                ((place, 0.5), ax.get_xaxis_transform())
-                if upright
-                else ((0.5, place), ax.get_yaxis_transform())
-            )
-            look = {"rotation": 90 * upright, "ha": "center", "va": "center", "fontsize": "x-small"}
-            ax.text(*where, "no estimate", transform=inside, color=GREY, backgroundcolor="white", **look)
+        mark(inside & (values[:, 1] < edges[0]), lower, CARETDOWN if upright else CARETLEFT, markersize=6)
+        mark(inside & (values[:, 2] > edges[1]), upper, CARETUP if upright else CARETRIGHT, markersize=6)
+        for place in places[np.isnan(estimate)]:
+            _note_no_estimate(ax, place, upright)
+
+
+def _note_no_estimate(ax: Any, place: float, upright: bool) -> None:
+    look = {"color": GREY, "backgroundcolor": "white", "ha": "center", "va": "center", "fontsize": "x-small"}
+    if upright:
+        ax.text(place, 0.5, "no estimate", transform=ax.get_xaxis_transform(), rotation=90, **look)
+    else:
+        ax.text(0.5, place, "no estimate", transform=ax.get_yaxis_transform(), **look)
 
 
 def draw_forest(ax: Any, variables: pd.DataFrame, values: FloatArray, scale: Scale) -> None:
@@ -130,12 +127,11 @@ def draw_forest(ax: Any, variables: pd.DataFrame, values: FloatArray, scale: Sca
     if count > _MOST_LABELS:
         ranks = np.unique(np.linspace(0, count - 1, _MOST_MARKS).round().astype(int))
         values, places = values[np.argsort(values[:, 0], kind="stable")[ranks]], ranks + 1.0
-        ax.set_ylabel(
-            f"{short(title, 40)}\n(rank{f'; {len(ranks)} of {count:,} drawn' * (len(ranks) < count)})"
-        )
+        drawn = f"; {len(ranks)} of {count:,} drawn" if len(ranks) < count else ""
+        ax.set_ylabel(f"{short(title, 40)}\n(rank{drawn})")
     else:
         places = np.arange(count, dtype=float)
-        ax.set_yticks(places, [short(own, 30) for own in setting_labels(variables)])
+        ax.set_yticks(places, [short(label, 30) for label in setting_labels(variables)])
         ax.set(ylim=(count - 0.4, -0.6), ylabel=short(title or "rows", 30))
     edges = scale.edges(values)
     scale.apply(ax, "x", edges)
@@ -152,7 +148,7 @@ def forest_plot(variables: pd.DataFrame, table: pd.DataFrame, scale: Scale, ax: 
     longest = max(map(len, setting_labels(variables.head(_MOST_LABELS))), default=0)
     width = SIZE[0] + 0.06 * np.clip(longest - 16, 0, 14)
     with canvas(ax, (width, forest_height(len(table)))) as (figure, ax):
-        draw_forest(ax, variables, table[ENDS].to_numpy(float), scale)
+        draw_forest(ax, variables, table[ESTIMATE_AND_LIMITS].to_numpy(float), scale)
     return figure
 
 
@@ -164,9 +160,9 @@ def legend_above(ax: Any, title: str | None = None) -> None:
 
 def _legend_style(labels: list[str]) -> dict[str, Any]:
     spacing = {"borderaxespad": 0.2, "columnspacing": 1.2, "handletextpad": 0.4, "alignment": "left"}
-    widths = [max(map(len, own.split("\n"))) + 6 for own in labels]
+    widths = [max(map(len, label.split("\n"))) + 6 for label in labels]
     return {
-        "ncols": len(labels) if sum(widths) <= 60 else max(60 // max(widths), 1),
+        "ncols": len(labels) if sum(widths) <= _LEGEND_LETTERS else max(_LEGEND_LETTERS // max(widths), 1),
         "fontsize": "small",
         "title_fontsize": "small",
         **spacing,
@@ -175,7 +171,7 @@ def _legend_style(labels: list[str]) -> dict[str, Any]:
 
 def level_ticks(ax: Any, levels: Sequence[Any], room: int = 50) -> None:
     """Levels at 0, 1, 2, ... along x, slanted if they need more than `room` letters."""
-    places = range(0, len(levels), -(-len(levels) // _MOST_TICKS))
+    places = range(0, len(levels), math.ceil(len(levels) / _MOST_TICKS))
     labels = [short(value_label(levels[place]), 18) for place in places]
     crowded = len(labels) * (max(map(len, labels)) + 1) > room
     slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
@@ -196,33 +192,34 @@ def levels_plot(variables: pd.DataFrame, table: pd.DataFrame, scale: Scale, ax: 
     coded = [pd.factorize(variables[name]) for name in variables]
     if len(coded) < 2 or len(coded[0][1]) > _MOST_TICKS or len(coded[1][1]) > MOST_SERIES:
         return forest_plot(variables, table, scale, ax)
-    which, titles = pd.factorize(pd.Series(setting_labels(variables.iloc[:, 2:])))
+    panel_of_row, titles = pd.factorize(pd.Series(setting_labels(variables.iloc[:, 2:])))
     if len(titles) > (_MOST_PANELS if ax is None else 1):
         return forest_plot(variables, table, scale, ax)
     (across, levels), (series, names) = coded[:2]
-    values, (x, by) = table[ENDS].to_numpy(float), variables.columns[:2]
-    edges, places, single = scale.edges(values), across + dodge(series, len(names)), len(titles) == 1
-    frame: Any = (
-        canvas(ax) if single else panels(len(titles), (max(2.4, 0.16 * len(levels) * len(names)), 2.1), True)
-    )
-    with frame as (figure, axes):
-        for number, panel in enumerate([axes] if single else axes):
-            scale.apply(panel, "y", edges)
-            for own, name in enumerate(names):
-                rows = (which == number) & (series == own)
-                label = short(f"{by} {value_label(name)}")
-                draw_intervals(panel, places[rows], values[rows], edges, True, own, label=label)
-            level_ticks(panel, list(levels), 50 if single else 28)
-            panel.set_xlabel(short(x, 40))
-            if single:
-                legend_above(panel)
-            else:
-                panel.set_title(
-                    short(f"{variables.columns[2]} " * (len(coded) == 3) + titles[number]), fontsize="medium"
-                )
-                panel.set_ylabel("")
-        if not single:
-            handles, labels = axes[0].get_legend_handles_labels()
-            figure.legend(handles, labels, loc="outside upper center", **_legend_style(labels))
-            figure.supylabel(scale.label, fontsize="medium")
-    return figure  # type: ignore[no-any-return]
+    x, by, *others = variables.columns
+    values = table[ESTIMATE_AND_LIMITS].to_numpy(float)
+    edges, places = scale.edges(values), across + dodge(series, len(names))
+
+    def draw_panel(panel: Any, number: int, room: int) -> None:
+        scale.apply(panel, "y", edges)
+        for colour, name in enumerate(names):
+            rows = (panel_of_row == number) & (series == colour)
+            label = short(f"{by} {value_label(name)}")
+            draw_intervals(panel, places[rows], values[rows], edges, True, colour, label=label)
+        level_ticks(panel, list(levels), room)
+        panel.set_xlabel(short(x, 40))
+
+    if len(titles) == 1:
+        with canvas(ax) as (figure, ax):
+            draw_panel(ax, 0, room=50)
+            legend_above(ax)
+        return figure
+    with panels(len(titles), (max(2.4, 0.16 * len(levels) * len(names)), 2.1), share=True) as (figure, axes):
+        for number, (panel, title) in enumerate(zip(axes, titles, strict=True)):
+            draw_panel(panel, number, room=28)
+            panel.set_title(short(f"{others[0]} {title}" if len(others) == 1 else title), fontsize="medium")
+            panel.set_ylabel("")
+        handles, labels = axes[0].get_legend_handles_labels()
+        figure.legend(handles, labels, loc="outside upper center", **_legend_style(labels))
+        figure.supylabel(scale.label, fontsize="medium")
+    return figure

@@ -22,14 +22,18 @@ def model_plot(
     level: float = 0.95,
     seed: int | None = 0,
 ) -> Figure:
+    """One of KINDS. With none, "groups" or "effect", whichever suits `x`."""
     check_level(level)
     rng = generator(seed)
     if kind in (None, "groups", "effect"):
         kind, means = overlay(evaluator, kind, x, by, level)
-        return (effects.effect_plot if kind == "effect" else effects.groups_plot)(means, rng, ax)
+        draw = effects.effect_plot if kind == "effect" else effects.groups_plot
+        return draw(means, rng, ax)
     check_no_variables(kind, x, by)
-    if kind in ("dispersion", "ranef"):
-        return (estimates.ranef_plot if kind == "ranef" else estimates.dispersion_plot)(evaluator, level, ax)
+    if kind == "dispersion":
+        return estimates.dispersion_plot(evaluator, level, ax)
+    if kind == "ranef":
+        return estimates.ranef_plot(evaluator, level, ax)
     if kind == "observed":
         return residuals.observed_plot(evaluator, ax)
     drawn = residuals.Residuals.of(evaluator, rng)

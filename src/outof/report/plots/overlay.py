@@ -7,8 +7,9 @@ from outof.estimands.evaluator import Evaluator
 from outof.estimands.marginal.grid import Grid, covariate
 from outof.estimands.population import mean_variables, population_means
 from outof.formula.factors import Factor
-from outof.report.plots.effects import Overlay, Variable
+from outof.report.plots.effects import Overlay, PlotVariable
 from outof.report.plots.intervals import MOST_SERIES
+from outof.report.text.labels import ESTIMATE_AND_LIMITS
 
 _CURVE_POINTS = 80  # enough for a curve to look smooth
 _MOST_VALUES = 30  # of a covariate that is to be shown as groups
@@ -17,6 +18,7 @@ _MOST_VALUES = 30  # of a covariate that is to be shown as groups
 def overlay(
     evaluator: Evaluator, kind: str | None, x: str | None, by: str | None, level: float
 ) -> tuple[str, Overlay]:
+    """The kind of plot, "groups" or "effect", and what it shows. Whatever is None is chosen."""
     grid, names = mean_variables(evaluator)
     for name in (x, by):
         if name is not None and name not in names:
@@ -25,12 +27,7 @@ def overlay(
     if x is not None and x == by:
         raise OutofError(f"x= and by= are both {x!r}. Leave by= out.")
     if x is None:
-        others = [name for name in names if name != by]
-        x = next(
-            (own for own in others if kind in (None, "groups" if own in grid.discrete else "effect")), None
-        )
-        colours = (own for own in others if own in grid.discrete and len(grid.values[own]) <= MOST_SERIES)
-        by = by or next((own for own in colours if own != x), None)
+        x, by = _default_variables(grid, names, kind, by)
     kind = kind or ("groups" if x is None or x in grid.discrete else "effect")
     along = _curve(grid, x) if kind == "effect" else _levels(grid, x, _MOST_VALUES)
     colour = _levels(grid, by, MOST_SERIES)
@@ -38,37 +35,50 @@ def overlay(
         raise OutofError(
             f"{by} has {len(colour.values):,} levels, and by= can colour {MOST_SERIES}. Give it as x=."
         )
-    shown = [own for own in (along, colour) if own.name]
+    shown = [variable for variable in (along, colour) if variable.name]
     at = {
-        own.name: own.values
-        for own in shown
-        if own.name not in grid.discrete or (own is along and kind == "effect")
+        variable.name: variable.values
+        for variable in shown
+        if variable.name not in grid.discrete or (variable is along and kind == "effect")
     }
-    table = population_means(evaluator, [own.name for own in shown], at, level)
-    means = table[["estimate", "lower", "upper"]].to_numpy(float).reshape(len(colour.values), -1, 3)
+    table = population_means(evaluator, [variable.name for variable in shown], at, level)
+    means = table[ESTIMATE_AND_LIMITS].to_numpy(float).reshape(len(colour.values), -1, 3)
     held = tuple(name for name in names if name not in (x, by, *grid.discrete))
     return kind, Overlay(evaluator.model.counts, along, colour, means, level, held)
 
 
-def _levels(grid: Grid, name: str | None, most: int) -> Variable:
+def _default_variables(
+    grid: Grid, names: list[str], kind: str | None, by: str | None
+) -> tuple[str | None, str | None]:
+    """Along x the first variable that suits the kind, and by colour the next factor with few levels."""
+    others = [name for name in names if name != by]
+    suited = (name for name in others if kind in (None, "groups" if name in grid.discrete else "effect"))
+    x = next(suited, None)
+    factors = (name for name in others if name != x and name in grid.discrete)
+    return x, by or next((name for name in factors if len(grid.values[name]) <= MOST_SERIES), None)
+
+
+def _levels(grid: Grid, name: str | None, most: int) -> PlotVariable:
     if name is None:
-        return Variable("", ("overall",), np.zeros(len(grid.design.counts), int))
+        return PlotVariable("", ("overall",), np.zeros(len(grid.design.counts), int))
     if name in grid.discrete:
-        return Variable(name, grid.values[name], grid.observed(name))
+        return PlotVariable(name, grid.values[name], grid.observed(name))
     values, codes = np.unique(covariate(grid.design, name), return_inverse=True)
     if len(values) > most:
         raise OutofError(
             f'{name} has {len(values):,} values, too many to be groups. Use kind="effect" with x={name!r}.'
         )
-    return Variable(name, tuple(values.tolist()), codes)
+    return PlotVariable(name, tuple(values.tolist()), codes)
 
 
-def _curve(grid: Grid, name: str | None) -> Variable:
-    if name is None or any(own.levels.get(name) for own in grid.design.recipe.components.values()):
+def _curve(grid: Grid, name: str | None) -> PlotVariable:
+    if name is None or any(
+        component.levels.get(name) for component in grid.design.recipe.components.values()
+    ):
         problem = "The model has no covariate" if name is None else f"{name} is a factor"
         raise OutofError(f'{problem}, so there is no curve to draw. Use kind="groups".')
     values = covariate(grid.design, name)
     points = np.unique(np.linspace(values.min(), values.max(), _CURVE_POINTS))
-    return Variable(
+    return PlotVariable(
         name, tuple(points.tolist()), values, isinstance(grid.design.columns.values[name], Factor)
     )

@@ -1,5 +1,6 @@
-"""Plots of a posterior."""
+"""Plots that only a posterior has: densities over their priors, and a posterior predictive check."""
 
+import math
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -14,33 +15,37 @@ from outof.posterior.hyperparameters.named import PRECISION, normal_marginals
 from outof.posterior.marginals.quantiles import Marginals
 from outof.posterior.reported import ReportedQuantities
 from outof.report.plots.figures import COLOURS, canvas, literal
+from outof.report.plots.samples import count_bins
 
-_MOST_PANELS = 24
-_REPLICATES = 400
-_MOST_BINS = 30
-_MOST_ROWS = 80_000
+_MOST_PANELS = 24  # eight rows of three
+_REPLICATES = (50, 400)  # the fewest and the most; the most put ten beyond each end of a 95% range
+_COUNTS_DRAWN = 4_000_000  # between those, this bounds the time and memory
+_MOST_ROWS = 80_000  # so that the fewest replicates keep to it
+_MOST_BINS = 30  # more are too thin to read
+_TAIL = 0.001  # the share at each end that does not stretch the axis
+_OUTER_NODES = 12  # a density may soar at a boundary, so those at each end do not set the height
 
 
 def priors_plot(reported: ReportedQuantities, ax: Any) -> Figure:
     """A model with no hyperparameter shows its coefficients."""
     panels = [
-        (own.name, reported.hyper.take([index]), own.prior(reported.bayesian))
-        for index, own in enumerate(reported.hyperparameters)
-        if not own.name.startswith(PRECISION)
+        (parameter.name, reported.hyper.take([index]), parameter.prior(reported.bayesian))
+        for index, parameter in enumerate(reported.hyperparameters)
+        if not parameter.name.startswith(PRECISION)
     ]
     return _densities(panels, ax) if panels else fixed_plot(reported, ax)
 
 
 def fixed_plot(reported: ReportedQuantities, ax: Any) -> Figure:
-    own = reported.bayesian.coefficient_priors["cond"]
+    priors = reported.bayesian.coefficient_priors["cond"]
     panels = [
         (
             name,
             reported.fixed.take([index]),
-            None if own.flat[index] else normal_marginals(own.origin[[index]], own.sds[[index]]),
+            None if priors.flat[index] else normal_marginals(priors.origin[[index]], priors.sds[[index]]),
         )
         for index, name in enumerate(reported.fixed_names)
-        if own.sds[index] > 0
+        if priors.sds[index] > 0
     ]
     return _densities(panels, ax)
 
@@ -54,14 +59,15 @@ def predictive_plot(reported: ReportedQuantities, ax: Any) -> Figure:
     counts, weights = bayesian.model.counts.take(rows), bayesian.weights[rows] / copies[rows]
     parts = bayesian.design.parts.items()
     predictors = [linear_predictor(bayesian.model, name, part.take(rows), "include") for name, part in parts]
-    draws = draw(reported.joint, int(np.clip(4 * 10**6 // len(rows), 50, _REPLICATES)), rng)
+    draws = draw(reported.joint, int(np.clip(_COUNTS_DRAWN // len(rows), *_REPLICATES)), rng)
     replicated = draws.counts(predictors, counts.trials)
-    low, high = np.quantile(replicated, [0.001, 0.999], method="nearest")
+    low, high = np.quantile(replicated, [_TAIL, 1 - _TAIL], method="nearest")
     low, high = min(low, counts.successes.min()), max(high, counts.successes.max())
-    width = np.ceil((high - low + 1) / np.clip(2 * np.sqrt(total), 8, _MOST_BINS))
-    edges = np.arange(low, high + width + 1, width) - 0.5
+    edges, width = count_bins(low, high, 2 * np.sqrt(total), _MOST_BINS)
     centres = edges[:-1] + width / 2
-    seen, *heights = (np.histogram(own, edges, weights=weights)[0] for own in (counts.successes, *replicated))
+    seen, *heights = (
+        np.histogram(sample, edges, weights=weights)[0] for sample in (counts.successes, *replicated)
+    )
     lower, middle, upper = np.quantile(heights, [0.025, 0.5, 0.975], axis=0)
     with canvas(ax) as (figure, ax):
         ax.bar(centres, seen, 0.9 * width, color=COLOURS[5], alpha=0.6, label="observed")
@@ -88,15 +94,15 @@ def _densities(panels: Sequence[tuple[str, Marginals, Marginals | None]], ax: An
             "you want from marginals_fixed and marginals_hyperpar."
         )
     columns = min(len(panels), 2 if len(panels) == 4 else 3)
-    rows = -(-len(panels) // columns)
+    rows = math.ceil(len(panels) / columns)
     with canvas(ax, (max(3.3 * columns, 5), 0.6 + 2.4 * rows)) as (figure, first):
         axes = [first]
         if len(panels) > 1:
             first.remove()
             axes = [figure.add_subplot(rows, columns, index + 1) for index in range(len(panels))]
-        for own, panel in zip(axes, panels, strict=True):
-            _density_panel(own, *panel)
-        handles = {line.get_label(): line for own in axes for line in own.lines}
+        for panel_axes, panel in zip(axes, panels, strict=True):
+            _density_panel(panel_axes, *panel)
+        handles = {line.get_label(): line for panel_axes in axes for line in panel_axes.lines}
         if ax is None:
             figure.legend(handles.values(), handles, loc="outside upper right", ncols=2)
         else:
@@ -108,7 +114,7 @@ def _density_panel(ax: Any, name: str, posterior: Marginals, prior: Marginals | 
     values, densities = posterior.values[0], posterior.densities[0]
     ax.plot(values, densities, color=COLOURS[0], label="posterior")
     ax.fill_between(values, densities, color=COLOURS[0], alpha=0.15, linewidth=0)
-    low, high = posterior.quantile(0.001)[0], posterior.quantile(0.999)[0]
+    low, high = posterior.quantile(_TAIL)[0], posterior.quantile(1 - _TAIL)[0]
     low, high = low - 0.25 * (high - low), high + 0.25 * (high - low)
     if prior:
         grid = np.linspace(low, high, 400)
@@ -116,7 +122,7 @@ def _density_panel(ax: Any, name: str, posterior: Marginals, prior: Marginals | 
         ax.plot(grid, heights, color=COLOURS[1], linestyle="--", label="prior")
         low = max(low, min(prior.values[0, 0], values[0]))
         high = min(high, max(prior.values[0, -1], values[-1]))
-    ax.set(xlim=(low, high), ylim=(0, 1.15 * densities[12:-12].max()), ylabel="density")
+    ax.set(xlim=(low, high), ylim=(0, 1.15 * densities[_OUTER_NODES:-_OUTER_NODES].max()), ylabel="density")
     ax.set_xlabel(literal(textwrap.fill(name, 36)))
 
 

@@ -1,4 +1,8 @@
-"""Plots that show whether a model fits."""
+"""Plots that show whether a model fits.
+
+They use randomised quantile residuals (Dunn and Smyth, 1996), a Q-Q envelope with equal local levels
+(Aldor-Noiman and others, 2013) and the hanging rootogram (Kleiber and Zeileis, 2016).
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,12 +19,32 @@ from outof.errors import OutofError
 from outof.estimands.evaluator import Evaluator
 from outof.report.plots.figures import COLOURS, GREY, GUIDE, as_percent, canvas
 from outof.report.plots.intervals import Scale, legend_above
-from outof.report.plots.samples import MOST_POINTS, bin_means, dots, equal_bins, note_sample, sample_rows
+from outof.report.plots.samples import (
+    MOST_POINTS,
+    ROWS_PER_BIN,
+    bin_means,
+    count_bins,
+    dots,
+    equal_bins,
+    note_sample,
+    sample_rows,
+)
 
-_MOST_RESIDUALS = 2_000_000
-_MOST_ROOTOGRAM_ROWS = 10_000
-_MOST_BARS = 32
-_LARGEST_RESIDUAL = 8.0
+_MOST_RESIDUALS = 2_000_000  # each costs a cdf
+_MOST_ROOTOGRAM_ROWS = 10_000  # each costs a cdf for every bar
+_MOST_BARS = 32  # more are too thin to read
+_LARGEST_RESIDUAL = 8.0  # far beyond any of a correct model
+_BULK, _REACH_OVER_BULK = 0.9, 1.5  # if many are larger still, the axis reaches well past nine in ten
+_LEAST_REACH = 2.5  # of the residuals' axis, so that small ones look small
+_LOG_AXIS_RATIO = 30  # trials that differ by more than this factor get a log axis
+_FEWEST_TO_BIN = 100  # fewer rows are read well enough as points
+_MEAN_BINS = (4, 20)  # the fewest and the most, for pooled proportions
+_QUANTILE_BINS = (3, 15)  # and for quantiles of the residuals, which need more rows:
+_ROWS_PER_QUANTILE_BIN = 60
+_FEWEST_FOR_QUANTILES = 20  # so that two rows lie beyond each outer quantile
+_MOST_QQ_POINTS = 1_000  # of more, only those at the envelope's ranks are drawn
+_ENVELOPE_RANKS = 150  # enough for it to look smooth
+_ENVELOPE_SIMULATIONS = 1_000  # these give a 95% level a standard error of 0.7 points
 _DENSITY = LinearSegmentedColormap.from_list("density", ["#a9cfe8", COLOURS[0], "#062f4a"])
 
 
@@ -39,12 +63,8 @@ class Residuals:
         rows = rng.permutation(sample_rows(whole.frequencies, _MOST_RESIDUALS, rng))
         counts, predictors = Counts(whole.successes[rows], whole.trials[rows]), predictors[:, rows]
         values = quantile_residuals(evaluator.likelihood, counts, predictors, rng)
-        return cls(
-            evaluator,
-            counts,
-            predictors,
-            values / np.sqrt(np.nan_to_num(evaluator.variance_ratio(0.95)[0], nan=1)),
-        )
+        quasi_scale, _, _ = evaluator.variance_ratio(level=0.95)  # NaN if the model has none
+        return cls(evaluator, counts, predictors, values / np.sqrt(np.nan_to_num(quasi_scale, nan=1)))
 
 
 def observed_plot(evaluator: Evaluator, ax: Any) -> Figure:
@@ -55,10 +75,11 @@ def observed_plot(evaluator: Evaluator, ax: Any) -> Figure:
     with canvas(ax) as (figure, ax):
         _cloud(ax, expected, observed)
         ax.axline((expected.mean(),) * 2, slope=1, label="equal", **GUIDE)
-        if len(counts) >= 100 or (counts.frequencies > 1).any():
-            bins = equal_bins(expected, int(np.clip(len(counts) // 25, 4, 20)))
+        if len(counts) >= _FEWEST_TO_BIN or (counts.frequencies > 1).any():
+            bins = equal_bins(expected, int(np.clip(len(counts) // ROWS_PER_BIN, *_MEAN_BINS)))
             means = (
-                bin_means(bins, own, counts.denominators * counts.frequencies) for own in (expected, observed)
+                bin_means(bins, values, counts.denominators * counts.frequencies)
+                for values in (expected, observed)
             )
             ax.plot(*means, "D", color=COLOURS[1], markeredgecolor="white", label="pooled rows", zorder=3)
         ax.set(xlabel=f"expected {name}", ylabel=f"observed {name}")
@@ -82,7 +103,7 @@ def residuals_plot(residuals: Residuals, ax: Any) -> Figure:
 def trials_plot(residuals: Residuals, ax: Any) -> Figure:
     if np.isnan(trials := residuals.counts.trials).all():
         raise OutofError('These counts have no trials to plot against. Use kind="residuals".')
-    log = trials.max() > 30 * trials.min()
+    log = trials.max() > _LOG_AXIS_RATIO * trials.min()
     with canvas(ax) as (figure, ax):
         _against(ax, trials, residuals, log)
         if log:
@@ -94,20 +115,19 @@ def trials_plot(residuals: Residuals, ax: Any) -> Figure:
 
 
 def _against(ax: Any, across: FloatArray, residuals: Residuals, log: bool = False) -> None:
+    """The residuals against anything, with three of their quantiles as expected and as observed."""
     values = _within_reach(ax, across, residuals.values)
     _cloud(ax, across, values, log)
     shares = np.array([0.1, 0.5, 0.9])
     for number, height in enumerate(special.ndtri(shares)):
         ax.axhline(height, label=None if number else "10%, 50%, 90% expected", **GUIDE)
-    if len(values) >= 100:
-        bins = equal_bins(across, int(np.clip(len(values) // 60, 3, 15)))
-        held = np.flatnonzero(np.bincount(bins) >= 20)
-        seen = np.array([np.quantile(values[bins == own], shares) for own in held]).reshape(-1, 3)
-        lines = ax.plot(
-            bin_means(bins, across, np.ones(len(bins)))[held], seen, "D-", color=COLOURS[1], markersize=3
-        )
-        lines[0].set_label("observed")
-    reach = 1.06 * max(np.nanmax(np.abs(values)), 2.5)
+    if len(values) >= _FEWEST_TO_BIN:
+        bins = equal_bins(across, int(np.clip(len(values) // _ROWS_PER_QUANTILE_BIN, *_QUANTILE_BINS)))
+        kept = np.flatnonzero(np.bincount(bins) >= _FEWEST_FOR_QUANTILES)
+        seen = np.array([np.quantile(values[bins == number], shares) for number in kept]).reshape(-1, 3)
+        centres = bin_means(bins, across, np.ones(len(bins)))[kept]
+        ax.plot(centres, seen, "D-", color=COLOURS[1], markersize=3)[0].set_label("observed")
+    reach = 1.06 * max(np.nanmax(np.abs(values)), _LEAST_REACH)
     ax.set(ylabel="quantile residual", ylim=(-reach, reach))
     note_sample(ax, len(values), residuals.evaluator.model.frequencies)
     legend_above(ax)
@@ -115,12 +135,13 @@ def _against(ax: Any, across: FloatArray, residuals: Residuals, log: bool = Fals
 
 def _within_reach(ax: Any, across: FloatArray, values: FloatArray) -> FloatArray:
     """A few wild residuals would squash the rest, so they stand as arrowheads at the edge."""
-    reach = max(_LARGEST_RESIDUAL, 1.5 * float(np.nanquantile(np.abs(values), 0.9)))
-    for side, marker in ((1, "^"), (-1, "v")):
-        if len(wild := across[side * values > reach][:MOST_POINTS]):
+    bulk = float(np.nanquantile(np.abs(values), _BULK))
+    reach = max(_LARGEST_RESIDUAL, _REACH_OVER_BULK * bulk)
+    for sign, marker in ((1, "^"), (-1, "v")):
+        if len(wild := across[sign * values > reach][:MOST_POINTS]):
             ax.plot(
                 wild,
-                np.full(len(wild), side * reach),
+                np.full(len(wild), sign * reach),
                 marker,
                 color=COLOURS[0],
                 markerfacecolor="white",
@@ -150,8 +171,9 @@ def qq_plot(residuals: Residuals, level: float, ax: Any) -> Figure:
     values = np.sort(residuals.values)
     count = len(values)
     scores = special.ndtri((np.arange(count) + 0.5) / count)
-    ranks = np.unique(np.searchsorted(scores, np.linspace(scores[0], scores[-1], 150)).clip(max=count - 1))
-    shown = np.arange(count) if count <= 1000 else ranks
+    even = np.linspace(scores[0], scores[-1], _ENVELOPE_RANKS)
+    ranks = np.unique(np.searchsorted(scores, even).clip(max=count - 1))
+    shown = np.arange(count) if count <= _MOST_QQ_POINTS else ranks
     with canvas(ax) as (figure, ax):
         band = _envelope(ranks + 1.0, count, level)
         ax.fill_between(
@@ -177,7 +199,7 @@ def _envelope(ranks: FloatArray, count: int, level: float) -> FloatArray:
     Uniform order statistics are ratios of sums of exponentials, so a simulation needs only the gaps.
     """
     gaps = np.diff(ranks, prepend=0, append=count + 1)
-    sums = np.random.default_rng(0).standard_gamma(gaps, (1000, len(gaps))).cumsum(axis=1)
+    sums = np.random.default_rng(0).standard_gamma(gaps, (_ENVELOPE_SIMULATIONS, len(gaps))).cumsum(axis=1)
     tails = special.betainc(ranks, count + 1 - ranks, sums[:, :-1] / sums[:, -1:])
     local = np.quantile(np.minimum(tails, 1 - tails).min(axis=1), 1 - level)
     return np.asarray(special.ndtri(special.betaincinv(ranks, count + 1 - ranks, [[local], [1 - local]])))
@@ -191,8 +213,7 @@ def rootogram_plot(residuals: Residuals, ax: Any) -> Figure:
     counts, predictors = residuals.counts.take(rows), residuals.predictors[:, rows]
     low, high = max(counts.successes.min() - 2, 0), np.fmin(counts.successes.max() + 2, counts.trials.max())
     high = max(high, counts.successes.max())  # an unbounded family's counts may pass n
-    width = np.ceil((high - low + 1) / np.clip(3 * np.sqrt(len(counts)), 8, _MOST_BARS))
-    edges = np.arange(low, high + width + 1, width) - 0.5
+    edges, width = count_bins(low, high, 3 * np.sqrt(len(counts)), _MOST_BARS)
     below = [np.nansum(evaluator.likelihood.cdf(edge, counts.trials, predictors)) for edge in edges]
     expected = np.sqrt(np.maximum(np.diff(below), 0))
     observed = np.sqrt(np.histogram(counts.successes, edges)[0])
@@ -213,7 +234,7 @@ def rootogram_plot(residuals: Residuals, ax: Any) -> Figure:
         ax.xaxis.set_major_locator(MaxNLocator(7, integer=True))
         ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
         ax.set(
-            xlabel="count" + f" (bins of {width:,.0f})" * bool(width > 1),
+            xlabel=f"count (bins of {width:,.0f})" if width > 1 else "count",
             ylabel="square root of the number of rows",
         )
         note_sample(ax, len(counts), evaluator.model.frequencies)

@@ -1,4 +1,4 @@
-"""Rows cut down to what a plot can show."""
+"""Rows cut down to what a plot can show, by sampling or by binning."""
 
 from typing import Any
 
@@ -7,7 +7,12 @@ import numpy as np
 from outof.arrays import FloatArray, IntArray
 from outof.report.plots.figures import GREY
 
-MOST_POINTS = 3_000
+MOST_POINTS = 3_000  # more would hide each other
+CROWDED = 300  # from this many, points are drawn small
+ROWS_PER_BIN = 25  # so that a pooled proportion is steady
+_MOST_VECTOR_POINTS = 1_000  # more are drawn as a bitmap, which keeps an SVG or PDF small
+_FEWEST_BARS = 8  # so that a histogram of few rows still has a shape
+_NEARLY_ALL = 0.99  # a sample this large needs no note
 
 
 def sample_rows(frequencies: FloatArray, most: int, rng: np.random.Generator) -> IntArray:
@@ -17,7 +22,8 @@ def sample_rows(frequencies: FloatArray, most: int, rng: np.random.Generator) ->
 
 
 def note_sample(ax: Any, shown: int, frequencies: FloatArray) -> None:
-    if shown < 0.99 * (total := frequencies.sum()) and total > MOST_POINTS:
+    """Say beside the axes that only some rows are drawn, if that is so."""
+    if shown < _NEARLY_ALL * (total := frequencies.sum()) and total > MOST_POINTS:
         place = {"xycoords": "axes fraction", "textcoords": "offset points", "rotation": 270, "va": "bottom"}
         ax.annotate(
             f"a random {shown:,} of {total:,.0f} rows",
@@ -32,8 +38,16 @@ def note_sample(ax: Any, shown: int, frequencies: FloatArray) -> None:
 def equal_bins(values: FloatArray, count: int) -> IntArray:
     """Bins of about equal numbers, numbered without gaps. Equal values stay together."""
     cuts = np.unique(np.quantile(values, np.linspace(0, 1, count + 1)[1:-1], method="nearest"))
-    bins = np.searchsorted(cuts, values) + np.searchsorted(cuts, values, "right") * (len(cuts) < count - 1)
+    bins = np.searchsorted(cuts, values)
+    if len(cuts) < count - 1:  # values are often tied, so each that is a cut gets a bin to itself
+        bins += np.searchsorted(cuts, values, "right")
     return np.asarray(np.cumsum(np.bincount(bins) > 0)[bins] - 1)
+
+
+def count_bins(low: float, high: float, wanted: float, most: int) -> tuple[FloatArray, float]:
+    """The edges and width of about `wanted` bins from `low` to `high`, each of as many whole numbers."""
+    width = np.ceil((high - low + 1) / np.clip(wanted, _FEWEST_BARS, most))
+    return np.arange(low, high + width + 1, width) - 0.5, width
 
 
 def bin_means(bins: IntArray, values: FloatArray, weights: FloatArray) -> FloatArray:
@@ -44,4 +58,5 @@ def bin_means(bins: IntArray, values: FloatArray, weights: FloatArray) -> FloatA
 def dots(count: int) -> dict[str, Any]:
     """Points that grow smaller and fainter as they grow many."""
     opacity = float(np.clip(10 / np.sqrt(max(count, 1)), 0.2, 0.7))
-    return {"s": 20 if count < 300 else 9, "alpha": opacity, "linewidths": 0, "rasterized": count > 1000}
+    size = 20 if count < CROWDED else 9
+    return {"s": size, "alpha": opacity, "linewidths": 0, "rasterized": count > _MOST_VECTOR_POINTS}

@@ -14,7 +14,9 @@ from outof.report.text.blocks import Block, Facts, Table
 from outof.report.text.summary import Summary, model_facts
 from outof.report.text.tables import number
 
-_MOST_ROWS = 20
+_MOST_ROWS = (
+    20  # of a table of variances or dispersions, and of profiles, so that a summary is short and quick
+)
 _FAILED = (
     "NOT CONVERGED: the optimiser stopped short of a maximum, so do not rely on the numbers below. "
     "Simplify the model, starting with its random effects, dispformula or ziformula."
@@ -53,33 +55,36 @@ def _heading(fitted: Fitted) -> Facts:
 
 
 def _tables(fitted: Fitted, level: float) -> Iterator[Block]:
-    likelihood, parts, evaluator = fitted.likelihood, fitted.design.parts, FitEvaluator(fitted)
     yield _coefficients(fitted, "cond", level)
     if fitted.estimates.model.field:
-        table = variance_table(evaluator, level, brief=True)
-        unused = [
-            name
-            for name, plain in (("component", "cond"), ("partner", None))
-            if table[name].isin([plain]).all()
-        ]
-        yield Table("Random effects", table.drop(columns=unused), _MOST_ROWS)
+        yield _random_effects(fitted, level)
+    yield from _dispersion(fitted, level)
+    if "zi" in fitted.design.parts:
+        yield _coefficients(fitted, "zi", level)
+
+
+def _random_effects(fitted: Fitted, level: float) -> Table:
+    table = variance_table(FitEvaluator(fitted), level, brief=True)
+    usual = {"component": "cond", "partner": None}
+    unused = [name for name, value in usual.items() if table[name].isin([value]).all()]
+    return Table("Random effects", table.drop(columns=unused), _MOST_ROWS)
+
+
+def _dispersion(fitted: Fitted, level: float) -> Iterator[Block]:
     if (scale := fitted.estimates.scale) is not None:
         yield f"Dispersion: the variance is {number(scale)} times the binomial's (Pearson chi-squared / df)"
-    if dispersion := likelihood.dispersion:
-        if parts["disp"].terms:
-            yield _coefficients(fitted, "disp", level)
-        name = dispersion.parameter
-        table = (
-            dispersion_table(evaluator, level).drop(columns="at_boundary").rename(columns={"estimate": name})
-        )
-        meaning = f"{dispersion.baseline:g} is {likelihood.family.baseline}; {dispersion.direction}"
-        if len(table) > _MOST_ROWS:
-            least, most = number(table[name].min()), number(table[name].max())
-            yield f"Dispersion: {name} runs from {least} to {most} ({meaning})"
-        else:
-            yield Table(f"Dispersion ({name}: {meaning})", table)
-    if "zi" in parts:
-        yield _coefficients(fitted, "zi", level)
+    if not (dispersion := fitted.likelihood.dispersion):
+        return
+    if fitted.design.parts["disp"].terms:
+        yield _coefficients(fitted, "disp", level)
+    name, table = dispersion.parameter, dispersion_table(FitEvaluator(fitted), level)
+    table = table.drop(columns="at_boundary").rename(columns={"estimate": name})
+    meaning = f"{dispersion.baseline:g} is {fitted.likelihood.family.baseline}; {dispersion.direction}"
+    if len(table) > _MOST_ROWS:
+        least, most = number(table[name].min()), number(table[name].max())
+        yield f"Dispersion: {name} runs from {least} to {most} ({meaning})"
+    else:
+        yield Table(f"Dispersion ({name}: {meaning})", table)
 
 
 def _coefficients(fitted: Fitted, component: str, level: float) -> Table:

@@ -10,11 +10,10 @@ from outof.data.matching import name_of
 from outof.errors import listed
 from outof.many.analysis import Analysis
 from outof.report.text.blocks import Facts, Table
+from outof.report.text.labels import ESTIMATE_AND_LIMITS
 from outof.report.text.summary import Summary
 from outof.report.text.tables import capitalised
 from outof.validation import check_count
-
-_EFFECT = ["estimate", "lower", "upper"]
 
 
 def strongest(analysis: Analysis, most: int) -> IntArray:
@@ -63,18 +62,27 @@ def _heading(analysis: Analysis) -> Facts:
 def _tables(analysis: Analysis, top: int) -> Iterator[Table]:
     rows, plan = strongest(analysis, top), analysis.job.plan
     table = _flat(analysis.table.iloc[rows])
-    cut = f"; the top {len(rows)} of {len(analysis.table):,}" if len(rows) < len(analysis.table) else ""
+    cut = f"the top {len(rows)} of {len(analysis.table):,}" if len(rows) < len(analysis.table) else ""
     tests = [name for name in ("p_value", "q_value", "centred_estimate", "centred_q_value") if name in table]
     intervals = f"{effect_title(analysis)}; {100 * analysis.job.level:g}% intervals"
     if plan.main.model.tested == 1:
-        yield Table(f"Effects ({intervals}{cut})", table[[*_EFFECT, *tests]])
+        title = f"Effects ({intervals}; {cut})" if cut else f"Effects ({intervals})"
+        yield Table(title, table[[*ESTIMATE_AND_LIMITS, *tests]])
     else:
-        yield Table(f"Joint tests{f' ({cut[2:]})' if cut else ''}", table[[n for n in tests if "value" in n]])
+        title = f"Joint tests ({cut})" if cut else "Joint tests"
+        yield Table(title, table[[name for name in tests if name.endswith("_value")]])
         if count := len(plan.contrasts):
             pairs = _flat(analysis.contrasts.iloc[(rows[:, None] * count + np.arange(count)).ravel()])
-            yield Table(f"Contrasts ({intervals})", pairs[["contrast", *_EFFECT, "p_value", "q_value"]], top)
-    fitted = [name for name in table if name.startswith(("proportion[", "sd[")) or name in ("rho", "nu")]
-    yield Table("Fitted proportions and dispersion", table[fitted + ["flags"] * any(table["flags"])])
+            yield Table(
+                f"Contrasts ({intervals})",
+                pairs[["contrast", *ESTIMATE_AND_LIMITS, "p_value", "q_value"]],
+                top,
+            )
+    dispersion = analysis.job.family.dispersions["log"].parameter
+    fitted = [name for name in table if name.startswith(("proportion[", "sd[")) or name == dispersion]
+    if any(table["flags"]):
+        fitted.append("flags")
+    yield Table("Fitted proportions and dispersion", table[fitted])
     if analysis.job.variability:
         ratio = "second group over first" if len(plan.settings.labels) == 2 else "largest over smallest"
         columns = table.filter(like="variability_").rename(
@@ -89,6 +97,7 @@ def _flat(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _readings(analysis: Analysis) -> Iterator[str]:
+    """How to read the tests of cell types, whose shares sum to one."""
     if "note" not in analysis.table:
         return
     if analysis.reference:

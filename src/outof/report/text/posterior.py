@@ -10,7 +10,8 @@ from outof.posterior.reported import ReportedQuantities
 from outof.report.text.blocks import Block, Facts, Table
 from outof.report.text.summary import Summary, model_facts
 
-_MOST_PRIORS = 30
+_MOST_PRIORS = 30  # rows of their table; `Posterior.priors` has them all
+_MOST_REPEATS = 3  # more slopes than this with one prior share a line
 
 
 def posterior_summary(
@@ -48,7 +49,7 @@ def _priors(reported: ReportedQuantities) -> pd.DataFrame:
     """Many slopes that share a prior share a line."""
     priors = reported.priors()
     slopes = priors.iloc[1 : len(reported.fixed_names)]
-    if len(slopes) > 3 and slopes.nunique() == 1:
+    if len(slopes) > _MOST_REPEATS and slopes.nunique() == 1:
         shared = pd.Series(slopes.iloc[0], [f"the other {len(slopes)} coefficients"])
         priors = pd.concat([priors.iloc[:1], shared, priors.iloc[1 + len(slopes) :]])
     return priors.rename_axis("parameter").to_frame("prior")

@@ -26,7 +26,9 @@ class Summary(Text):
     @classmethod
     def of(cls, blocks: Iterable[Block]) -> "Summary":
         blocks = tuple(blocks)
-        summary = cls("\n\n".join(paragraph(own) if isinstance(own, str) else str(own) for own in blocks))
+        summary = cls(
+            "\n\n".join(paragraph(block) if isinstance(block, str) else str(block) for block in blocks)
+        )
         summary.blocks = blocks
         return summary
 
@@ -41,7 +43,7 @@ def model_facts(options: "Options") -> dict[str, str | None]:
     likelihood, reason = options.likelihood(), options.family_reason
     return {
         "Family": f"{options.family_title}, {likelihood.link.name} link",
-        "Why": reason and f"no family was named, and {reason}",
+        "Why": f"no family was named, and {reason}" if reason else None,
         "Formula": options.formula,
         "Dispersion": options.dispformula if likelihood.dispersion else None,
         "Extra zeros": options.ziformula if likelihood.zero_inflated else None,

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pandas as pd
 
-WIDTH = 100
+WIDTH = 100  # letters in a line of a paragraph
+_FIXED_FROM, _FIXED_BELOW = 1e-4, 1e7  # outside these, an exponent is easier to read than the zeros
+_ROUND_DIGITS = 8  # enough for a date such as 20240131
 _HARMLESS = "\xa0\u202f\u3000\u200c\u200d"  # spaces, and the joiners of Persian and of emoji
 _DECIMALS = {"loglik": 2, "aic": 2, "delta_aic": 2, "aicc": 2, "bic": 2, "weight": 3, "df": 1}
 _DECIMALS |= dict.fromkeys(("statistic", "t", "z"), 2)
@@ -25,12 +27,14 @@ def number(value: float, digits: int = 4) -> str:
     """Significant digits, in fixed notation unless that would be long."""
     if not math.isfinite(value):
         return "NaN" if math.isnan(value) else "Inf" if value > 0 else "-Inf"
-    if value == 0 or not 1e-4 <= abs(value) < 1e7:
+    if value == 0 or not _FIXED_FROM <= abs(value) < _FIXED_BELOW:
         return f"{value + 0.0:.{digits - 1}g}"
-    return f"{value:.{max(digits - 1 - max(math.floor(math.log10(abs(value))), -digits), 0)}f}"
+    exponent = max(math.floor(math.log10(abs(value))), -digits)
+    return f"{value:.{max(digits - 1 - exponent, 0)}f}"
 
 
 def cell(column: object, value: object) -> str:
+    """One value as text, with the digits that suit its column."""
     value = value.item() if hasattr(value, "item") else value  # NumPy's scalars
     if isinstance(value, bool):
         return "yes" if value else "no"
@@ -46,15 +50,17 @@ def cell(column: object, value: object) -> str:
 def column_cells(column: object, values: "pd.Series") -> list[str]:
     """A column of round numbers, such as doses or years, keeps all their digits and gains none."""
     if values.dtype.kind == "f" and column not in _DECIMALS and not str(column).endswith("_value"):
-        texts = [f"{value + 0.0:.8g}" for value in values.dropna()]
-        if list(map(float, texts)) == values.tolist() and values.abs().max() < 1e8:
+        texts = [f"{value + 0.0:.{_ROUND_DIGITS}g}" for value in values.dropna()]
+        if list(map(float, texts)) == values.tolist() and values.abs().max() < 10**_ROUND_DIGITS:
             return texts
     return [cell(column, value) for value in values]
 
 
 def printable(text: str) -> str:
     """The user's text with control characters spelt out, so that it cannot steer a terminal."""
-    return "".join(own if own.isprintable() or own in _HARMLESS else repr(own)[1:-1] for own in text)
+    return "".join(
+        letter if letter.isprintable() or letter in _HARMLESS else repr(letter)[1:-1] for letter in text
+    )
 
 
 def _width(text: str) -> int:

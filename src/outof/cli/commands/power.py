@@ -12,6 +12,7 @@ from outof.errors import OutofError
 
 
 def _named_number(text: str) -> tuple[str, list[float]]:
+    """From "donor=0.5,0.2", or from "0.5", whose name is empty."""
     name, _, values = text.rpartition("=")
     try:
         return name, [float(value) for value in values.split(",")]
@@ -85,12 +86,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _parameter(name: str, entries: list[tuple[str, list[float]]]) -> Any:
     """A dict if the values have names, else a list."""
-    names = [own for own, _ in entries]
+    names = [key for key, _ in entries]
     if not any(names):
         return [value for _, values in entries for value in values]
     if not all(names) or len(set(names)) < len(names):
         raise OutofError(f"--{name} must name each of its values once, or none of them.")
-    return {own: values[0] if len(values) == 1 else values for own, values in entries}
+    return {key: values[0] if len(values) == 1 else values for key, values in entries}
 
 
 def _design(options: argparse.Namespace) -> Any:
@@ -110,15 +111,15 @@ def _design(options: argparse.Namespace) -> Any:
     design = cells.astype(
         {name: pd.CategoricalDtype(dict.fromkeys(levels)) for name, levels in factors.items()}
     )
-    repeats = len(list(product(*(levels for _, levels in options.within))))
-    return design.assign(**{getattr(options, "unit", "donor"): design.index // repeats})
+    rows_per_donor = len(list(product(*(levels for _, levels in options.within))))
+    return design.assign(**{getattr(options, "unit", "donor"): design.index // rows_per_donor})
 
 
 def run(options: argparse.Namespace) -> int:
     check_plot(options)
     model, data = model_arguments(options), _design(options)
-    numbers = [int(own) for own in model.pop("trials") if own.isdecimal()]
-    columns = [own for own in options.trials if not own.isdecimal()]
+    numbers = [int(text) for text in model.pop("trials") if text.isdecimal()]
+    columns = [text for text in options.trials if not text.isdecimal()]
     if len(columns) > 1:
         raise OutofError(f"--trials takes whole numbers and at most one column, not {' '.join(columns)}.")
     column = columns[0] if columns else None

@@ -62,7 +62,7 @@ def run(options: argparse.Namespace) -> int:
         tables = _model_tables(fit, options.level) | asked
         write(
             options.format,
-            {name: own for name, own in tables.items() if name.startswith(options.table or "")},
+            {name: table for name, table in tables.items() if name.startswith(options.table or "")},
         )
     return 0 if fit.converged else NOT_CONVERGED
 
@@ -79,6 +79,7 @@ def _check_needs(options: argparse.Namespace) -> None:
 
 
 def _split_at(settings: list[str]) -> dict[str, list[str]]:
+    """From "dose=1,2" to {"dose": ["1", "2"]}. A value with a comma is quoted, as in a CSV."""
     at: dict[str, list[str]] = {}
     for setting in settings:
         name, _, values = (piece.strip() for piece in setting.partition("="))

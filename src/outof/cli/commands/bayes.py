@@ -12,8 +12,8 @@ from outof.cli.reports import add_report, check_report, save_report
 from outof.errors import OutofError, suggestion
 from outof.report.text.tables import printable, section
 
-_TABLES = ("fixed", "hyperpar", "priors", "criteria", "random", "fitted", "cpo", "emmeans")
-_USUAL = _TABLES[:4]
+_USUAL = ("fixed", "hyperpar", "priors", "criteria")  # the summary, as JSON or CSV
+_TABLES = (*_USUAL, "random", "fitted", "cpo", "emmeans")
 _PRIORS = {name: getattr(priors, name) for name in priors.__all__ if name != "Prior"}
 
 
@@ -61,6 +61,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def parse_prior(setting: str) -> tuple[str, priors.Prior]:
+    """From "dose=Normal(0, sd=2)". The text is never run as Python."""
     advice = 'Write, for example, --prior "id=PC(1, 0.01)".'
     if not (match := re.fullmatch(r"\s*(.+?)\s*=\s*(\w+)\s*(?:\(([^()]*)\))?\s*", setting)):
         raise OutofError(f"--prior {setting!r} is not NAME=PRIOR. {advice}")
