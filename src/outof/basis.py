@@ -11,6 +11,8 @@ from outof.arrays import BoolArray, FloatArray
 # A cubic in calendar years keeps about 1e-8 of its length, and an exact alias 1e-15.
 _ALIASED = 1e-11
 _ESTIMABLE = 1e-8  # the cosine between a function and an alias that rounding can explain
+_UNMOVED = 1e-7  # a direction that moves rows of mean square 1 by less is rounding
+_QR_BLOCK = 64  # workspace a column, which lets LAPACK use its blocked algorithm
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Basis:
 
 
 def orthogonalise(matrix: FloatArray) -> Basis:
+    """The basis of a (rows, columns) matrix, from its QR decomposition."""
     rows, columns = matrix.shape
     triangle = _triangle(matrix) / np.sqrt(rows)
     scales = np.sqrt((triangle**2).sum(axis=0))
@@ -57,7 +60,7 @@ def split_space(columns: FloatArray) -> tuple[FloatArray, FloatArray]:
     if not (rank and rows):
         return np.empty((rank, 0)), np.eye(rank)
     _, lengths, directions = np.linalg.svd(_triangle(columns.T) / np.sqrt(rows))
-    moving = int((lengths > 1e-7).sum())
+    moving = int((lengths > _UNMOVED).sum())
     return directions[:moving].T / lengths[:moving], directions[moving:].T
 
 
@@ -65,7 +68,7 @@ def _triangle(matrix: FloatArray) -> FloatArray:
     """R of the QR decomposition, with a positive diagonal."""
     if not matrix.size:
         return np.empty((0, matrix.shape[1]))
-    triangle = np.triu(lapack.dgeqrf(matrix, lwork=64 * matrix.shape[1])[0][: matrix.shape[1]])
+    triangle = np.triu(lapack.dgeqrf(matrix, lwork=_QR_BLOCK * matrix.shape[1])[0][: matrix.shape[1]])
     return np.asarray(triangle * np.copysign(1.0, triangle.diagonal())[:, None])
 
 
@@ -74,6 +77,7 @@ def _inverse(triangle: FloatArray) -> FloatArray:
 
 
 def _independent(triangle: FloatArray, scales: FloatArray) -> BoolArray:
+    """Whether each column adds a direction to those before it."""
     kept = np.zeros(len(scales), bool)
     found, rank = np.empty((len(scales), len(triangle))), 0
     for index, column in enumerate(triangle.T):

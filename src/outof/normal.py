@@ -1,4 +1,4 @@
-"""Averages over a standard normal."""
+"""Averages over a normal, by Gauss-Hermite or by the trapezoid rule (Trefethen and Weideman, 2014)."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,7 @@ from outof.arrays import FloatArray
 # The trapezoid rule's error is about exp(−2πd / step), where the integrand's nearest pole is d off the axis.
 _STEP = 0.5  # of the predictor: d is π for the logit, and at least 1 for every link
 _NARROWEST, _WIDEST = 0.7, 90.0  # sds past which the same rule serves
-_REACH = 6.5  # sds
+_REACH = 6.5  # sds; the normal has 1e-10 of its mass further out
 
 
 def gauss_hermite(count: int) -> tuple[FloatArray, FloatArray]:

@@ -20,7 +20,8 @@ Task = Callable[[np.random.Generator], Result]
 
 _QUIET_SECONDS = 0.5  # a shorter job shows no progress
 _SECONDS_WORTH_WORKERS = 6.0  # each takes a second or two to import the package
-_BATCH_SECONDS = 0.3
+_BATCH_SECONDS = 0.3  # long beside the cost of sending a batch, and short enough for a lively progress bar
+_MOST_CORES = 1024  # more is a slip of the keyboard
 _ONE_THREAD = dict.fromkeys(("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
@@ -35,7 +36,8 @@ def seeded_map(
     from threadpoolctl import threadpool_limits
 
     check_seed(seed)
-    check_count("cores", cores := CORES if cores is None else cores, most=1024)
+    cores = CORES if cores is None else cores
+    check_count("cores", cores, most=_MOST_CORES)
     entropy, started = np.random.SeedSequence(seed).entropy, time.perf_counter()
     results: dict[int, Result] = {}
     with ExitStack() as stack:
@@ -58,11 +60,9 @@ def _batches(task: Task[Result], count: int, entropy: object, cores: int) -> Ite
         yield _run(task, entropy, range(number, number + 1))
         started = started or time.perf_counter()
         elapsed, left = time.perf_counter() - started, range(number + 1, count)
-        if (
-            not alone
-            and elapsed > _BATCH_SECONDS
-            and elapsed * len(left) > _SECONDS_WORTH_WORKERS * number > 0
-        ):
+        if alone or number == 0 or elapsed <= _BATCH_SECONDS:
+            continue
+        if elapsed / number * len(left) > _SECONDS_WORTH_WORKERS:
             yield from _in_workers(task, entropy, left, max(int(_BATCH_SECONDS * number / elapsed), 1), cores)
             return
 
@@ -82,6 +82,7 @@ def _in_workers(
 
 
 def _run(task: Task[Result], entropy: object, numbers: range) -> dict[int, Result]:
+    """Each repetition's generator depends on its number alone, not on where it runs."""
     seeds = (np.random.SeedSequence(entropy, spawn_key=(number,)) for number in numbers)  # type: ignore[arg-type]
     with warnings.catch_warnings(action="ignore", category=OutofWarning):
         return {

@@ -41,7 +41,7 @@ def test_underdispersed_counts_are_sent_to_the_cmb():
 
 def test_binomial_counts_are_seldom_sent_to_the_cmb():
     flags = [fit("x + arm", herds(seed, 40, rho=0, sd=0)).flags for seed in range(100)]
-    sentences = [own["dispersion_boundary"] for own in flags if own]
+    sentences = [found["dispersion_boundary"] for found in flags if found]
     assert len(sentences) > 40
     assert sum("cmb" in sentence for sentence in sentences) < 10
 
@@ -49,8 +49,8 @@ def test_binomial_counts_are_seldom_sent_to_the_cmb():
 def test_one_group_at_the_binomial_limit_leaves_the_others_their_dispersion():
     data = outof.datasets.load("three_groups")
     result = fit("group", data, dispformula="~ group")
-    apart = {name: fit("1", own) for name, own in data.groupby("group")}
-    assert result.loglik == pytest.approx(sum(own.loglik for own in apart.values()), abs=1e-6)
+    apart = {name: fit("1", rows) for name, rows in data.groupby("group")}
+    assert result.loglik == pytest.approx(sum(part.loglik for part in apart.values()), abs=1e-6)
     assert "group = under" in result.flags["dispersion_boundary"]
     for name, row in result.dispersion().set_index("group").iterrows():
         wanted = apart[name].dispersion().iloc[0]

@@ -20,13 +20,13 @@ def chain(rng, large, small, rows):
     return np.tile(np.arange(large), 2), np.concatenate([path[link], path[link + 1]])
 
 
-def factored(layout, large, small, rows, border):
+def factored(layout, large, small, rows, dense):
     rng = np.random.default_rng(1)
     first, second = layout(rng, large, small, rows)
-    places, pattern = analyse(large + small, border, first, second)
+    places, pattern = analyse(large + small, dense, first, second)
     matrix = np.zeros((pattern.size, pattern.size))
     matrix[places[first], places[second]] = rng.normal(size=len(first))
-    matrix[large + small :] = rng.normal(size=(border, pattern.size))
+    matrix[large + small :] = rng.normal(size=(dense, pattern.size))
     matrix += matrix.T
     matrix += np.diag(np.abs(matrix).sum(axis=0) + 1)
     entries, values = np.nonzero(matrix), np.zeros(pattern.entries)
@@ -34,12 +34,12 @@ def factored(layout, large, small, rows, border):
     return matrix, pattern, factorise(pattern, values)
 
 
-@pytest.mark.parametrize("border", [0, 3])
+@pytest.mark.parametrize("dense", [0, 3])
 @pytest.mark.parametrize(
     "design", [(crossing, 30, 6, 60), (crossing, 200, 60, 2000), (nesting, 300, 60, 0), (chain, 700, 600, 0)]
 )
-def test_agrees_with_dense_algebra(design, border):
-    matrix, pattern, factor = factored(*design, border)
+def test_agrees_with_dense_algebra(design, dense):
+    matrix, pattern, factor = factored(*design, dense)
     inverse, rng = np.linalg.inv(matrix), np.random.default_rng(2)
     right = rng.normal(size=pattern.size)
     assert factor.log_determinant == pytest.approx(np.linalg.slogdet(matrix)[1], rel=1e-12)

@@ -96,7 +96,7 @@ def assert_same(first, second, scale=1.0, rows=slice(None)):
 def test_row_order_changes_nothing(seed, family, terms):
     data = herds(seed)
     shuffled = data.sample(frac=1, random_state=seed)
-    first, second = (outof.fit(RESPONSE + terms, own, family) for own in (data, shuffled))
+    first, second = (outof.fit(RESPONSE + terms, table, family) for table in (data, shuffled))
     assert_same(first, second)
     np.testing.assert_allclose(first.fitted(), second.fitted().loc[data.index], atol=1e-4)
 
@@ -106,7 +106,7 @@ def test_row_order_changes_nothing(seed, family, terms):
 def test_a_covariates_unit_and_origin_change_only_its_coefficient(seed, family, terms, unit):
     data = herds(seed)
     moved = data.assign(x=(data["x"] + 2000) * unit)
-    first, second = (outof.fit(RESPONSE + terms, own, family) for own in (data, moved))
+    first, second = (outof.fit(RESPONSE + terms, table, family) for table in (data, moved))
     assert_same(first, second, unit, rows=slice(1, 2))
 
 
@@ -134,7 +134,9 @@ def test_weights_equal_repeated_rows(seed, family, terms, ziformula):
 
 @pytest.mark.parametrize("convert", [pl.from_pandas, pa.Table.from_pandas, lambda data: data.to_dict("list")])
 def test_every_kind_of_table_gives_the_same_fit(convert):
-    first, second = (outof.fit(RESPONSE + "x * arm + (1 | id)", own) for own in (herds(), convert(herds())))
+    first, second = (
+        outof.fit(RESPONSE + "x * arm + (1 | id)", table) for table in (herds(), convert(herds()))
+    )
     pd.testing.assert_frame_equal(first.fixef(), second.fixef(), check_exact=True)
 
 

@@ -40,9 +40,11 @@ def check_derivatives(objective, parameters, tolerance=1e-4):
         (objective.at(parameters + h), objective.at(parameters - h)) for h in 1e-5 * np.eye(len(parameters))
     ]
     slopes = np.array([(up.value - down.value) / 2e-5 for up, down in pairs])
-    bends = np.array([(down.gradient - up.gradient) / 2e-5 for up, down in pairs])
+    curvature = np.array([(down.gradient - up.gradient) / 2e-5 for up, down in pairs])
     np.testing.assert_allclose(point.gradient, slopes, atol=1e-6 * np.abs(slopes).max())
-    np.testing.assert_allclose(objective.information(point), bends, atol=tolerance * np.abs(bends).max())
+    np.testing.assert_allclose(
+        objective.information(point), curvature, atol=tolerance * np.abs(curvature).max()
+    )
 
 
 @pytest.mark.parametrize(("terms", "arguments"), MODELS)

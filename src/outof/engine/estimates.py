@@ -1,4 +1,4 @@
-"""What the engine returns."""
+"""What the engine returns: the estimates, their covariance, and linear functions of them."""
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -8,12 +8,14 @@ import numpy as np
 
 from outof.arrays import BoolArray, FloatArray, IntArray
 from outof.basis import Basis
-from outof.engine.boundaries.limits import Limit
+from outof.engine.boundaries.separation import Limit
 from outof.engine.integrate.integrator import Integrator
 from outof.engine.integrate.laplace import LaplaceObjective
 from outof.engine.latent.gaussian import LatentGaussian
 from outof.engine.model import Model
 from outof.engine.objective import FixedEffects, Point
+
+_FLAT_SHARE = 0.01  # of a gradient; flat directions come from a numerical Hessian, so less is their error
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Linear:
 
 @dataclass(frozen=True)
 class Estimates:
+    """A maximum of the likelihood, in the engine's coordinates, with the way back to the user's."""
+
     whole: Model  # before any row was pinned; its parameters are the ones that count in AIC
     approach: FloatArray  # the maximum-likelihood parameters of `whole`, finite but close to any limit
     bases: tuple[Basis, ...]  # from the user's columns to those of `whole`
@@ -93,12 +97,12 @@ class Estimates:
         return replace(linear, value=np.where(missing, np.nan, linear.value + offset), shift=offset)
 
     def _in_basis(self, component: str, functions: FloatArray) -> Linear:
-        owner = self.position(component)
-        limit, gradient = self.limits[owner], np.zeros((len(functions), self.model.size))
-        gradient[:, self.model.spans[owner]] = functions @ limit.free if limit.null.shape[1] else functions
+        position = self.position(component)
+        limit, gradient = self.limits[position], np.zeros((len(functions), self.model.size))
+        gradient[:, self.model.spans[position]] = functions @ limit.free if limit.null.shape[1] else functions
         value = gradient @ self.parameters + limit.values(functions)
         exact = np.zeros((len(functions), self.whole.size))
-        exact[:, self.whole.spans[owner]] = functions
+        exact[:, self.whole.spans[position]] = functions
         return Linear(np.where(np.isfinite(value) & self.is_flat(gradient), np.nan, value), gradient, exact)
 
     def is_flat(self, gradient: FloatArray) -> BoolArray:
@@ -106,5 +110,5 @@ class Estimates:
         if not self.flat.shape[1]:
             return np.zeros(len(gradient), bool)
         return np.asarray(
-            np.linalg.norm(gradient @ self.flat, axis=1) > 0.01 * np.linalg.norm(gradient, axis=1)
+            np.linalg.norm(gradient @ self.flat, axis=1) > _FLAT_SHARE * np.linalg.norm(gradient, axis=1)
         )

@@ -18,17 +18,21 @@ from outof.families import Likelihood, packed_index
 from outof.formula import Design
 from outof.terms import RandomTerm, random_term
 
-_CACHED_ROWS = 8192
+_CACHED_ROWS = 8192  # X'WX is summed in pieces that stay in the processor's cache
 
 
 @dataclass(frozen=True)
 class Predictor:
+    """The fixed part of one linear predictor."""
+
     columns: FloatArray  # (coefficients, rows)
     offset: FloatArray
 
 
 @dataclass(frozen=True)
 class Model:
+    """The counts, their likelihood, each predictor's fixed part, and the random effects of them all."""
+
     likelihood: Likelihood
     counts: Counts
     predictors: tuple[Predictor, ...]  # in the order of `likelihood.components`
@@ -41,6 +45,7 @@ class Model:
 
     @cached_property
     def theta(self) -> slice:
+        """Where the variance parameters stand among the parameters."""
         return slice(self.spans[-1].stop, self.spans[-1].stop + (self.field.theta_size if self.field else 0))
 
     @property
@@ -83,6 +88,7 @@ class Model:
         return change
 
     def fixed(self, parameters: FloatArray) -> FloatArray:
+        """The predictors without the random effects, (predictors, rows)."""
         fixed = self.change(parameters)
         fixed += self._offsets
         return fixed
@@ -90,7 +96,7 @@ class Model:
     def coefficient_gradient(self, scores: FloatArray) -> FloatArray:
         """X' scores"""
         return np.concatenate(
-            [own.columns @ score for own, score in zip(self.predictors, scores, strict=True)]
+            [predictor.columns @ score for predictor, score in zip(self.predictors, scores, strict=True)]
         )
 
     def coefficient_information(self, rows: FloatArray) -> FloatArray:

@@ -28,7 +28,7 @@ class Point:
 
 
 class Objective(Protocol):
-    """Holds a likelihood's work arrays, so each thread needs its own."""
+    """A log-likelihood to maximise. It holds work arrays, so each thread needs its own."""
 
     model: Model
     information_is_cheap: bool
@@ -41,6 +41,8 @@ class Objective(Protocol):
 
 
 class FixedEffects:
+    """The log-likelihood of a model with no random effects: a plain sum over its rows."""
+
     information_is_cheap = True
 
     def __init__(self, model: Model) -> None:

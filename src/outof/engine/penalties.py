@@ -1,4 +1,4 @@
-"""An objective with a cheap function of the parameters added to it: a prior, or Cox and Reid's adjustment."""
+"""An objective plus a cheap function of the parameters: a prior, or the adjustment of Cox and Reid (1987)."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -37,6 +37,8 @@ def inner_point(point: Point | None) -> Point | None:
 
 
 class Penalised:
+    """The sum of an objective and a penalty, itself an objective."""
+
     information_is_cheap = False  # it is only approximate, so secant updates improve on it
 
     def __init__(self, plain: Objective, penalty: Penalty) -> None:

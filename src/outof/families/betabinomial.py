@@ -1,4 +1,4 @@
-"""The beta-binomial, in logit mu and log phi.
+"""The beta-binomial (Skellam, 1948), in logit mu and log phi.
 
 With a = mu·phi, b = (1 − mu)·phi and z = n − y, Stirling's formula splits the log-likelihood into
 
@@ -6,6 +6,7 @@ With a = mu·phi, b = (1 − mu)·phi and z = n − y, Stirling's formula splits
 
 where G is half the deviance of the two-by-two table [[y, z], [a, b]] and S is of the size of a logarithm.
 No part is large unless the total is, so nothing cancels at any n or phi.
+In the names of derivatives, x is logit mu and t is log phi: `g_xt` is the mixed derivative of −G.
 """
 
 import math
@@ -16,10 +17,10 @@ from scipy import special
 
 from outof.arrays import FloatArray
 from outof.compiled import in_chunks, inlined, kernel
-from outof.families.binomial import saturated_rows
+from outof.families.binomial import NEARLY_ALL, saturated_rows
 from outof.families.blocks import BLOCK, load, new_block, put, unload
 from outof.families.chain import Jet
-from outof.families.components import ALL_OR_NOTHING, Dispersion
+from outof.families.components import ALL_OR_NOTHING, DISPERSION, MEAN, Dispersion
 from outof.families.family import Family, Moments, Tails
 from outof.families.links import LOG, NegativeLogit
 from outof.families.nodes import MOST_NODES, lay_evenly, lay_run
@@ -35,10 +36,14 @@ from outof.families.special import (
 )
 from outof.priors import Normal
 
-_LOGIT_RANGE = 100.0
-_LOG_PHI_RANGE = (-100.0, 200.0)
+# Within these, products of a, b and phi neither underflow nor overflow. Outside, a straight line goes on.
+_LOGIT_RANGE, _LOG_PHI_RANGE = 100.0, (-100.0, 200.0)
 _PROPORTIONAL_PAST = 20.0  # beyond this logit, an outcome that never occurred costs in proportion to its mu
-_RECURRENCE_UP_TO = 5000
+_RECURRENCE_UP_TO = 5000  # terms of a tail that are summed one by one; a longer one takes quadrature
+_SDS_TO_VANISH = 50  # a tail is taken to end within so many sds
+_LAST_DIGIT = 1e-16  # of a sum
+_TAILS_GRAIN = 500  # rows that are worth a thread
+_LEAST_EXCESS, _LARGEST_RHO = 0.01, 0.95  # keep a starting value off the plateaus at rho = 0 and 1
 
 
 @inlined
@@ -55,7 +60,7 @@ def _small_part(a: float, k: float) -> tuple[float, float, float, float, float, 
     base = a + pole
     e, bottom = a / base, stirling(base)
     gap = pole * log_ratio(a + 1, a, 1.0)[0]
-    bend = e * (1 - e)
+    e_slope = e * (1 - e)
     first = f * top[1] - e * bottom[1]
     second = f * f * top[2] - e * e * bottom[2]
     third = f * f * f * top[3] - e * e * e * bottom[3]
@@ -66,8 +71,8 @@ def _small_part(a: float, k: float) -> tuple[float, float, float, float, float, 
         top[0] - bottom[0] + (pole - base * gap),
         pole,
         first - a * gap + 0.5 * (e - f if a < 1 else g),
-        first + second - 0.5 * f * g + (pole * e - a * gap + 0.5 * bend),
-        first + 3 * second + third - 0.5 * f * g * (g - f) + (pole * e - a * gap + bend * (1.5 - e)),
+        first + second - 0.5 * f * g + (pole * e - a * gap + 0.5 * e_slope),
+        first + 3 * second + third - 0.5 * f * g * (g - f) + (pole * e - a * gap + e_slope * (1.5 - e)),
     )
 
 
@@ -86,15 +91,15 @@ def _jet(y: float, n: float, mu: float, rest: float, phi: float) -> Jet:
     g_t = phi * (under_a + under_b)
     value = g_t - half_deviance(y, z, n * pooled_a, n * pooled_b, f * residual)
 
-    # Derivatives of −G. Its slope in logit mu is w · shift, and `pull` is −∂shift/∂log phi.
-    shift, pull = log_a - log_b, phi * per_a * residual * per_b
+    # Derivatives of −G. Its slope in logit mu is w · shift, and `shift_fall` is −∂shift/∂log phi.
+    shift, shift_fall = log_a - log_b, phi * per_a * residual * per_b
     shift_x = -(rest * ga + mu * gb)
     shift_xx = v * (ga - gb) + rest * rest * ga * a * per_a - mu * mu * gb * b * per_b
-    if f > 0.5:  # shift − pull vanishes to second order in 1 / phi
+    if f > 0.5:  # shift − shift_fall vanishes to second order in 1 / phi
         g_xt = w * ((phi + n) * (over_a * per_a - over_b * per_b) + n * per_a * residual * per_b)
     else:
-        g_xt = w * (shift - pull)
-    square = f * residual * pull
+        g_xt = w * (shift - shift_fall)
+    square = f * residual * shift_fall
 
     factor_a, value_a, pole_a, a1, a2, a3 = _small_part(a, y)
     factor_b, value_b, pole_b, b1, b2, b3 = _small_part(b, z)
@@ -113,7 +118,7 @@ def _jet(y: float, n: float, mu: float, rest: float, phi: float) -> Jet:
         w * ((1 - 6 * v) * shift + 2 * skew * shift_x + shift_xx)
         + (rest * rest * rest * a3 - mu * mu * mu * b3 - v * (3 * s_xt + skew * (a1 + b1))),
         skew * g_xt - w * (rest * ga * ga + mu * gb * gb) + rest * rest * a3 + mu * mu * b3 - v * (a2 + b2),
-        g_xt - w * pull * (ga + gb) + rest * a3 - mu * b3,
+        g_xt - w * shift_fall * (ga + gb) + rest * a3 - mu * b3,
         g_t + square * (1 + ga + gb - f) + (a3 + b3 - all3),
     )
 
@@ -123,15 +128,26 @@ def betabinomial_row(y: float, n: float, constant: float, logit: float, log_phi:
     """The log-likelihood and its derivatives to third order. `constant` is saturated(y, n)."""
     low = -_PROPORTIONAL_PAST if y == 0 and n > 1 else -_LOGIT_RANGE
     logit, outside = clipped(logit, low, _PROPORTIONAL_PAST if y == n and n > 1 else _LOGIT_RANGE)
-    free = 1.0 if n > 1 else 0.0  # one trial is binomial at any phi
+    depends_on_phi = 1.0 if n > 1 else 0.0  # one trial is binomial at any phi
     log_phi, beyond = clipped(log_phi, _LOG_PHI_RANGE[0] if n > 1 else _LOG_PHI_RANGE[1], _LOG_PHI_RANGE[1])
     mu, rest = expit_pair(logit)
     value, x, t, xx, xt, tt, xxx, xxt, xtt, ttt = _jet(y, n, mu, rest, exp(log_phi))
     scaled = (y == 0 and outside < 0) or (y == n and outside > 0)
-    s = (exp(-abs(outside)) if scaled else 1.0) * (1.0 if n > 0 else 0.0)
-    d = s * free
-    value = constant + s * (value + (0.0 if scaled else outside * x)) + d * beyond * t
-    return value, s * x, d * t, s * xx, d * xt, d * tt, s * xxx, d * xxt, d * xtt, d * ttt
+    scale = (exp(-abs(outside)) if scaled else 1.0) * (1.0 if n > 0 else 0.0)
+    scale_t = scale * depends_on_phi
+    value = constant + scale * (value + (0.0 if scaled else outside * x)) + scale_t * beyond * t
+    return (
+        value,
+        scale * x,
+        scale_t * t,
+        scale * xx,
+        scale_t * xt,
+        scale_t * tt,
+        scale * xxx,
+        scale_t * xxt,
+        scale_t * xtt,
+        scale_t * ttt,
+    )
 
 
 @kernel
@@ -168,33 +184,34 @@ def _at_least(first: float, n: float, logit: float, log_phi: float, work: FloatA
     """P(Y >= first), for first >= 1."""
     mu, rest = expit_pair(logit)
     phi = math.exp(log_phi)
-    spread = math.sqrt(n * mu * rest * (1 + (n - 1) / (1 + phi)))
-    if n - first < _RECURRENCE_UP_TO or spread < _RECURRENCE_UP_TO / 50:
+    sd = math.sqrt(n * mu * rest * (1 + (n - 1) / (1 + phi)))
+    if n - first < _RECURRENCE_UP_TO or sd < _RECURRENCE_UP_TO / _SDS_TO_VANISH:
         total, term = 0.0, _weighted_sum(work, lay_evenly(work, first, first, 1.0), n, logit, log_phi)
         for step in range(_RECURRENCE_UP_TO + 1):
             k = first + step
             total += term
-            if k == n or (rest * phi >= 1 and term * (n - k) <= 1e-16 * total):
+            if k == n or (rest * phi >= 1 and term * (n - k) <= _LAST_DIGIT * total):
                 return total
             term *= (n - k) * (mu * phi + k) / ((k + 1) * (rest * phi + (n - k - 1)))
-    return _weighted_sum(work, lay_run(work, first, n, n * mu, spread, False), n, logit, log_phi)
+    return _weighted_sum(work, lay_run(work, first, n, n * mu, sd, False), n, logit, log_phi)
 
 
 @kernel
 def _tails(
     values: FloatArray, trials: FloatArray, at: FloatArray, out: FloatArray, start: int, stop: int
 ) -> None:
+    """Write P(Y <= value) and P(Y > value) in the two rows of `out`."""
     work = np.empty((2, MOST_NODES))
     for row in range(start, stop):
         k, n = values[row], trials[row]
-        logit = clipped(at[0, row], -_LOGIT_RANGE, _LOGIT_RANGE)[0]
-        log_phi = clipped(at[1, row], *_LOG_PHI_RANGE)[0]
+        logit = clipped(at[MEAN, row], -_LOGIT_RANGE, _LOGIT_RANGE)[0]
+        log_phi = clipped(at[DISPERSION, row], *_LOG_PHI_RANGE)[0]
         # Sum the side away from the mean, and the other too if it is too small to get by subtraction.
         side = int(k + 1 > n * expit_pair(logit)[0])
         for _ in range(2):
             total = _at_least(k + 1 if side else n - k, n, logit if side else -logit, log_phi, work)
             out[side, row], out[1 - side, row] = total, 1 - total
-            if total < 0.99:
+            if total < NEARLY_ALL:
                 break
             side = 1 - side
 
@@ -216,6 +233,8 @@ RHO = Dispersion(
 
 
 class BetaBinomial(Family):
+    """Trials whose shared probability is drawn from a beta distribution, so that they correlate by rho."""
+
     name = "betabinomial"
     title = "beta-binomial"
     max_trials = 1e12
@@ -227,23 +246,29 @@ class BetaBinomial(Family):
     fill = staticmethod(_fill)
 
     def moments(self, trials: FloatArray, coordinates: FloatArray) -> Moments:
-        mean = trials * special.expit(coordinates[0])
-        inflation = 1 + (trials - 1) * special.expit(-coordinates[1])
-        return Moments(mean, mean * special.expit(-coordinates[0]) * inflation)
+        mean = trials * special.expit(coordinates[MEAN])
+        inflation = 1 + (trials - 1) * special.expit(-coordinates[DISPERSION])
+        return Moments(mean, mean * special.expit(-coordinates[MEAN]) * inflation)
 
     def tails(self, values: FloatArray, trials: FloatArray, coordinates: FloatArray) -> Tails:
         out = np.empty((2, len(values)))
-        in_chunks(lambda start, stop: _tails(values, trials, coordinates, out, start, stop), len(values), 500)
+        in_chunks(
+            lambda start, stop: _tails(values, trials, coordinates, out, start, stop),
+            len(values),
+            _TAILS_GRAIN,
+        )
         return Tails(*out)
 
     def draw(self, rng: np.random.Generator, trials: FloatArray, coordinates: FloatArray) -> FloatArray:
-        logit = np.minimum(np.abs(coordinates[0]), _LOGIT_RANGE)
-        phi = np.exp(np.clip(coordinates[1], *_LOG_PHI_RANGE))
+        logit = np.minimum(np.abs(coordinates[MEAN]), _LOGIT_RANGE)
+        phi = np.exp(np.clip(coordinates[DISPERSION], *_LOG_PHI_RANGE))
         rare = rng.binomial(
             trials.astype(np.int64), rng.beta(phi * special.expit(-logit), phi * special.expit(logit))
         )
-        return np.where(coordinates[0] > 0, trials - rare, rare)
+        return np.where(coordinates[MEAN] > 0, trials - rare, rare)
 
     def parameter_for(self, variance_ratio: FloatArray, trials: FloatArray) -> FloatArray:
-        rho = np.minimum(np.maximum(variance_ratio - 1, 0.01) / np.maximum(trials - 1, 1), 0.95)
+        rho = np.minimum(
+            np.maximum(variance_ratio - 1, _LEAST_EXCESS) / np.maximum(trials - 1, 1), _LARGEST_RHO
+        )
         return 1 / rho - 1

@@ -1,4 +1,4 @@
-"""What a family provides.
+"""`Family`, the base class of every distribution of the counts.
 
 A family works in its own coordinates, a row of `coordinates` each: logit mu (log mu if it is unbounded), then
 its dispersion. Links and extra zeros are applied outside it.

@@ -36,6 +36,8 @@ FAMILIES: dict[str, Family] = {
 _DISPERSION_LINKS = {"log": LOG, "identity": IDENTITY}
 _LOG_MEAN_LIMITS = (-52.0, 28.0)  # a mean of 1e-22, and one past the largest count that is taken
 MILD_OVERDISPERSION = 1.25  # a variance ratio from which the likelihood slopes both ways
+_RATIO_RANGE = (1e-3, 1e12)  # keeps the parameter for a variance ratio finite
+_LARGEST_WHOLE = 2.0**53  # past this a float cannot count in ones
 _FEW_EXTRA_ZEROS = -2.0  # a logit to start from
 
 
@@ -58,6 +60,7 @@ class Likelihood:
     def named(
         cls, family: str, link: str | None = None, displink: str = "log", zero_inflated: bool = False
     ) -> "Likelihood":
+        """From the names that a user gives, which are checked."""
         check_choice("family", family, FAMILIES)
         chosen = FAMILIES[family]
         if link is None:
@@ -119,6 +122,7 @@ class Likelihood:
         return self.moments(counts.trials, predictors).mean / counts.denominators
 
     def on(self, counts: Counts) -> Rows:
+        """Bound to these counts, to be evaluated at any predictors."""
         return Rows(self.family, self.link, self.displink, self.zero_inflated, counts)
 
     def start(self, counts: Counts) -> FloatArray:
@@ -134,7 +138,9 @@ class Likelihood:
 
     def dispersion_for(self, variance_ratio: ArrayLike, trials: ArrayLike) -> FloatArray:
         """Roughly the predictor that gives this multiple of the binomial (or Poisson) variance."""
-        ratio, n = np.broadcast_arrays(np.clip(variance_ratio, 1e-3, 1e12), np.asarray(trials, dtype=float))
+        ratio, n = np.broadcast_arrays(
+            np.clip(variance_ratio, *_RATIO_RANGE), np.asarray(trials, dtype=float)
+        )
         return self.displink.forward(self.family.parameter_for(ratio, n))
 
     def moments(self, trials: ArrayLike, predictors: FloatArray) -> Moments:
@@ -153,7 +159,7 @@ class Likelihood:
         known = ~(np.isnan(k) | np.isnan(n) | np.isnan(predictors).any(axis=0))
         lower = np.where(known, k >= 0, np.nan)
         upper = 1 - lower
-        inside = known & (k >= 0) & (k < np.minimum(n, 2.0**53))
+        inside = known & (k >= 0) & (k < np.minimum(n, _LARGEST_WHOLE))
         found = self.family.tails(k[inside], n[inside], coordinates.compress(inside, axis=1))
         lower[inside], upper[inside] = np.clip(found, 0, 1)
         if self.zero_inflated:

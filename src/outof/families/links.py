@@ -1,4 +1,7 @@
-"""Links, and the map from each to a family's coordinate."""
+"""Link functions, and the map from each to logit mu, in which the bounded families compute.
+
+Under the log link a proportion reaches 1 at a predictor of 0. `LOG_BOUND` stands just short of that.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -12,11 +15,16 @@ from outof.arrays import FloatArray
 
 Chain = tuple[FloatArray, FloatArray, FloatArray, FloatArray]  # a value and three derivatives
 
-WALL = -1e-6  # under the log link, a bounded family's log-likelihood goes on from here as a quadratic
+LOG_BOUND = -1e-6  # a bounded family's log-likelihood goes on from here as a quadratic
+FARTHEST = 1e25  # a predictor is extrapolated no further, so that its powers stay finite
+_NORMAL_UNDERFLOW = 40.0  # the density is 0 in floating point
+_CLOGLOG_SATURATED = 20.0  # mu is 1 in floating point, and exp(eta) is still finite
 
 
 @dataclass(frozen=True)
 class Link(ABC):
+    """A map from a parameter mu to its linear predictor eta."""
+
     name: ClassVar[str]
     domain: ClassVar[tuple[float, float]] = (0.0, 1.0)  # of what it links
     rising: ClassVar[bool] = True
@@ -51,13 +59,15 @@ class MeanLink(Link):
 
     limits: ClassVar[tuple[float, float]]  # mu is within 1e-22 of 0 and of 1
     curved: ClassVar[tuple[float, float]]  # outside this range `chain` goes on in a straight line
+    reaches_one: ClassVar[bool] = False  # whether a finite predictor gives a proportion of 1
 
     @abstractmethod
     def logit(self, eta: FloatArray) -> FloatArray:
         """logit mu, without rounding mu to 0 or 1."""
 
     @abstractmethod
-    def _derivatives(self, eta: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]: ...
+    def _derivatives(self, eta: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """The first three derivatives of `logit`."""
 
     def chain(self, eta: FloatArray) -> Chain:
         """logit mu and its three derivatives in eta, all finite."""
@@ -65,7 +75,7 @@ class MeanLink(Link):
         first, second, third = self._derivatives(held)
         inside = held == eta
         return (
-            self.logit(held) + first * np.clip(eta - held, -1e25, 1e25),
+            self.logit(held) + first * np.clip(eta - held, -FARTHEST, FARTHEST),
             first,
             second * inside,
             third * inside,
@@ -115,7 +125,9 @@ class Probit(MeanLink):
         return np.asarray(special.ndtr(eta))
 
     def slope(self, eta: FloatArray) -> FloatArray:
-        return np.asarray(np.exp(-0.5 * np.minimum(np.abs(eta), 40.0) ** 2) / math.sqrt(2 * math.pi))
+        return np.asarray(
+            np.exp(-0.5 * np.minimum(np.abs(eta), _NORMAL_UNDERFLOW) ** 2) / math.sqrt(2 * math.pi)
+        )
 
     def logit(self, eta: FloatArray) -> FloatArray:
         tail = special.log_ndtr(-np.abs(eta))
@@ -149,25 +161,25 @@ class Cauchit(MeanLink):
             return np.log(self.inverse(eta)) - np.log(self.inverse(-eta))
 
     def _derivatives(self, eta: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
-        bell = 1 / (1 + eta * eta)
-        left, right = bell / np.arctan2(1, -eta), bell / np.arctan2(1, eta)
-        return _symmetric_derivatives(left, right, -2 * eta * bell, 2 * bell * (1 - 2 * bell))
+        kernel = 1 / (1 + eta * eta)
+        left, right = kernel / np.arctan2(1, -eta), kernel / np.arctan2(1, eta)
+        return _symmetric_derivatives(left, right, -2 * eta * kernel, 2 * kernel * (1 - 2 * kernel))
 
 
 class Cloglog(MeanLink):
     name = "cloglog"
     limits = (-52.0, 4.0)
-    curved = (-50.0, 20.0)
+    curved = (-50.0, _CLOGLOG_SATURATED)
 
     def forward(self, mu: FloatArray) -> FloatArray:
         with np.errstate(divide="ignore"):
             return np.log(-np.log1p(-mu))
 
     def inverse(self, eta: FloatArray) -> FloatArray:
-        return -np.expm1(-np.exp(np.minimum(eta, 20.0)))
+        return -np.expm1(-np.exp(np.minimum(eta, _CLOGLOG_SATURATED)))
 
     def slope(self, eta: FloatArray) -> FloatArray:
-        held = np.minimum(eta, 20.0)
+        held = np.minimum(eta, _CLOGLOG_SATURATED)
         return np.asarray(np.exp(held - np.exp(held)))
 
     def logit(self, eta: FloatArray) -> FloatArray:
@@ -185,8 +197,8 @@ class Cloglog(MeanLink):
 class Log(MeanLink):
     name = "log"
     domain = (0.0, math.inf)
-    limits = (-52.0, -WALL)  # where the continuation past the wall peaks for y = n
-    curved = (-50.0, WALL)
+    limits = (-52.0, -LOG_BOUND)  # where the continuation past the bound peaks for y = n
+    curved = (-50.0, LOG_BOUND)
 
     def forward(self, mu: FloatArray) -> FloatArray:
         with np.errstate(divide="ignore"):
@@ -213,12 +225,15 @@ class LogOfProportion(Log):
     """A predictor above zero stands for a proportion of 1."""
 
     domain = (0.0, 1.0)
+    reaches_one = True
 
     def inverse(self, eta: FloatArray) -> FloatArray:
         return np.asarray(np.exp(np.minimum(eta, 0.0)))
 
 
 class NegativeLogit(Link):
+    """From the beta-binomial's rho to log phi."""
+
     name = "logit"
     rising = False
 

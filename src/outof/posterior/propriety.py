@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from outof.arrays import FloatArray
-from outof.basis import orthogonalise, split_space
+from outof.basis import orthogonalise
+from outof.engine.boundaries.separation import find_separation
 from outof.errors import OutofError, listed
 from outof.posterior.bayesian_model import BayesianModel
 
@@ -47,23 +48,11 @@ def _flat_directions(bayesian: BayesianModel, component: str) -> Iterator[tuple[
 def _runs_away(bayesian: BayesianModel, columns: FloatArray) -> bool:
     """Whether some direction lowers only rows with y = 0, and raises only rows with y = n."""
     counts, likelihood = bayesian.model.counts.take(bayesian.weights > 0), bayesian.likelihood
-    full = (counts.successes == counts.trials) & likelihood.family.bounded & (likelihood.link.name != "log")
-    sides = full.astype(int) - (counts.successes == 0)
-    null = split_space(columns[sides == 0].T)[1]
-    if not null.shape[1]:
-        return False
-    # A zero may be an extra one, whatever its mean is.
-    bounding = sides > 0 if likelihood.zero_inflated else sides != 0
-    edges = columns[bounding] @ null * sides[bounding, None]
-    if null.shape[1] == 1:
-        return bool((edges > -1e-9).all() or (edges < 1e-9).all())
-    if np.linalg.matrix_rank(edges, tol=1e-7) < null.shape[1] if len(edges) else True:
-        return True
-    from scipy.optimize import linprog
-
-    return bool(
-        linprog(-edges.sum(axis=0), A_ub=-edges, b_ub=np.zeros(len(edges)), bounds=(-1, 1)).fun < -1e-6
-    )
+    # Where the link reaches a proportion of 1, the likelihood falls past it even for y = n.
+    can_rise = likelihood.family.bounded and not likelihood.link.reaches_one
+    sides = ((counts.successes == counts.trials) & can_rise).astype(int) - (counts.successes == 0)
+    silent = (sides < 0) & likelihood.zero_inflated  # a zero may be an extra one, whatever its mean is
+    return bool(find_separation(columns.T, np.where(silent, 0, sides), silent).null.shape[1])
 
 
 def _cause(bayesian: BayesianModel) -> str:

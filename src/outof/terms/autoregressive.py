@@ -9,6 +9,7 @@ from outof.terms.series import SeriesTerm
 from outof.terms.term import Precision, VarianceParameter
 
 _LARGEST_SINE = 1 - 1e-7  # Q is infinite at a correlation of ±1
+_GAP_DIGITS = 9  # so that 0.1, 0.2, 0.3 are evenly spaced
 _START = np.sin(0.3)  # a mild correlation between typical neighbours
 
 
@@ -43,22 +44,24 @@ class Autoregressive(SeriesTerm):
 
     def precision(self, theta: FloatArray) -> Precision:
         """Each effect is c times the one before plus noise of variance 1 − c², where c = r to the gap."""
-        sine, gaps, median = _LARGEST_SINE * np.sin(theta[1]), self._gaps, self._median_gap
-        size, stretch = abs(self._correlation(sine)), 1 + (median - 1) * sine**2
+        gaps, median = self._gaps, self._median_gap
+        sine = _LARGEST_SINE * np.sin(theta[1])
+        magnitude, stretch = abs(self._correlation(sine)), 1 + (median - 1) * sine**2
         signs = (-1.0) ** np.rint(gaps) if sine < 0 else 1.0
-        carried = signs * size**gaps
+        carried = signs * magnitude**gaps
         by_angle = np.copysign(np.sqrt(median / stretch**3), sine) * _LARGEST_SINE * np.cos(theta[1])
-        carried_slopes = signs * gaps * size ** (gaps - 1) * by_angle
+        carried_slopes = signs * gaps * magnitude ** (gaps - 1) * by_angle
         with np.errstate(divide="ignore"):  # at r = 0
             # 1 − r² is known without subtraction, which matters where r is within rounding of 1.
-            gains = -1 / np.expm1(gaps * np.log1p(-(1 - sine) * (1 + sine) / stretch))
-        values = self._tridiagonal(carried**2 * gains, -carried * gains)
+            precisions = -1 / np.expm1(gaps * np.log1p(-(1 - sine) * (1 + sine) / stretch))
+        values = self._tridiagonal(carried**2 * precisions, -carried * precisions)
         values[: self.width] += 1
-        slopes = self._tridiagonal(*np.array([2 * carried, -1 - carried**2]) * gains**2 * carried_slopes)
-        determinant_slopes = np.array([0.0, 2 * (carried * gains) @ carried_slopes])
-        return Precision(values, np.outer([0, 1], slopes), np.log(gains).sum(), determinant_slopes)
+        slopes = self._tridiagonal(*np.array([2 * carried, -1 - carried**2]) * precisions**2 * carried_slopes)
+        determinant_slopes = np.array([0.0, 2 * (carried * precisions) @ carried_slopes])
+        return Precision(values, np.outer([0, 1], slopes), np.log(precisions).sum(), determinant_slopes)
 
     def _correlation(self, sine: float) -> float:
+        """r, from the sine of the angle."""
         median = self._median_gap
         return float(np.clip(sine * np.sqrt(median / (1 + (median - 1) * sine**2)), -1, 1))
 
@@ -72,7 +75,7 @@ class Autoregressive(SeriesTerm):
     def _gaps(self) -> FloatArray:
         """Between neighbouring time points, in smallest steps."""
         gaps = np.diff(self.series.positions)
-        return np.asarray((gaps / gaps.min()).round(9))  # 0.1, 0.2, 0.3 are evenly spaced
+        return np.asarray((gaps / gaps.min()).round(_GAP_DIGITS))
 
     @cached_property
     def _median_gap(self) -> float:

@@ -1,4 +1,4 @@
-"""Fresh draws of a random term's share in some rows."""
+"""Simulate new random effects of one term, and what they add to some rows' predictor."""
 
 import numpy as np
 from scipy.linalg import solve_banded

@@ -1,4 +1,4 @@
-"""What a random term provides.
+"""`RandomTerm`, the base class of every covariance structure of random effects.
 
 A level's effects are SΛ(θ)u with u ~ N(0, Q(θ)⁻¹), as in lme4 (Bates, Mächler, Bolker and Walker, 2015).
 S takes out the units of the term's columns. Every θ is unconstrained, and a variance of zero or a
@@ -22,7 +22,7 @@ from outof.errors import OutofError
 from outof.priors import PC, Normal, Prior
 from outof.terms.design import RandomDesign
 
-_WIDE_SD = 3.0  # on the link scale; the default prior gives a larger sd a chance of 5%
+_WIDE_SD, _WIDE_SD_CHANCE = 3.0, 0.05  # on the link scale; the default prior makes a larger sd this rare
 _CORRELATION_DIGITS = 14  # so that a correlation on its boundary is exactly ±1
 
 
@@ -59,7 +59,7 @@ class RandomTerm(ABC):
     structure: ClassVar[str]  # the function that asks for it in a formula
     is_series: ClassVar[bool] = False
     is_proper: ClassVar[bool] = True  # whether a new level has a distribution
-    most_effects: ClassVar[int] = 500
+    most_effects: ClassVar[int] = 500  # a level's effects make a dense block
     fewest_times: ClassVar[int] = 2
     # LKJ if every pair has a correlation of its own; else a Normal, on log((1 − r/least)/(1 − r)).
     correlation_prior: ClassVar[Prior] = Normal(0, precision=0.15)
@@ -90,16 +90,17 @@ class RandomTerm(ABC):
 
     @property
     def width(self) -> int:
-        """Effects a level."""
+        """The number of effects that each level has."""
         return len(self.design.names)
 
     @property
     def slots(self) -> int:
-        """Effects a row."""
+        """The number of effects that act on each row."""
         return int(self.design.values.shape[1])
 
     @cached_property
     def size(self) -> int:
+        """The length of θ."""
         return len(self.parameters)
 
     @cached_property
@@ -208,7 +209,7 @@ class RandomTerm(ABC):
 
     @property
     def least_correlation(self) -> float:
-        """That all the effects can share."""
+        """The most negative correlation that all the effects can share."""
         return -1 / max(self.slots - 1, 1)
 
     @cached_property
@@ -219,7 +220,8 @@ class RandomTerm(ABC):
         return self._natural_from(np.diag(variances))[: self.sd_count]
 
     def sd_prior(self, which: int) -> Prior:
-        return PC(_WIDE_SD * self.sd_units[which], 0.05)
+        """By default, a penalised-complexity prior (Simpson and others, 2017)."""
+        return PC(_WIDE_SD * self.sd_units[which], _WIDE_SD_CHANCE)
 
     def flat_directions(self) -> Iterator[tuple[str, FloatArray]]:
         """Each way in which the term can move the rows at no cost under its prior, with its name."""
@@ -230,6 +232,7 @@ class RandomTerm(ABC):
         return 0.0
 
     def _natural_from(self, covariance: FloatArray) -> FloatArray:
+        """The `parameters`, read off a covariance matrix."""
         sds = np.sqrt(np.maximum(covariance.diagonal(), 0))
         first, second = self._parameter_slots
         natural = sds[first]

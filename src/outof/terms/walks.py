@@ -45,7 +45,7 @@ class Walk(SeriesTerm):
 
     def precision(self, theta: FloatArray) -> Precision:
         values, log_determinant = self._precision
-        flat = self.order - self.centred
+        flat = self.order - int(self.centred)  # directions; centring takes away the level
         log_determinant += flat * np.log(2 * np.pi * theta[0] ** 2)
         return Precision(values, np.zeros((1, len(values))), log_determinant, 2 * flat / theta)
 
@@ -57,7 +57,7 @@ class Walk(SeriesTerm):
         design = self.design
         for code, level in enumerate(design.levels):
             where = self.name if self.levels == 1 else f"{self.name} {level}"
-            for degree in range(self.centred, self.order):
+            for degree in range(int(self.centred), self.order):
                 column = self.null_space[design.times, degree] * (design.codes == code)
                 yield f"the {('level', 'trend')[degree]} of {where}", column
 
@@ -90,10 +90,8 @@ class Walk(SeriesTerm):
     @cached_property
     def _differences(self) -> sparse.csr_array:
         """D, with Q = D'D."""
-        bands, shape = (
-            self._difference_weights(np.diff(self.series.positions)),
-            (self.width - self.order, self.width),
-        )
+        bands = self._difference_weights(np.diff(self.series.positions))
+        shape = (self.width - self.order, self.width)
         return sparse.diags_array(list(bands), offsets=range(self.order + 1), shape=shape).tocsr()
 
     @cached_property
@@ -109,11 +107,15 @@ class Walk(SeriesTerm):
 
 
 class FirstOrderWalk(Walk):
+    """Steps are independent, with a variance in proportion to their gap."""
+
     structure = "rw1"
     order = 1
 
 
 class SecondOrderWalk(Walk):
+    """Changes of slope are independent, which gives a smooth curve."""
+
     structure = "rw2"
     order = 2
     fewest_times = 3

@@ -37,6 +37,8 @@ class Integrator(ABC):
 
 @dataclass(frozen=True)
 class Laplace(Integrator):
+    """A normal curve at the mode of the random effects."""
+
     @property
     def title(self) -> str:
         return "Laplace approximation"
@@ -47,6 +49,8 @@ class Laplace(Integrator):
 
 @dataclass(frozen=True)
 class Quadrature(Integrator):
+    """For one scalar random effect. `refined` says that `nodes` was raised until more changed nothing."""
+
     nodes: int
     refined: bool = False
 

@@ -1,4 +1,8 @@
-"""The Laplace approximation L = Σℓ − ½u'Qu + ½ log det Q − ½ log det H, with exact derivatives."""
+"""The Laplace approximation to the marginal likelihood, with exact derivatives (Skaug and Fournier, 2006).
+
+L = Σℓ − ½u'Qu + ½ log det Q − ½ log det H, at the mode u of the random effects. ℓ is a row's log-likelihood,
+Q the prior precision, and H the curvature of the joint density. t is the slope of −½ log det H in a row.
+"""
 
 from dataclasses import replace
 from functools import cache
@@ -17,19 +21,26 @@ from outof.engine.sparse.cholesky import CholeskyFactor
 from outof.families import packed_index
 
 _MODE_TOLERANCE = 1e-7  # in any row's predictor
-_MODE_STEPS = 60
-_LONGEST_MOVE = 5.0
+# After a long step of the parameters, the mode is needed only to a small share of that step.
+_SHARE_OF_OUTER_STEP, _LOOSEST_MODE_TOLERANCE = 0.003, 1e-3
+_MODE_STEPS = 60  # Newton's method that needs more is not converging
+_LONGEST_MOVE = 5.0  # of a predictor in a first step; further off, a row's quadratic says little
+_SUFFICIENT_RISE, _BACKTRACK, _SHORTEST_STEP = 0.1, 3, 1e-12  # of Armijo's line search
+_ROUNDING, _RELATIVE_ROUNDING = 1e-9, 1e-13  # a fall of the joint density within these is no fall
+_NO_GAIN = 1e-18  # a step that promises less is on a plateau, however long it is
+_LEAST_WEIGHT = 1e-10  # keeps the stand-in for H definite in coefficients with a flat prior
 # Concave rows keep every pivot above the prior's 1. Where convex ones (extra zeros, say) take one towards 0,
 # the approximation rises without bound and means nothing.
 _LEAST_PIVOT = 0.05
 _STEEPEST = 100.0  # a steeper slope of log det H is that of a kink, and cannot be extrapolated
-_STEP = 1e-6
-_FOURTH_ORDER_STEP = 1e-5
-_ROWS_FOR_A_THREAD = 4_000
+_STEP, _FOURTH_ORDER_STEP = 1e-6, 1e-5  # of forward differences, between truncation and rounding error
+_ROWS_FOR_A_THREAD = 4_000  # with fewer, the threads mostly wait for the interpreter
 _THREADS_MEMORY = 2**29  # bytes; each thread has its own copy of the rows
 
 
 class LaplaceObjective:
+    """L as a function of a model's parameters."""
+
     information_is_cheap = False
 
     def __init__(self, model: Model) -> None:
@@ -65,8 +76,9 @@ class LaplaceObjective:
         latent = self._predict_mode(shape, fixed, near) if near else np.zeros(field.size)
         predictors = field.add_effects(shape.loadings, latent, fixed)
         tolerance = _MODE_TOLERANCE
-        if near:  # a long outer step needs no more accuracy than a small share of itself
-            tolerance = min(max(0.003 * np.abs(predictors - near.predictors).max(), tolerance), 1e-3)
+        if near:
+            outer_step = np.abs(predictors - near.predictors).max()
+            tolerance = min(max(_SHARE_OF_OUTER_STEP * outer_step, tolerance), _LOOSEST_MODE_TOLERANCE)
         rows, joint = self._joint(shape, latent, predictors)
         reach = _LONGEST_MOVE
         for _ in range(_MODE_STEPS):
@@ -77,23 +89,25 @@ class LaplaceObjective:
             step = factor.solve(score)
             change = field.add_effects(shape.loadings, step, np.zeros_like(predictors))
             move, gain = np.abs(change).max(), score @ step
-            if (move < tolerance and gain < tolerance) or gain < 1e-18:
+            if (move < tolerance and gain < tolerance) or gain < _NO_GAIN:
                 if not observed:
                     break
                 value = joint + (shape.log_determinant - factor.log_determinant) / 2
                 mode = LatentGaussian(field, shape, factor, latent)
                 return Point(parameters, value, parameters[:0], predictors, rows, mode, step)
             length = min(1.0, reach / max(move, 1e-300))
-            while length > 1e-12:
+            while length > _SHORTEST_STEP:
                 trial = latent + length * step, predictors + length * change
                 del rows  # the largest array of a fit
                 rows, improved = self._joint(shape, *trial)
-                if improved >= joint + 0.1 * length * gain - 1e-9 - 1e-13 * abs(joint):
+                wanted = joint + _SUFFICIENT_RISE * length * gain
+                if improved >= wanted - _ROUNDING - _RELATIVE_ROUNDING * abs(joint):
                     break
-                length /= 3
+                length /= _BACKTRACK
             else:
                 break
-            (latent, predictors), joint, reach = trial, improved, max(_LONGEST_MOVE, 2 * length * move)
+            latent, predictors = trial
+            joint, reach = improved, max(_LONGEST_MOVE, 2 * length * move)
         return Point.impossible(parameters)
 
     def gradient(
@@ -107,8 +121,8 @@ class LaplaceObjective:
 
         Quadrature passes the posterior means of ℓ' and u as `expected`.
         """
-        field, shape, own_scores = self.field, mode.shape, rows[self._first]
-        scores, latent = expected or (own_scores, mode.mean)
+        field, shape, mode_scores = self.field, mode.shape, rows[self._first]
+        scores, latent = expected or (mode_scores, mode.mean)
         scores, by_loading = scores.copy(), np.zeros_like(shape.loadings)
         layout = field.slot_predictors, field.pairs, field.positions, shape.loadings
         row_loops.differentiate_determinant(
@@ -118,9 +132,9 @@ class LaplaceObjective:
         row_loops.extrapolate(
             rows, self._second, field.add_effects(shape.loadings, adjoint, np.zeros_like(scores)), scores
         )
-        owner = field.slot_predictors[: field.random_slots]
+        slot_predictors = field.slot_predictors[: field.random_slots]
         row_loops.differentiate_loadings(
-            owner, field.columns, scores, mode.mean, own_scores, adjoint, by_loading
+            slot_predictors, field.columns, scores, mode.mean, mode_scores, adjoint, by_loading
         )
         by_theta = field.theta_gradient(shape, by_loading, inverse, mode.mean, adjoint)
         return np.concatenate([self.model.coefficient_gradient(scores), by_theta]), adjoint
@@ -129,7 +143,8 @@ class LaplaceObjective:
         """Differences of the exact gradient, with rows extrapolated from `point` and not evaluated again."""
         assert point.mode
         mode, size = point.mode, self.model.size
-        fourth, (above_lower, above_third) = self._fourth_order(point), _derivatives_above(self._count)
+        fourth = self._fourth_order(point)
+        above_lower, above_third = _derivatives_above(self._count)
         information = np.empty((size, size))
 
         def differentiate(start: int, stop: int) -> None:
@@ -154,12 +169,13 @@ class LaplaceObjective:
         return np.reshape(slopes, (-1, self.field.size)).T
 
     def _joint(self, shape: Shape, latent: FloatArray, predictors: FloatArray) -> tuple[FloatArray, float]:
+        """The rows' derivatives, and the log joint density of the counts and the random effects."""
         rows = self.rows(predictors, 3)
         return rows, float(rows[0].sum() - latent @ self.field.times_prior(shape.prior, latent) / 2)
 
     def _concave_factor(self, shape: Shape, rows: FloatArray) -> CholeskyFactor | None:
         """A stand-in for H where that is indefinite, from the size of W's diagonal."""
-        return self.field.factorise_weighted(shape, np.abs(rows[self._second.diagonal()]) + 1e-10)
+        return self.field.factorise_weighted(shape, np.abs(rows[self._second.diagonal()]) + _LEAST_WEIGHT)
 
     def _predict_mode(self, shape: Shape, fixed: FloatArray, near: Point) -> FloatArray:
         """The mode if the rows stayed the quadratics that they are at `near`."""
@@ -179,11 +195,11 @@ class LaplaceObjective:
         shape, change, score = mode.shape, self.model.change(step), np.zeros(field.size)
         if which >= theta.start:
             shape = field.shape((point.parameters + step)[theta])
-            by = replace(
+            difference = replace(
                 shape, loadings=shape.loadings - mode.shape.loadings, prior=shape.prior - mode.shape.prior
             )
-            field.add_effects(by.loadings, mode.mean, change)
-            score = field.score(by, point.rows[self._first], mode.mean)
+            field.add_effects(difference.loadings, mode.mean, change)
+            score = field.score(difference, point.rows[self._first], mode.mean)
         scores = np.zeros_like(change)
         row_loops.extrapolate(point.rows, self._second, change, scores)
         latent_change = mode.factor.solve(field.add_scores(mode.shape.loadings, scores, score))

@@ -9,8 +9,9 @@ import numpy as np
 from outof.engine.model import Model
 from outof.engine.objective import Point
 
-_DRAWS = 8
-_MOST = 5.0  # the bound is very loose once it is large
+_DRAWS = 8  # antithetic pairs; a gross error shows in a few
+_USUAL_FALL, _USUAL_FALL_A_VARIABLE = 2, 0.5  # allowed for the noise of so few draws, and for mild skew
+_LARGEST_BOUND = 5.0  # the bound is very loose once it is large
 
 
 def overstatement(model: Model, point: Point) -> float:
@@ -23,11 +24,11 @@ def overstatement(model: Model, point: Point) -> float:
     field, rows = model.field, model.likelihood.on(model.counts)
     noise = np.random.default_rng(0).normal(size=(_DRAWS, field.size))
     steps = mode.factor.colour(noise)
-    pull, fall = field.times_prior(mode.shape.prior, mode.mean), 0.0
+    prior_slope, fall = field.times_prior(mode.shape.prior, mode.mean), 0.0
     for step in (*steps, *-steps):
         moved = rows(field.add_effects(mode.shape.loadings, step, point.predictors.copy()), 0)
         fall += (point.rows[0] - moved[0]).sum() + step @ (
-            pull + field.times_prior(mode.shape.prior, step) / 2
+            prior_slope + field.times_prior(mode.shape.prior, step) / 2
         )
     extra = (fall - (noise**2).sum()) / (2 * _DRAWS)
-    return float(np.clip(extra - 2 - field.size / 2, 0.0, _MOST))
+    return float(np.clip(extra - _USUAL_FALL - _USUAL_FALL_A_VARIABLE * field.size, 0.0, _LARGEST_BOUND))

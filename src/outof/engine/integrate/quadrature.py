@@ -1,4 +1,8 @@
-"""Adaptive Gauss-Hermite quadrature for a model with one scalar random effect."""
+"""Adaptive Gauss-Hermite quadrature (Liu and Pierce, 1994) for a model with one scalar random effect.
+
+Each level's nodes are centred on its mode and scaled by its curvature there. The information of an
+accurate rule is by the formula of Louis (1982).
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,20 +17,24 @@ from outof.engine.objective import Point, differenced_information
 from outof.families import Rows, packed_index
 from outof.normal import gauss_hermite
 
-MAX_NODES = 200
-_LADDER = (3, 5, 7, 11, 15, 21, 31, 45, 67, 101, 151, MAX_NODES)
-_ACCURACY = 0.005
+MAX_NODES = 200  # the outer weights of a much longer rule underflow
+_NODE_COUNTS = (3, 5, 7, 11, 15, 21, 31, 45, 67, 101, 151, MAX_NODES)  # each about half as many again
+_ACCURACY = 0.005  # in the log-likelihood: too little to change a test
+# Second derivatives need a longer rule than the value does.
+_EXTRA_INFORMATION_NODES, _FEWEST_INFORMATION_NODES = 2, 7
+_LARGEST_EXPONENT = 300  # so that a product of two weights is finite
 _INFORMATION_STEP = 1e-4  # large enough that the error of the modes does not show
-_BATCH_ROWS = 30_000
+_BATCH_ROWS = 30_000  # rows × nodes in one call of the likelihood, which bounds the memory
 _WIDEST = 1.2  # the prior, of sd 1, bounds the integrand however flat its top is
 
 
 def has_one_scalar_effect(model: Model) -> bool:
+    """Whether the likelihood is a product of one-dimensional integrals, one for each level."""
     return bool(model.field and len(model.field.slot_predictors) == 1 and model.terms[0].width == 1)
 
 
 @dataclass(frozen=True)
-class _Nodes:
+class _NodeBatch:
     """Some nodes of the rule, for every level."""
 
     standard: FloatArray  # (nodes, 1)
@@ -36,7 +44,10 @@ class _Nodes:
 
 
 class QuadratureObjective:
-    """`accurate` says that more nodes would change nothing, which allows a much cheaper information."""
+    """The marginal log-likelihood by a rule of so many nodes. The last parameter is the effect's sd.
+
+    `accurate` says that more nodes would change nothing, which allows a much cheaper information.
+    """
 
     information_is_cheap = False
 
@@ -44,7 +55,7 @@ class QuadratureObjective:
         self.model, self.nodes, self.accurate = model, nodes, accurate
         self._laplace = LaplaceObjective(model)
         field = self._laplace.field
-        self._owner, self._values = field.slot_predictors[0], field.values[0]
+        self._position, self._values = field.slot_predictors[0], field.values[0]
         self._codes, self._levels = field.columns[0].astype(np.intp), field.size
         self._diagonal = field.pattern.positions(np.arange(field.size), np.arange(field.size))
         self._first = slice(1, 1 + len(model.predictors))
@@ -55,20 +66,20 @@ class QuadratureObjective:
         if not (mode := point.mode):
             return point
         total, shift, square = np.zeros((3, self._levels))
-        scores, tilted = np.zeros_like(point.predictors), np.zeros(len(self._codes))
+        scores, scores_by_node = np.zeros_like(point.predictors), np.zeros(len(self._codes))
         for nodes in self._sweep(point, self.nodes, 1):
             total += nodes.weights.sum(axis=0)
             shift += nodes.standard[:, 0] @ nodes.weights
             square += nodes.standard[:, 0] ** 2 @ nodes.weights
             weighted = nodes.rows[self._first] * nodes.weights[:, self._codes]
             scores += weighted.sum(axis=1)
-            tilted += nodes.standard[:, 0] @ weighted[self._owner]
+            scores_by_node += nodes.standard[:, 0] @ weighted[self._position]
         if not (total > 0).all():
             return Point.impossible(parameters)
         inverse = mode.factor.selected_inverse()
         sd = np.minimum(np.sqrt(inverse[self._diagonal]), _WIDEST)
         scores /= total[self._codes]
-        by_sd = self._level_sums(tilted * self._values) * sd / total  # Σ z E[(u − û) ℓ']
+        by_sd = self._level_sums(scores_by_node * self._values) * sd / total  # Σ z E[(u − û) ℓ']
         shift *= sd / total
         # The nodes spread with 1/√H, so log det H counts with the weight 1 + E[(u − û) h'(u)].
         inverse[self._diagonal] *= 1 + parameters[-1] * by_sd - mode.mean * shift - sd**2 * square / total
@@ -82,7 +93,8 @@ class QuadratureObjective:
 
     def information(self, point: Point) -> FloatArray:
         if self.accurate:
-            return self._louis_information(point, max(self.nodes + 2, 7))
+            count = max(self.nodes + _EXTRA_INFORMATION_NODES, _FEWEST_INFORMATION_NODES)
+            return self._louis_information(point, count)
         return differenced_information(self, point, _INFORMATION_STEP, central=True)
 
     def _louis_information(self, point: Point, count: int) -> FloatArray:
@@ -98,9 +110,11 @@ class QuadratureObjective:
             for derivative in np.unique(second):
                 rows[derivative] += np.einsum("kr,kr->r", nodes.rows[derivative], row_weights)
             row_weights *= effects
-            for predictor, derivative in enumerate(second[self._owner]):
+            for predictor, derivative in enumerate(second[self._position]):
                 crossed[predictor] += np.einsum("kr,kr->r", nodes.rows[derivative], row_weights)
-            by_sd += np.einsum("kr,kr,kr", nodes.rows[second[self._owner, self._owner]], row_weights, effects)
+            by_sd += np.einsum(
+                "kr,kr,kr", nodes.rows[second[self._position, self._position]], row_weights, effects
+            )
             row_scores = nodes.rows[self._first]
             scores = np.array(
                 [
@@ -108,7 +122,7 @@ class QuadratureObjective:
                     for predictor, score in zip(model.predictors, row_scores, strict=True)
                     for column in predictor.columns
                 ]
-                + [self._level_sums(effects * row_scores[self._owner])]
+                + [self._level_sums(effects * row_scores[self._position])]
             )
             means += (scores * weights).sum(axis=1)
             squares += (scores * weights).reshape(model.size, -1) @ scores.reshape(model.size, -1).T
@@ -123,7 +137,7 @@ class QuadratureObjective:
         """Each level's integral by a rule of `count` nodes, over its Laplace approximation."""
         return np.asarray(sum(nodes.weights.sum(axis=0) for nodes in self._sweep(point, count, 0)))
 
-    def _sweep(self, point: Point, count: int, order: int) -> Iterator[_Nodes]:
+    def _sweep(self, point: Point, count: int, order: int) -> Iterator[_NodeBatch]:
         """The rule in batches, so that small data need one call and large data little memory."""
         assert point.mode
         mode, size = point.mode, len(self._codes)
@@ -134,15 +148,14 @@ class QuadratureObjective:
         for start in range(0, count, batch):
             standard, log_weights = rule[:, start : start + batch, None]
             predictors = np.repeat(point.predictors[:, None], len(standard), axis=1)
-            predictors[self._owner] += standard * reach
+            predictors[self._position] += standard * reach
             rows = self._batch(len(standard))(predictors.reshape(len(predictors), -1), order)
             rows = rows.reshape(-1, len(standard), size)
             latent = mode.mean + standard * sd
             drop = self._level_sums(rows[0] - point.rows[0]) - (latent**2 - mode.mean**2) / 2
-            yield _Nodes(
-                standard, latent, np.exp(np.minimum(log_weights + drop, 300)) * (sd / laplace_sd), rows
-            )
-            del rows
+            weights = np.exp(np.minimum(log_weights + drop, _LARGEST_EXPONENT)) * (sd / laplace_sd)
+            yield _NodeBatch(standard, latent, weights, rows)
+            del rows, weights
 
     def _batch(self, nodes: int) -> Rows:
         """The likelihood on the rows repeated for several nodes."""
@@ -163,15 +176,17 @@ class QuadratureObjective:
 
 def enough_nodes(model: Model, point: Point, least: int = 0) -> int:
     """The fewest nodes, from `least` up, with which finer rules agree at `point`."""
+    if not point.mode:
+        return MAX_NODES
     quadrature, values = QuadratureObjective(model, least), []
-    ladder = [nodes for nodes in _LADDER if nodes >= least]
-    for rung, nodes in enumerate(ladder if point.mode else ()):
+    counts = [nodes for nodes in _NODE_COUNTS if nodes >= least]
+    for index, nodes in enumerate(counts):
         values.append(np.log(quadrature.totals(point, nodes) + 1e-300))
-        if rung >= 2 and np.ptp(np.sum(values[-3:], axis=1)) < _ACCURACY:
-            return ladder[rung - 2]
+        if index >= 2 and np.ptp(np.sum(values[-3:], axis=1)) < _ACCURACY:
+            return counts[index - 2]
         # Two sums can agree by chance, but not level by level.
-        if rung >= 1 and np.abs(values[-1] - values[-2]).sum() < _ACCURACY / 2:
-            return ladder[rung - 1]
+        if index >= 1 and np.abs(values[-1] - values[-2]).sum() < _ACCURACY / 2:
+            return counts[index - 1]
     return MAX_NODES
 
 

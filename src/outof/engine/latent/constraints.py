@@ -1,4 +1,4 @@
-"""Latent fields in which some sets of effects sum to zero."""
+"""Latent fields with effects that sum to zero: conditioning by kriging (Rue and Held, 2005)."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -32,16 +32,16 @@ class ConstrainedFactor(CholeskyFactor):
     def colour(self, noise: FloatArray) -> FloatArray:
         """Whiten the coordinates U'x of an unconstrained draw, and give them the covariance G − G M⁻¹ G."""
         draws, root = super().colour(noise), np.linalg.cholesky(self.directions @ self.responses.T)
-        lengths, axes = np.linalg.eigh(np.eye(len(root)) - root.T @ self.mixing @ root)
-        lengths[: len(root) // 2] = 0
+        variances, axes = np.linalg.eigh(np.eye(len(root)) - root.T @ self.mixing @ root)
+        variances[: len(root) // 2] = 0  # along the constraints, but for rounding
         axes = np.linalg.solve(root.T, axes)
         return np.asarray(
-            draws + (draws @ self.directions.T @ axes * (np.sqrt(lengths) - 1)) @ axes.T @ self.responses
+            draws + (draws @ self.directions.T @ axes * (np.sqrt(variances) - 1)) @ axes.T @ self.responses
         )
 
 
 class ConstrainedField(Field):
-    """A field with `centred` terms (conditioning by kriging; Rue and Held, 2005).
+    """A field with `centred` terms.
 
     Beside a flat intercept a walk leaves H singular, so one variable of each set is pinned for the
     factorisation. One low-rank correction then takes the pins out and puts the constraints in.
@@ -76,9 +76,9 @@ class ConstrainedField(Field):
             return None
         responses = np.array([pinned.solve(direction) for direction in self._directions])
         middle = self._directions @ responses.T - np.diag(np.repeat([0.0, 1.0], count))
-        bends = np.linalg.eigvalsh(middle)
-        if not bends[count - 1] < 0 < bends[count]:
+        eigenvalues = np.linalg.eigvalsh(middle)
+        if not eigenvalues[count - 1] < 0 < eigenvalues[count]:  # H is not definite within the constraints
             return None
-        log_determinant = pinned.log_determinant + np.log(np.abs(bends)).sum()
+        log_determinant = pinned.log_determinant + np.log(np.abs(eigenvalues)).sum()
         correction = self._directions, responses, np.linalg.inv(middle), self._entries
         return ConstrainedFactor(pinned.pattern, pinned.values, log_determinant, *correction)

@@ -1,4 +1,8 @@
-"""The latent field: all random effects, and any coefficients integrated with them, as one vector."""
+"""The latent field: all random effects, and any coefficients integrated with them, as one vector.
+
+The predictors are Xβ + ZΛu, where u has the prior precision Q. W holds the second derivatives of the rows'
+log-likelihoods, so H = Q − Λ'Z'WZΛ is the curvature in u. The variance parameters θ decide Λ and Q.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -60,7 +64,7 @@ class Field:
 
         unordered = self._numbered_largest_first()
         random_size = sum(index.size for index in unordered.values())
-        first, second = np.hstack([np.empty((2, 0), np.int32), *_meetings(unordered)])
+        first, second = np.hstack([np.empty((2, 0), np.int32), *_neighbours(unordered)])
         places, self.pattern = analyse(random_size, len(coefficients.columns), first, second)
         self.size = self.pattern.size
         self.index = {term: places[index] for term, index in unordered.items()}  # (levels, width)
@@ -72,6 +76,7 @@ class Field:
         self._lay_out_prior()
 
     def shape(self, theta: FloatArray) -> Shape:
+        """The loadings and the prior precision at θ."""
         loadings, prior, log_determinant = np.empty_like(self.values), self._constant_prior, 0.0
         loadings[self.random_slots :] = self.coefficients.columns
         slopes, precisions = [], []
@@ -91,6 +96,7 @@ class Field:
         return np.concatenate([term.nearest_boundary(theta[span]) for term, span in self.theta_spans.items()])
 
     def variables(self, term: RandomTerm, rows: RandomDesign) -> IntArray:
+        """(slots, rows): the latent variable in each of a term's slots."""
         return _variables(self.index[term], rows)
 
     def loadings(self, effects: Mapping[RandomTerm, RandomDesign], theta: FloatArray, rows: int) -> Loadings:
@@ -139,6 +145,7 @@ class Field:
         return self.add_scores(shape.loadings, row_scores, -self.times_prior(shape.prior, latent))
 
     def times_prior(self, prior: FloatArray, latent: FloatArray) -> FloatArray:
+        """Q latent, where `prior` holds Q at `prior_entries`."""
         product = prior[self.prior_diagonal] * latent
         if len(self._off_diagonal):
             values, (first, second) = prior[self._off_diagonal], self.prior_entries[:, self._off_diagonal]
@@ -219,14 +226,13 @@ class Field:
                     locate(partners.start, partners.stop, slot)
         if count > random:  # among the coefficients, every row has the same positions
             corner = self.pattern.positions(*np.meshgrid(self.coefficient_index, self.coefficient_index))
-            pairs[random:, random:, 0], pairs[random:, random:, 1] = (
-                len(positions),
-                corner.reshape(count - random, -1),
-            )
+            pairs[random:, random:, 0] = len(positions)
+            pairs[random:, random:, 1] = corner.reshape(count - random, -1)
             positions.append(np.zeros(columns.shape[1], np.int32))
         return pairs, np.array(positions)
 
     def _lay_out_prior(self) -> None:
+        """List Q's entries, each term's and then the coefficients', and find them in the factor."""
         of_terms = [
             index[:, np.array(term.entries)].transpose(1, 0, 2).reshape(2, -1)
             for term, index in self.index.items()
@@ -251,16 +257,18 @@ def _variables(index: IntArray, rows: RandomDesign) -> IntArray:
     return np.asarray(index[np.minimum(rows.codes, len(index) - 1), rows.effects])
 
 
-def _meetings(index: Mapping[RandomTerm, IntArray]) -> Iterator[IntArray]:
+def _neighbours(index: Mapping[RandomTerm, IntArray]) -> Iterator[IntArray]:
     """Pairs of latent variables that share a row or an entry of Q, as (2, pairs)."""
     for term, variables in index.items():
         first, second = term.entries
         pairs = [*zip(first[first != second], second[first != second], strict=True)]
-        if pairs := pairs + list(combinations(range(term.slots), 2)):
+        pairs += combinations(range(term.slots), 2)
+        if pairs:
             yield variables.T[np.transpose(pairs)].reshape(2, -1)
     for one, other in combinations(index, 2):
         left, right = _variables(index[one], one.design), _variables(index[other], other.design)
         if len(left) > 1 and len(right) > 1:  # each row would list a whole block again
-            distinct = np.unique(left[0].astype(np.int64) << 32 | right[0], return_index=True)[1]
+            pair_codes = left[0].astype(np.int64) << 32 | right[0]
+            distinct = np.unique(pair_codes, return_index=True)[1]
             left, right = left[:, distinct], right[:, distinct]
         yield np.reshape(np.broadcast_arrays(left[:, None], right), (2, -1))

@@ -1,4 +1,4 @@
-"""Linear functions of the latent field."""
+"""Linear functions of the latent field, such as the rows' predictors, held sparsely."""
 
 from dataclasses import dataclass, replace
 
@@ -22,10 +22,8 @@ class Loadings:
     @staticmethod
     def joined(parts: "list[Loadings]") -> "Loadings":
         """The functions of each, one after another."""
-        columns, values = (
-            np.hstack([part.columns for part in parts]),
-            np.hstack([part.values for part in parts]),
-        )
+        columns = np.hstack([part.columns for part in parts])
+        values = np.hstack([part.values for part in parts])
         return Loadings(columns, values, np.hstack([part.coefficients for part in parts]))
 
     def take(self, which: IntArray | BoolArray | slice) -> "Loadings":

@@ -1,4 +1,4 @@
-"""Row loops over the latent design.
+"""Compiled loops over the rows, for products with the random effects' design ZΛ.
 
 A row has a few slots. Slot s adds `loadings[s] * latent[columns[s]]` to predictor `predictors[s]`.
 The curvature entry of slots s and t is stored at `positions[pairs[s, t, 0]] + pairs[s, t, 1]`.
@@ -47,11 +47,8 @@ def assemble(
     for slot in range(len(predictors)):
         for other in range(slot + 1):
             position, target = positions[pairs[slot, other, 0]], out[pairs[slot, other, 1] :]
-            left, right, weight = (
-                loadings[slot],
-                loadings[other],
-                rows[second[predictors[slot], predictors[other]]],
-            )
+            left, right = loadings[slot], loadings[other]
+            weight = rows[second[predictors[slot], predictors[other]]]
             for row in range(len(position)):
                 target[position[row]] -= left[row] * right[row] * weight[row]
 
@@ -74,26 +71,18 @@ def differentiate_determinant(
     for slot in range(len(predictors)):
         for other in range(slot + 1):
             position, source = positions[pairs[slot, other, 0]], inverse[pairs[slot, other, 1] :]
-            left, right, weight = (
-                loadings[slot],
-                loadings[other],
-                rows[second[predictors[slot], predictors[other]]],
-            )
-            left_slope, right_slope, share = (
-                by_loading[slot],
-                by_loading[other],
-                0.5 if slot == other else 1.0,
-            )
+            left, right = loadings[slot], loadings[other]
+            weight = rows[second[predictors[slot], predictors[other]]]
+            left_slope, right_slope = by_loading[slot], by_loading[other]
+            share = 0.5 if slot == other else 1.0
             for row in range(len(position)):
                 entry = share * source[position[row]]
                 left_slope[row] += entry * weight[row] * right[row]
                 right_slope[row] += entry * weight[row] * left[row]
                 covariance[row] = entry * left[row] * right[row]
             for predictor in range(len(by_predictor)):
-                slope, skew = (
-                    by_predictor[predictor],
-                    rows[third[predictor, predictors[slot], predictors[other]]],
-                )
+                slope = by_predictor[predictor]
+                skew = rows[third[predictor, predictors[slot], predictors[other]]]
                 for row in range(len(position)):
                     slope[row] += covariance[row] * skew[row]
 

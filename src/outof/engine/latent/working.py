@@ -1,4 +1,7 @@
-"""The working linear model of one predictor, with covariance V = W⁻¹ + ZGZ'. V itself is never formed."""
+"""The working linear mixed model of one predictor (Breslow and Clayton, 1993).
+
+Its covariance is V = W⁻¹ + ZGZ', for row weights W and random effects of covariance G. V is never formed.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -10,6 +13,9 @@ from outof.arrays import FloatArray, IntArray
 from outof.engine.latent.field import Field, Shape
 from outof.engine.latent.gaussian import LatentGaussian
 from outof.engine.model import Model
+from outof.families import MEAN
+
+_RIDGE, _LEAST_TRACE = 1e-13, 1e-9  # the share of its trace that keeps an information invertible
 
 
 class LeastSquares:
@@ -29,10 +35,10 @@ class LeastSquares:
         """H⁻¹Λ'Z'W a: the random effects that would stand in for each column a."""
         if not (latent := self.latent):
             return columns[:, :0]
-        absorbed, pulls = np.zeros((len(columns), latent.field.size)), self._blank_predictors()
+        absorbed, scores = np.zeros((len(columns), latent.field.size)), self._blank_predictors()
         for column, effects in zip(columns, absorbed, strict=True):
-            np.multiply(self.weights, column, out=pulls[0])
-            effects[:] = latent.factor.solve(latent.field.add_scores(latent.shape.loadings, pulls, effects))
+            np.multiply(self.weights, column, out=scores[0])
+            effects[:] = latent.factor.solve(latent.field.add_scores(latent.shape.loadings, scores, effects))
         return absorbed
 
     def subtract(self, columns: FloatArray, absorbed: FloatArray) -> FloatArray:
@@ -91,6 +97,8 @@ class LeastSquares:
 
 @dataclass(frozen=True)
 class WorkingModel:
+    """One predictor's columns and random terms, ready to be solved at any weights and variances."""
+
     columns: FloatArray  # (coefficients, rows)
     field: Field | None  # only this predictor's terms, as if it were the only predictor
     theta_index: IntArray  # of their θ among the model's
@@ -101,7 +109,7 @@ class WorkingModel:
         if not field:
             return cls(columns, None, np.empty(0, np.intp))
         of_theta = np.repeat(list(field.terms.values()), [term.size for term in field.terms])
-        if predictor or of_theta.any():
+        if predictor != MEAN or (of_theta != MEAN).any():
             terms = {term: 0 for term, position in field.terms.items() if position == predictor}
             field = Field(terms) if terms else None
         return cls(columns, field, np.flatnonzero(of_theta == predictor))
@@ -129,7 +137,7 @@ def _invert(information: FloatArray) -> tuple[FloatArray, float]:
         return information, 0.0
     identity = _identity(len(information))
     factor, inverse, failed = lapack.dposv(
-        information + 1e-13 * (information.trace() + 1e-9) * identity, identity
+        information + _RIDGE * (information.trace() + _LEAST_TRACE) * identity, identity
     )
     if failed or not np.isfinite(log_determinant := 2 * np.log(factor.diagonal()).sum()):
         raise np.linalg.LinAlgError

@@ -4,6 +4,7 @@ There are two known causes. Rows with small and with large n can each favour the
 few rows, the dispersion, extra zeros and each random term can explain the same spread.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -13,113 +14,135 @@ from outof.arrays import FloatArray, IntArray
 from outof.engine.model import Model
 from outof.engine.optimise.starts import nearest_coefficients, uniform_theta
 from outof.engine.optimise.trust_region import Optimum
+from outof.families import DISPERSION, MEAN, ZEROS
 
-_FEW_ROWS = 100
-_SCANNED_ROWS = 1000
-_MOST_CELLS = 50
-_SCATTERED = 4  # starts around the first, for a model with few rows a parameter
+# Scanning the dispersion. A ratio is a variance over the binomial's.
+_UNEQUAL_TRIALS = 5  # largest n over smallest; more alike, they favour the same dispersion
+_SMALL_RATIOS, _RATIO_STEP = (0.05, 0.3, 1.02, 1.3), 3.0  # the grid goes on from 2 in these multiples
+_SCANNED_ROWS, _MOST_CELLS = 1000, 50  # keep the scan cheaper than a climb
 _WORTH_A_CLIMB = 8.0  # refitting the other parameters may gain this much log-likelihood
+
+# When the data are too few to tell the sources of spread apart.
+_FEW_ROWS, _FEW_ROWS_IF_INTRICATE = 100, 500  # the second with extra zeros or several variance parameters
+_FEW_ROWS_A_PARAMETER, _FEW_LEVELS = 3, 30
+_UNSURE = 0.4  # a standard error: of a coefficient on its link scale, or as a share of a θ
+_LONE_UNSURE = 1  # the same for a dispersion that is the only source
+_LEAST_CURVATURE = 1e-6  # gives a flat direction a large, finite standard error
+_SCATTERED, _SCATTER_BELOW = 4, 5  # random starts around the first, below so many rows a parameter
+
+# Values at which a source explains next to nothing, and a great deal.
+_SDS = (0.003, 1.0)  # not 0, where θ has no slope
+_ZERO_LOGITS = (-6.0, -0.5)
+_LOW_RATIO, _BINOMIAL_RATIO, _HIGH_CORRELATION = 0.4, 1.02, 0.3
+_NOMINAL_TRIALS = 100.0  # for a family that has none
 
 
 def other_starts(
     model: Model, optimum: Optimum, first_start: FloatArray, best_fixed: Callable[[Model], FloatArray]
 ) -> Iterator[FloatArray]:
     """`best_fixed` finds the maximum of a model without random effects."""
-    if "disp" in model.likelihood.components and model.spans[1].stop > model.spans[1].start:
+    if model.likelihood.dispersion and len(model.predictors[DISPERSION].columns):
         yield from _other_dispersion_peaks(model, optimum)
-    if not optimum.converged or _is_weak(model, optimum):
+    if not optimum.converged or _sources_compete(model, optimum):
         yield from _other_explanations(model, first_start)
         if model.field and not len(model.field.coefficient_index) and len(model.predictors) > 1:
             yield np.append(best_fixed(replace(model, field=None)), uniform_theta(model, 0.0))
-        if len(model.counts) < 5 * model.size and model.size > model.spans[0].stop + 1:
+        if len(model.counts) < _SCATTER_BELOW * model.size and model.size > model.spans[MEAN].stop + 1:
             yield from first_start + np.random.default_rng(0).normal(size=(_SCATTERED, model.size))
 
 
 def _other_dispersion_peaks(model: Model, optimum: Optimum) -> Iterator[FloatArray]:
     """Scan the dispersion of each cell with all else held, and start from each peak but the present one."""
     point, trials = optimum.point, model.counts.trials
-    if not (np.isfinite(point.value) and trials.max() > 5 * trials.min()):
+    if not (np.isfinite(point.value) and trials.max() > _UNEQUAL_TRIALS * trials.min()):
         return
-    ratios = np.append([0.05, 0.3, 1.02, 1.3], 2 * 3.0 ** np.arange(np.log(trials.max()) / np.log(3)))
+    powers = np.arange(np.log(trials.max()) / np.log(_RATIO_STEP))
+    ratios = np.append(_SMALL_RATIOS, 2 * _RATIO_STEP**powers)
     grid = np.unique(model.likelihood.dispersion_for(ratios, trials.max()))
-    stride = -(-len(trials) // _SCANNED_ROWS)
-    rows, cells = np.arange(0, len(trials), stride), _cells(model.predictors[1].columns)
+    stride = math.ceil(len(trials) / _SCANNED_ROWS)
+    rows, cells = np.arange(0, len(trials), stride), _cells(model.predictors[DISPERSION].columns)
     predictors = np.tile(point.predictors[:, rows], len(grid))
-    predictors[1] = np.repeat(grid, len(rows))
+    predictors[DISPERSION] = np.repeat(grid, len(rows))
     scan = model.likelihood.on(model.counts.take(np.tile(rows, len(grid))))(predictors, 0)
     changes = scan.reshape(len(grid), -1) - point.rows[0, rows]
-    present = model.fixed(point.parameters)[1]
+    present = model.fixed(point.parameters)[DISPERSION]
     for cell in np.unique(cells[rows]):
-        profile = np.concatenate([[-np.inf], changes[:, cells[rows] == cell].sum(axis=1), [-np.inf]])
-        peaks = (
-            (profile[1:-1] >= profile[:-2])
-            & (profile[1:-1] > profile[2:])
-            & (profile[1:-1] > -_WORTH_A_CLIMB)
-        )
-        own = np.searchsorted(grid, present[cells == cell].mean())
-        peaks[max(own - 1, 0) : own + 1] = False
+        profile = changes[:, cells[rows] == cell].sum(axis=1)
+        padded = np.pad(profile, 1, constant_values=-np.inf)
+        peaks = (profile >= padded[:-2]) & (profile > padded[2:]) & (profile > -_WORTH_A_CLIMB)
+        here = np.searchsorted(grid, present[cells == cell].mean())
+        peaks[max(here - 1, 0) : here + 1] = False
         for value in grid[peaks]:
-            parameters = point.parameters.copy()
-            parameters[model.spans[1]] = nearest_coefficients(
-                model, 1, np.where(cells == cell, value, present)
-            )
+            parameters, wanted = point.parameters.copy(), np.where(cells == cell, value, present)
+            parameters[model.spans[DISPERSION]] = nearest_coefficients(model, DISPERSION, wanted)
             yield parameters
 
 
 def _cells(columns: FloatArray) -> IntArray:
     """Each row's cell, if every cell has a dispersion of its own; else one cell for all."""
     if 1 < len(columns) <= _MOST_CELLS:
+        # Irrational weights give distinct rows distinct sums.
         fingerprints = np.round(np.sqrt(np.arange(2.0, 2 + len(columns))) @ columns, 8)
         if len(distinct := np.unique(fingerprints)) == len(columns):
             return np.asarray(np.searchsorted(distinct, fingerprints))
     return np.zeros(columns.shape[1], np.intp)
 
 
-def _is_weak(model: Model, optimum: Optimum) -> bool:
-    """Whether the data leave the spread's explanation open."""
-    rows, means, theta = len(model.counts), model.spans[0].stop, model.theta
+def _sources_compete(model: Model, optimum: Optimum) -> bool:
+    """Whether the data leave it open which source explains the spread."""
+    rows, means, theta = len(model.counts), model.spans[MEAN].stop, model.theta
     intricate = model.likelihood.zero_inflated or theta.stop - theta.start > 1
-    if model.size == means or rows > max(_FEW_ROWS * (5 if intricate else 1), 3 * model.size):
+    few_rows = _FEW_ROWS_IF_INTRICATE if intricate else _FEW_ROWS
+    if model.size == means or rows > max(few_rows, _FEW_ROWS_A_PARAMETER * model.size):
         return False
-    bends, axes = np.linalg.eigh(optimum.information)
-    errors = np.sqrt(axes**2 @ (1 / np.maximum(bends, 1e-6)))
+    eigenvalues, axes = np.linalg.eigh(optimum.information)
+    errors = np.sqrt(axes**2 @ (1 / np.maximum(eigenvalues, _LEAST_CURVATURE)))
     if model.size == means + 1 and not model.likelihood.zero_inflated:  # a lone source has no competitor
-        return bool(rows < 3 * means or (errors[-1] > 1 and not model.field))
-    unsure = (errors[means : theta.start] > 0.4).any()
-    if rows < 3 * model.size or (unsure and (model.likelihood.zero_inflated or theta.start - means > 1)):
+        return bool(rows < _FEW_ROWS_A_PARAMETER * means or (errors[-1] > _LONE_UNSURE and not model.field))
+    unsure = (errors[means : theta.start] > _UNSURE).any()
+    several_fixed_sources = model.likelihood.zero_inflated or theta.start - means > 1
+    if rows < _FEW_ROWS_A_PARAMETER * model.size or (unsure and several_fixed_sources):
         return True
-    if not (model.field and (errors[theta] > 0.4 * np.abs(optimum.point.parameters[theta])).any()):
+    if not (model.field and (errors[theta] > _UNSURE * np.abs(optimum.point.parameters[theta])).any()):
         return False
-    return bool(unsure or model.field.theta_size > 1 or model.field.size < 30)
+    return bool(unsure or model.field.theta_size > 1 or model.field.size < _FEW_LEVELS)
 
 
 def _other_explanations(model: Model, first_start: FloatArray) -> Iterator[FloatArray]:
     """Each source of spread alone, all of them, and none."""
     sources = list(_sources(model))
-    choices = [[other == alone for other in range(len(sources))] for alone in range(len(sources))]
-    choices += [[False] * len(sources)] + [[True] * len(sources)] * (len(sources) > 1)
-    for choice in choices:
+    every = range(len(sources))
+    choices = [{alone} for alone in every] + [set()]
+    if len(sources) > 1:
+        choices.append(set(every))
+    for chosen in choices:
         parameters = first_start.copy()
-        for (span, off, on), chosen in zip(sources, choice, strict=True):
-            parameters[span] = on if chosen else off
+        for index, (span, little, much) in enumerate(sources):
+            parameters[span] = much if index in chosen else little
         yield parameters
 
 
 def _sources(model: Model) -> Iterator[tuple[slice, FloatArray, FloatArray]]:
     """Each source's parameters, with values at which it explains next to nothing and a great deal."""
-    likelihood = model.likelihood
-    trials = np.nan_to_num(model.counts.trials, nan=100.0)
-    for owner, component in list(enumerate(likelihood.components))[1:]:
-        off, on = -6.0, -0.5
-        if component == "disp":
-            off = float(likelihood.dispersion_for(0.4, trials.max()))
-            off = min(off, float(likelihood.dispersion_for(1.02, trials.max())) + 1)
-            on = float(likelihood.dispersion_for(1 + 0.3 * np.median(trials), max(np.median(trials), 2)))
-        yield (
-            model.spans[owner],
-            nearest_coefficients(model, owner, off),
-            nearest_coefficients(model, owner, on),
-        )
+    ends = {}
+    if model.likelihood.dispersion:
+        ends[DISPERSION] = _dispersion_ends(model)
+    if model.likelihood.zero_inflated:
+        ends[ZEROS] = _ZERO_LOGITS
+    for position, values in ends.items():
+        little, much = (nearest_coefficients(model, position, value) for value in values)
+        yield model.spans[position], little, much
     for term in model.terms:
-        little, much = (term.start(np.full(term.slots, sd)) for sd in (0.003, 1.0))
+        little, much = (term.start(np.full(term.slots, sd)) for sd in _SDS)
         yield model.theta_span(term), little, much
+
+
+def _dispersion_ends(model: Model) -> tuple[float, float]:
+    """Predictors for little spread, though not far onto a plateau past the binomial, and for much."""
+    predictor_for = model.likelihood.dispersion_for
+    trials = np.nan_to_num(model.counts.trials, nan=_NOMINAL_TRIALS)
+    largest, typical = trials.max(), np.median(trials)
+    little = min(
+        float(predictor_for(_LOW_RATIO, largest)), float(predictor_for(_BINOMIAL_RATIO, largest)) + 1
+    )
+    return little, float(predictor_for(1 + _HIGH_CORRELATION * typical, max(typical, 2)))

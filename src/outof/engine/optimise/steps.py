@@ -1,12 +1,15 @@
-"""Steps on a quadratic model of the log-likelihood."""
+"""Trust-region steps on a quadratic model of the log-likelihood (Moré and Sorensen, 1983)."""
 
 import numpy as np
 from scipy.linalg import lapack
 
 from outof.arrays import FloatArray
 
-_FLAT = 0.1
+_FLAT = 0.1  # a curvature with a standard error above 3, as on the way to a limit
 _STRETCH = 4.0  # short enough that the slope back to a peak that was overshot is still seen
+_NEAR_THE_RADIUS, _DAMPING_STEPS = 1.05, 30  # the radius is itself a guess, so it need not be met exactly
+_LEAST_DAMPING = 1e-13  # keeps a direction without curvature finite
+_SADDLE = -1e-6  # a curvature more negative than rounding
 
 
 def propose(
@@ -24,26 +27,26 @@ def propose(
     _, step, failed = lapack.dposv(curvature, gradient)
     if not (failed or on_tail) and np.abs(step).max() <= radius and step @ step <= radius**2:
         return step, float(step @ gradient / 2), False
-    bends, axes = np.linalg.eigh(curvature)
+    eigenvalues, axes = np.linalg.eigh(curvature)
     slopes = gradient @ axes
-    moves = _moves_within(slopes, bends, radius)
-    gain = float(moves @ (slopes - bends * moves / 2))
-    flat = on_tail & (bends > 0) & (bends < _FLAT)
+    moves = _moves_within(slopes, eigenvalues, radius)
+    gain = float(moves @ (slopes - eigenvalues * moves / 2))
+    flat = on_tail & (eigenvalues > 0) & (eigenvalues < _FLAT)
     if stretched := bool(flat.any()):
         moves[flat] *= np.clip(2 * radius / (np.linalg.norm(moves[flat]) + 1e-300), 1, _STRETCH)
     return axes @ moves, gain, stretched
 
 
-def _moves_within(slopes: FloatArray, bends: FloatArray, radius: float) -> FloatArray:
-    """Solve |slopes / (bends + damping)| = radius by Newton steps on its reciprocal, from below."""
-    shifted = bends - min(bends[0], 0.0)
-    damping = max(float((np.abs(slopes) / radius - shifted).max()), 1e-13)
-    for _ in range(30):
+def _moves_within(slopes: FloatArray, eigenvalues: FloatArray, radius: float) -> FloatArray:
+    """Solve |slopes / (eigenvalues + damping)| = radius by Newton steps on its reciprocal, from below."""
+    shifted = eigenvalues - min(eigenvalues[0], 0.0)
+    damping = max(float((np.abs(slopes) / radius - shifted).max()), _LEAST_DAMPING)
+    for _ in range(_DAMPING_STEPS):
         moves = slopes / (shifted + damping)
-        if (length := np.sqrt(moves @ moves)) < 1.05 * radius:
+        if (length := np.sqrt(moves @ moves)) < _NEAR_THE_RADIUS * radius:
             break
         damping += (length / radius - 1) * length**2 / (moves @ (moves / (shifted + damping)))
-    if bends[0] < -1e-6 and length < radius:  # a saddle, as at a variance of zero that should be positive
+    if eigenvalues[0] < _SADDLE and length < radius:  # as at a variance of zero that should be positive
         moves[0] = np.copysign(np.sqrt(radius**2 - moves[1:] @ moves[1:]), slopes[0])
     return moves
 
@@ -52,13 +55,13 @@ def left_to_gain(gradient: FloatArray, curvature: FloatArray, free: FloatArray |
     """What steps of up to 1 in each direction would gain, if every direction curved down."""
     if free is not None:
         gradient, curvature = free.T @ gradient, free.T @ curvature @ free
-    bends, axes = np.linalg.eigh(curvature)
+    eigenvalues, axes = np.linalg.eigh(curvature)
     slopes = np.abs(gradient @ axes)
-    return float((slopes**2 / (np.abs(bends) + slopes + 1e-300)).sum() / 2)
+    return float((slopes**2 / (np.abs(eigenvalues) + slopes + 1e-300)).sum() / 2)
 
 
 def secant_update(curvature: FloatArray, step: FloatArray, slope_change: FloatArray) -> FloatArray:
-    """BFGS"""
+    """The BFGS update of the curvature, skipped where it would not stay positive definite."""
     expected = curvature @ step
     seen, promised = step @ slope_change, step @ expected
     if seen <= 0 or promised <= 0:

@@ -1,4 +1,8 @@
-"""A trust-region Newton method. Where the information is dear, secant updates stand in while they work."""
+"""A trust-region Newton method (Nocedal and Wright, 2006, chapter 4).
+
+Where the information is dear, secant updates stand in for it while they work. A "tail" is the approach to a
+limit at infinity, as under separation.
+"""
 
 from dataclasses import dataclass
 
@@ -10,13 +14,25 @@ from outof.engine.optimise.steps import left_to_gain, propose, secant_update
 
 TOLERANCE = 1e-10  # log-likelihood still to gain: about 1e-5 standard errors
 _STALLED_TOLERANCE = 1e-5  # what may be left when rounding stops all progress
-_MAX_STEPS = 250
-_MAX_SETBACKS = 20
+_MAX_STEPS, _MAX_SETBACKS = 250, 20  # a climb that needs more is on a kink, or has no peak
 _INFORMATION_COST = 3  # in evaluations, roughly
+_LAGGING = 0.25  # secant steps that promise more than this share of the last are converging too slowly
+_SMALL_RADIUS = 0.1  # a radius this short casts doubt on a secant estimate
+# The share of its promise that a step gains: refused below the first, and good above the last.
+_REFUSED, _POOR, _GOOD = 0.1, 0.3, 0.7
+_AFTER_REFUSED, _AFTER_POOR, _AFTER_GOOD = 0.25, 0.5, 3  # the next radius, in lengths of that step
+# Newton's step gains 1.26 times its promise on a tail like −exp(−t), where gain and curvature are small.
+_TAIL_RATIO, _TAIL_GAIN, _TAIL_CURVATURE = 1.15, 0.05, 0.1
+_ROUNDING, _RELATIVE_ROUNDING = 1e-8, 1e-12  # of a log-likelihood
+_HARMLESS = 0.01  # the squared length of a step too short to be worth checking row by row
+_SAFE_MOVE = 3  # of a row's predictor, beyond its distance from zero
+_MARGIN = 0.9  # a step that was unsafe is cut to a little less than would just do
 
 
 @dataclass(frozen=True)
 class Optimum:
+    """Where a climb ended, and minus the Hessian there."""
+
     point: Point
     information: FloatArray
     converged: bool
@@ -36,19 +52,20 @@ def maximise(
     `information` seeds the search. Without `exact_information` the result may hold a secant estimate of it,
     and a saddle point can pass for a maximum. The climb stops unconverged after `budget` evaluations.
     """
-    radius, last_gain, setbacks, on_tail = 1.0, np.inf, 0, False
     if not np.isfinite(point.value):
         return Optimum(point, np.eye(len(point.parameters)), False)
-    fresh = information is None
+    radius, last_gain = 1.0, np.inf
+    setbacks, on_tail = 0, False
+    fresh = information is None  # whether `curvature` is the information at `point`
     information_cost = 0 if objective.information_is_cheap else _INFORMATION_COST
-    budget -= fresh * information_cost
+    budget -= information_cost if fresh else 0
     curvature = objective.information(point) if information is None else information
     for _ in range(_MAX_STEPS):
         if budget <= 0 or setbacks > _MAX_SETBACKS or not np.isfinite(curvature).all():
             break
         step, gain, stretched = propose(point.gradient, curvature, free, radius, on_tail)
-        lagging = gain > 0.25 * last_gain
-        if not fresh and (lagging or (gain < tolerance and (exact_information or radius < 0.1))):
+        lagging = gain > _LAGGING * last_gain
+        if not fresh and (lagging or (gain < tolerance and (exact_information or radius < _SMALL_RADIUS))):
             curvature, fresh, last_gain = objective.information(point), True, np.inf
             budget -= information_cost
             continue
@@ -56,22 +73,28 @@ def maximise(
             left = gain if radius >= 1 else left_to_gain(point.gradient, curvature, free)
             return Optimum(point, curvature, left < max(tolerance, _STALLED_TOLERANCE))
         if (excess := _excess(objective, point, step)) > 1:
-            radius = 0.9 * float(np.linalg.norm(step)) / excess
+            radius = _MARGIN * float(np.linalg.norm(step)) / excess
             step, gain, stretched = propose(point.gradient, curvature, free, radius, on_tail)
-        trial, budget = objective.at(point.parameters + step, point), budget - 1
+        trial = objective.at(point.parameters + step, point)
+        budget -= 1
         ratio, length = _share_gained(point, trial, step, gain), float(np.linalg.norm(step))
-        # Newton's step gains 1.26 times its promise on a tail like −exp(−t).
-        on_tail = fresh and ratio > 1.15 and gain < 0.05
-        if ratio < 0.1:
-            if fresh and not stretched:
-                radius, setbacks = length / 4, setbacks + 1
+        on_tail = fresh and ratio > _TAIL_RATIO and gain < _TAIL_GAIN
+        if ratio < _REFUSED:
+            if fresh and not stretched:  # otherwise the radius is not to blame
+                radius = _AFTER_REFUSED * length
+                setbacks += 1
             last_gain = -np.inf
             continue
-        radius = max(radius, 3 * length) if ratio > 0.7 else length / 2 if ratio < 0.3 else radius
-        if objective.information_is_cheap or (on_tail and gain < 0.1 * length**2):
-            curvature, fresh, budget = objective.information(trial), True, budget - information_cost
+        if ratio > _GOOD:
+            radius = max(radius, _AFTER_GOOD * length)
+        elif ratio < _POOR:
+            radius = _AFTER_POOR * length
+        fresh = objective.information_is_cheap or (on_tail and gain < _TAIL_CURVATURE * length**2)
+        if fresh:
+            curvature = objective.information(trial)
+            budget -= information_cost
         else:
-            curvature, fresh = secant_update(curvature, step, point.gradient - trial.gradient), False
+            curvature = secant_update(curvature, step, point.gradient - trial.gradient)
         point, last_gain, on_tail = trial, gain, on_tail and fresh
     return Optimum(point, curvature, False)
 
@@ -79,13 +102,13 @@ def maximise(
 def _share_gained(point: Point, trial: Point, step: FloatArray, gain: float) -> float:
     """The share of the promised gain that a step made."""
     made = trial.value - point.value
-    if max(gain, abs(made)) < 1e-8 + 1e-12 * abs(point.value):  # lost in rounding, where gradients are not
-        made = float((point.gradient + trial.gradient) @ step / 2)
+    if max(gain, abs(made)) < _ROUNDING + _RELATIVE_ROUNDING * abs(point.value):
+        made = float((point.gradient + trial.gradient) @ step / 2)  # gradients outlast the values' digits
     return made / gain
 
 
 def _excess(objective: Objective, point: Point, step: FloatArray) -> float:
     """Above 1 if a step could throw some row past a peak onto a plateau, where no slope leads back."""
-    if step @ step < 0.01:
+    if step @ step < _HARMLESS:
         return 0.0
-    return float((np.abs(objective.model.change(step)) / (3 + np.abs(point.predictors))).max())
+    return float((np.abs(objective.model.change(step)) / (_SAFE_MOVE + np.abs(point.predictors))).max())

@@ -1,4 +1,7 @@
-"""Factor, solve and selected inverse of a matrix stored in a `Pattern`: LDL' in the head, LL' in the tail."""
+"""The sparse Cholesky factor of a matrix stored in a `Pattern`: LDL' in the head, LL' in the dense tail.
+
+The inverse's entries within the pattern come from the recursion of Takahashi, Fagan and Chen (1973).
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +16,8 @@ from outof.engine.sparse.pattern import Pattern
 
 @dataclass(frozen=True)
 class CholeskyFactor:
+    """Solves with a positive definite matrix, draws with its inverse, and gives entries of that inverse."""
+
     pattern: Pattern
     values: FloatArray
     log_determinant: float
@@ -40,9 +45,8 @@ class CholeskyFactor:
         draws = np.array(noise, order="C")
         draws[:, :head] /= np.sqrt(self.pivots[:head])
         if pattern.tail:
-            draws[:, head:] = lapack.dtrtrs(_tail(pattern, self.values), noise[:, head:].T, lower=1, trans=1)[
-                0
-            ].T
+            tail = _tail(pattern, self.values)
+            draws[:, head:] = lapack.dtrtrs(tail, noise[:, head:].T, lower=1, trans=1)[0].T
         for draw in draws:
             _backward(pattern.starts, pattern.rows, self.values, draw)
         return draws
@@ -81,11 +85,13 @@ def factorise(pattern: Pattern, values: FloatArray) -> CholeskyFactor | None:
 
 
 def _tail(pattern: Pattern, values: FloatArray) -> FloatArray:
+    """The dense block, as a view in LAPACK's order."""
     return values[len(pattern.rows) :].reshape(pattern.tail, pattern.tail).T
 
 
 @kernel
 def _eliminate_head(starts: IntArray, rows: IntArray, size: int, values: FloatArray) -> float:
+    """Factorise the head's columns in place, and update those after them. Returns the head's log det."""
     head = len(starts) - 1
     log_determinant = 0.0
     for column in range(head):
@@ -140,6 +146,7 @@ def _invert_head(
 
 @kernel
 def _forward(starts: IntArray, rows: IntArray, factor: FloatArray, right: FloatArray) -> None:
+    """Solve with LD in the head's columns, in place."""
     for column in range(len(starts) - 1):
         for entry in range(starts[column] + 1, starts[column + 1]):
             right[rows[entry]] -= factor[entry] * right[column]
@@ -148,6 +155,7 @@ def _forward(starts: IntArray, rows: IntArray, factor: FloatArray, right: FloatA
 
 @kernel
 def _backward(starts: IntArray, rows: IntArray, factor: FloatArray, right: FloatArray) -> None:
+    """Solve with L' in the head's columns, in place."""
     for column in range(len(starts) - 2, -1, -1):
         for entry in range(starts[column] + 1, starts[column + 1]):
             right[column] -= factor[entry] * right[rows[entry]]

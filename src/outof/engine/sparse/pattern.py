@@ -2,6 +2,8 @@
 
 Leading columns (the head) stay sparse. From the first column that fills in, the rest (the tail) is one
 dense block for LAPACK. Nested factors and series have no tail; crossed factors leave all but the largest.
+Entries are found on the elimination tree (Liu, 1990). Sparsely crossed factors are first reordered by
+approximate minimum degree (Amestoy, Davis and Duff, 1996).
 """
 
 from dataclasses import dataclass
@@ -13,10 +15,11 @@ from outof.arrays import IntArray
 from outof.compiled import kernel
 from outof.errors import OutofError
 
-MAX_TAIL = 12_000
+MAX_TAIL = 12_000  # a dense block of this order takes over a gigabyte
 _MIN_TAIL = 48  # a smaller block is quicker without LAPACK
-_FILLED = 0.3
-_WORTH_REORDERING = 400
+_FILLED = 0.3  # a column with this share of its possible entries is quicker dense
+_WORTH_REORDERING = 400  # a smaller tail is cheap in any order
+_SPARSELY_CROSSED = 0.05  # share of the tail that the head fills directly; below it, a new order can help
 
 
 @dataclass(frozen=True)
@@ -42,27 +45,26 @@ class Pattern:
     def positions(self, first: IntArray, second: IntArray) -> IntArray:
         """Where the entries (first, second) of a symmetric matrix are stored; −1 for one that is not."""
         found = np.empty(first.size, np.int32)
-        first, second = (np.ascontiguousarray(side, np.int32).ravel() for side in (first, second))
+        first, second = (np.ascontiguousarray(variables, np.int32).ravel() for variables in (first, second))
         _locate(self.starts, self.rows, self.size, first, second, found)
         return found
 
 
-def analyse(size: int, border: int, first: IntArray, second: IntArray) -> tuple[IntArray, Pattern]:
+def analyse(size: int, dense: int, first: IntArray, second: IntArray) -> tuple[IntArray, Pattern]:
     """The place of each variable in the order of elimination, and the factor's pattern in that order.
 
-    `first` and `second` list the variables that meet, largest factor first. `border` more variables,
-    which meet all others, come last.
+    `first` and `second` list the variables that meet, largest factor first. `dense` more variables,
+    which meet all others as fixed coefficients do, come last.
     """
     places: IntArray = np.arange(size, dtype=np.int32)
     graph = _earlier_neighbours(size, first, second)
     counts = _column_counts(*graph)
     head = _head_size(counts)
-    # Sparse crossing: the head's cliques cover little of the tail, so its fill is the order's fault.
-    if size - head > _WORTH_REORDERING and _seeds_few_entries(counts, graph[0], size - head):
+    if size - head > _WORTH_REORDERING and _is_sparsely_crossed(counts, graph[0], size - head):
         places = _minimum_degree(size, first, second)
         graph = _earlier_neighbours(size, places[first], places[second])
         counts = _column_counts(*graph)
-    counts = np.concatenate([counts + border, np.arange(border, 0, -1)])
+    counts = np.concatenate([counts + dense, np.arange(dense, 0, -1)])
     head = _head_size(counts)
     if len(counts) - head > MAX_TAIL:
         raise OutofError(
@@ -71,7 +73,7 @@ def analyse(size: int, border: int, first: IntArray, second: IntArray) -> tuple[
         )
     starts = np.concatenate([[0], np.cumsum(counts[:head])])
     rows = np.empty(starts[-1], np.int32)
-    _fill(*graph, border, starts[:-1].copy(), rows)
+    _fill(*graph, dense, starts[:-1].copy(), rows)
     return places, Pattern(len(counts), starts, rows)
 
 
@@ -85,23 +87,27 @@ def _earlier_neighbours(size: int, first: IntArray, second: IntArray) -> tuple[I
 
 
 def _column_counts(starts: IntArray, neighbours: IntArray) -> IntArray:
+    """The entries in each column of the factor."""
     counts = np.zeros(len(starts) - 1, np.int64)
     _fill(starts, neighbours, 0, counts, np.empty(0, np.int32))
     return counts
 
 
 def _head_size(counts: IntArray) -> int:
+    """The number of columns before the first that fills in."""
     left = np.arange(len(counts), 0, -1)
     filled = np.flatnonzero((counts >= _FILLED * left) & (left >= _MIN_TAIL))
     return int(filled[0]) if len(filled) else len(counts)
 
 
-def _seeds_few_entries(counts: IntArray, starts: IntArray, tail: int) -> bool:
+def _is_sparsely_crossed(counts: IntArray, starts: IntArray, tail: int) -> bool:
+    """Whether the leaves' cliques cover so little of the tail that its fill is the order's fault."""
     leaves = counts[np.diff(starts) == 0] - 1.0
-    return bool(leaves @ (leaves - 1) < 0.05 * tail**2)
+    return bool(leaves @ (leaves - 1) < _SPARSELY_CROSSED * tail**2)
 
 
 def _minimum_degree(size: int, first: IntArray, second: IntArray) -> IntArray:
+    """Each variable's place in the order that QDLDL chooses for a matrix with this graph."""
     import qdldl
 
     edges = sparse.csc_array((np.ones(len(first)), (first, second)), shape=(size, size))
@@ -111,18 +117,23 @@ def _minimum_degree(size: int, first: IntArray, second: IntArray) -> IntArray:
 
 
 @kernel
-def _fill(starts: IntArray, neighbours: IntArray, border: int, cursor: IntArray, rows: IntArray) -> None:
+def _fill(starts: IntArray, neighbours: IntArray, dense: int, cursor: IntArray, rows: IntArray) -> None:
     """Advance `cursor` past each entry of its columns, and note the entry's row if `rows` has room.
 
     Row i of the factor is the union of the paths up the elimination tree from i's earlier neighbours.
     """
     size = len(starts) - 1
-    parent = np.full(size + border, -1)
-    seen = np.full(size + border, -1)
-    for row in range(size + border):
+    parent = np.full(size + dense, -1)
+    seen = np.full(size + dense, -1)
+    for row in range(size + dense):
         sources = range(starts[row], starts[row + 1] + 1) if row < size else range(row + 1)
         for source in sources:
-            column = source if row >= size else neighbours[source] if source < starts[row + 1] else row
+            if row >= size:  # a dense row meets every column
+                column = source
+            elif source < starts[row + 1]:
+                column = neighbours[source]
+            else:  # the diagonal comes last
+                column = row
             while column >= 0 and seen[column] != row:
                 seen[column] = row
                 if column < len(cursor):
@@ -138,6 +149,7 @@ def _fill(starts: IntArray, neighbours: IntArray, border: int, cursor: IntArray,
 def _locate(
     starts: IntArray, rows: IntArray, size: int, first: IntArray, second: IntArray, found: IntArray
 ) -> None:
+    """Find each entry by bisection within its column."""
     head = len(starts) - 1
     for item in range(len(first)):
         row, column = max(first[item], second[item]), min(first[item], second[item])

@@ -17,12 +17,17 @@ from outof.engine.integrate.propagation.row_quadrature import normal_rule
 from outof.engine.latent.loadings import Loadings
 
 _ALL_PAIRS = 500  # rows; past this, only pairs that share a random effect count
-_SMALL_BORDER = 24
-_PAIRED = (3, 4, 5)
-_NEGLIGIBLE = 0.002
+_FEW_COEFFICIENTS = 24  # a cubic form in them costs their cube
+_PAIRED = (3, 4, 5)  # Hermite orders; propagation has already matched the first two
+_NEGLIGIBLE = 0.002  # of log-likelihood; terms that are bounded by this are not computed
+_LEVEL_NODES = 15  # for the integral over one level's effect
+# A truncated Hermite series can be negative or huge in its tails, so each stage of that integral is bounded.
+_LEAST_FACTOR, _LARGEST_LOG_PRODUCT, _LARGEST_REMAINDER = 1e-3, 50, 0.05
 
 
 class Corrections:
+    """`hermite` holds the cₗ of each row's z. Each axis of a row counts as a row here."""
+
     def __init__(self, approximation: Approximation, hermite: FloatArray) -> None:
         self._approximation, self._gaussian = approximation, approximation.gaussian
         self._weights = np.tile(approximation.model.frequencies, hermite.shape[1])
@@ -34,25 +39,31 @@ class Corrections:
         if not self._pairs_matter:
             return 0.0
         chosen = 1.0 if rows is None else np.resize(rows, len(self._weights))
-        moments, value = {order: own * chosen for order, own in self._moments.items() if order > 2}, 0.0
+        moments = {order: moment * chosen for order, moment in self._moments.items() if order > 2}
+        value = 0.0
         for order in _PAIRED:
-            others = self._others(order, moments[order][None])[0]
+            others = self._sum_over_others(order, moments[order][None])[0]
             value += (self._weights * moments[order]) @ others / (2 * factorial(order))
         if len(self._approximation.rows[0].columns) and not self._levels_are_normal:
-            pairs = zip(self.rows.columns, self._carriers, strict=True)
-            value += sum(self._beyond_pairs(moments, levels, linked) for levels, linked in pairs)
+            pairs = zip(self.rows.columns, self._effect_correlations, strict=True)
+            value += sum(self._beyond_pairs(moments, levels, correlations) for levels, correlations in pairs)
         return float(value)
 
-    def _beyond_pairs(self, moments: dict[int, FloatArray], levels: IntArray, linked: FloatArray) -> float:
+    def _beyond_pairs(
+        self, moments: dict[int, FloatArray], levels: IntArray, correlations: FloatArray
+    ) -> float:
         """The whole product over each level's rows, integrated over its effect, less its pairs.
 
         It is small for each level, but adds up over hundreds of small binary clusters.
         """
-        weights, (nodes, masses) = self._weights, normal_rule(15)
-        terms = {order: own * _power(linked, order) for order, own in moments.items()}
+        weights = self._weights
+        nodes, masses = normal_rule(_LEVEL_NODES)
+        terms = {order: moment * _power(correlations, order) for order, moment in moments.items()}
         polynomials = np.array([eval_hermitenorm(order, nodes) / factorial(order) for order in terms])
-        logs = np.log(np.maximum(1 + polynomials.T @ list(terms.values()), 1e-3)) * weights
-        products = np.exp(np.minimum([np.bincount(levels, own) for own in logs], 50))
+        logs = np.log(np.maximum(1 + polynomials.T @ list(terms.values()), _LEAST_FACTOR)) * weights
+        products = np.exp(
+            np.minimum([np.bincount(levels, at_node) for at_node in logs], _LARGEST_LOG_PRODUCT)
+        )
         # Each factor's own mean is 1 but for the floor.
         remainder = np.log(masses @ products) - np.bincount(
             levels, weights * np.log(masses @ np.exp(logs / np.maximum(weights, 1)))
@@ -60,10 +71,10 @@ class Corrections:
         for order in _PAIRED:
             sums, squares = (np.bincount(levels, weights * terms[order] ** power) for power in (1, 2))
             remainder -= (sums**2 - squares) / (2 * factorial(order))
-        return float(np.clip(remainder, -0.05, 0.05).sum())
+        return float(np.clip(remainder, -_LARGEST_REMAINDER, _LARGEST_REMAINDER).sum())
 
     def correlations(self, functions: Loadings, sds: FloatArray) -> FloatArray:
-        """Of each function with each row's z, (functions, owners × rows)."""
+        """Of each function with each row's z, (functions, axes × rows)."""
         return self.rows.at(self._gaussian.responses(functions) / sds[:, None])
 
     def first_order(self, correlations: FloatArray, order: int) -> FloatArray:
@@ -72,18 +83,27 @@ class Corrections:
 
     def cumulants(self, functions: Loadings, sds: FloatArray) -> FloatArray:
         """The first four cumulants of each standardised function, less the normal's."""
-        linked, weights, moments = self.correlations(functions, sds), self._weights, self._moments
-        cumulants = np.array([self.first_order(linked, order) for order in (1, 2, 3, 4)])
+        correlations, weights, moments = self.correlations(functions, sds), self._weights, self._moments
+        cumulants = np.array([self.first_order(correlations, order) for order in (1, 2, 3, 4)])
         # Pairs of skewed rows widen a function and lengthen its tails: at least those tied through it alone.
-        wider = longer = cumulants[2] ** 2 - _power(linked**2, 3) @ (weights * moments[3] ** 2)
+        wider = longer = cumulants[2] ** 2 - _power(correlations**2, 3) @ (weights * moments[3] ** 2)
         if self._pairs_matter and not self._levels_are_normal:
-            skews, tails, (by_mean, by_variance) = moments[3] * linked, moments[4] * linked, self._pair_terms
-            other_skews = self._others(2, skews)
-            cumulants[0] += linked @ by_mean
-            cumulants[1] += linked**2 @ by_variance + (tails * self._others(3, tails)) @ weights / 6
-            cumulants[2] += 1.5 * (tails * linked * other_skews) @ weights
+            skews, tails = moments[3] * correlations, moments[4] * correlations
+            by_mean, by_variance = self._pair_terms
+            other_skews = self._sum_over_others(2, skews)
+            cumulants[0] += correlations @ by_mean
+            cumulants[1] += (
+                correlations**2 @ by_variance + (tails * self._sum_over_others(3, tails)) @ weights / 6
+            )
+            cumulants[2] += 1.5 * (tails * correlations * other_skews) @ weights
             found = (
-                np.array([skews * other_skews, skews * linked * self._others(1, skews * linked)]) @ weights
+                np.array(
+                    [
+                        skews * other_skews,
+                        skews * correlations * self._sum_over_others(1, skews * correlations),
+                    ]
+                )
+                @ weights
             )
             wider, longer = (
                 found if len(weights) <= _ALL_PAIRS else np.where(np.abs(found) > wider, found, wider)
@@ -93,50 +113,49 @@ class Corrections:
         return cumulants
 
     def local_cumulants(self, functions: Loadings, sds: FloatArray) -> FloatArray:
-        """The same for many functions, each tied to the rows only by the border and its own effects."""
+        """The same for many functions, each tied to the rows only by the coefficients and its own effects."""
         cumulants, weights, moments = np.zeros((4, len(functions))), self._weights, self._moments
-        if 0 < len(functions.coefficients) <= _SMALL_BORDER:
-            ours, theirs = (
-                self._gaussian.with_whitened_coefficients(functions) / sds,
-                self._gaussian.with_whitened_coefficients(self.rows),
-            )
-            for own, their in zip(ours, theirs, strict=True):  # Σ c ρ³, as a cubic form in the border
-                cumulants[2] += own * (
-                    ((theirs * (their * weights * moments[3])) @ theirs.T @ ours) * ours
-                ).sum(axis=0)
+        if 0 < len(functions.coefficients) <= _FEW_COEFFICIENTS:
+            of_functions = self._gaussian.with_whitened_coefficients(functions) / sds
+            of_rows = self._gaussian.with_whitened_coefficients(self.rows)
+            # Σ c ρ³ as a cubic form in the coefficients, one matrix of it at a time.
+            for with_functions, with_rows in zip(of_functions, of_rows, strict=True):
+                form = (of_rows * (with_rows * weights * moments[3])) @ of_rows.T
+                cumulants[2] += with_functions * ((form @ of_functions) * of_functions).sum(axis=0)
             cumulants[1], cumulants[3] = cumulants[2] ** 2 / 2, 2 * cumulants[2] ** 2
         if not len(functions.columns):
             return cumulants
-        skews, tails = ((weights * moments[order]) @ self._carried(order) for order in (3, 4))
-        pairs = skews**2 - (weights * moments[3] ** 2) @ self._carried(6)
+        skews, tails = ((weights * moments[order]) @ self._effect_powers(order) for order in (3, 4))
+        pairs = skews**2 - (weights * moments[3] ** 2) @ self._effect_powers(6)
         for slot, columns in enumerate(functions.columns):
-            linked = self._gaussian.covariance(functions, functions.slot(slot)) / (
+            correlations = self._gaussian.covariance(functions, functions.slot(slot)) / (
                 sds * self._effect_sds[columns]
             )
-            for order, own in enumerate([pairs / 2, skews, tails + 3 * pairs], 2):
-                cumulants[order - 1] += _power(linked, order) * own[columns]
+            for order, by_effect in enumerate([pairs / 2, skews, tails + 3 * pairs], 2):
+                cumulants[order - 1] += _power(correlations, order) * by_effect[columns]
         return cumulants
 
     @cached_property
     def rows(self) -> Loadings:
-        """Each row's z."""
+        """Each row's standard normal z, as a linear function of the field."""
         rows, whitening = self._approximation.rows, self._approximation.whitening
 
         def mixed(parts: list[FloatArray]) -> FloatArray:
             return np.hstack(
-                [sum(weight * part for weight, part in zip(own, parts, strict=True)) for own in whitening]
+                [sum(weight * part for weight, part in zip(axis, parts, strict=True)) for axis in whitening]
             )
 
         columns = np.tile(rows[0].columns, len(rows))
         return Loadings(
-            columns, mixed([own.values for own in rows]), mixed([own.coefficients for own in rows])
+            columns, mixed([axis.values for axis in rows]), mixed([axis.coefficients for axis in rows])
         )
 
     @cached_property
     def _pairs_matter(self) -> bool:
+        """By a bound on the pairs' terms, in which every correlation is 1."""
         totals = {order: self._weights @ np.abs(self._moments[order]) for order in (3, 4)}
-        some = len(self._weights) <= _ALL_PAIRS or len(self._approximation.rows[0].columns)
-        return bool(some and totals[3] ** 2 / 12 + totals[4] ** 2 / 48 > _NEGLIGIBLE)
+        has_pairs = len(self._weights) <= _ALL_PAIRS or len(self._approximation.rows[0].columns)
+        return bool(has_pairs and totals[3] ** 2 / 12 + totals[4] ** 2 / 48 > _NEGLIGIBLE)
 
     @cached_property
     def _levels_are_normal(self) -> bool:
@@ -153,19 +172,23 @@ class Corrections:
 
     @cached_property
     def _pair_terms(self) -> tuple[FloatArray, FloatArray]:
+        """What each row, through its pairs, adds to a function's mean and to its variance."""
         moments = self._moments
-        third, fourth = (self._others(order, moments[order][None])[0] / factorial(order) for order in (3, 4))
+        third, fourth = (
+            self._sum_over_others(order, moments[order][None])[0] / factorial(order) for order in (3, 4)
+        )
         return self._weights * (moments[4] * third + moments[5] * fourth), self._weights * moments[5] * third
 
-    def _others(self, order: int, values: FloatArray) -> FloatArray:
+    def _sum_over_others(self, order: int, values: FloatArray) -> FloatArray:
         """Σⱼ ρᵢⱼˡ valuesⱼ over the other rows, and over the other copies of a row."""
         if len(self._weights) <= _ALL_PAIRS:
             return np.asarray((values * self._weights) @ self._row_power(order) - values)
-        carriers = self._carried(order)
-        own = _power(self._carriers**2, order).sum(axis=0)
-        return np.asarray((carriers @ (carriers.T @ (values * self._weights).T)).T - values * own)
+        powers = self._effect_powers(order)
+        with_itself = _power(self._effect_correlations**2, order).sum(axis=0)
+        return np.asarray((powers @ (powers.T @ (values * self._weights).T)).T - values * with_itself)
 
     def _row_power(self, order: int) -> FloatArray:
+        """ρˡ between all rows."""
         if order not in self._powers:
             self._powers[order] = (
                 self._row_power(order - 1) * self._row_power(1)
@@ -179,17 +202,17 @@ class Corrections:
         return np.sqrt(self._gaussian.variances)
 
     @cached_property
-    def _carriers(self) -> FloatArray:
+    def _effect_correlations(self) -> FloatArray:
         """The correlation of each row with its own random effects, (slots, rows)."""
         rows = self.rows
-        linked = [self._gaussian.covariance(rows, rows.slot(slot)) for slot in range(len(rows.columns))]
-        return np.asarray(linked / self._effect_sds[rows.columns])
+        correlations = [self._gaussian.covariance(rows, rows.slot(slot)) for slot in range(len(rows.columns))]
+        return np.asarray(correlations / self._effect_sds[rows.columns])
 
-    def _carried(self, order: int) -> sparse.csr_array:
+    def _effect_powers(self, order: int) -> sparse.csr_array:
         """Their powers, as (rows, latent variables)."""
-        slots, rows = self._carriers.shape
+        slots, rows = self._effect_correlations.shape
         entries = (
-            _power(self._carriers, order).T.ravel(),
+            _power(self._effect_correlations, order).T.ravel(),
             self.rows.columns.T.ravel(),
             np.arange(0, slots * rows + 1, slots),
         )

@@ -1,7 +1,8 @@
-"""The latent field at given hyperparameters, by expectation propagation from the Laplace approximation.
+"""The latent field at given hyperparameters, by expectation propagation (Minka, 2001) from Laplace's mode.
 
 Each row's log-likelihood is replaced by a quadratic, its site. Laplace takes it at the mode. Here it is
 chosen so that putting the true row back, which tilts the normal, leaves its mean and variance as they are.
+In the shapes below, `axes` are the predictors that the field adds to.
 """
 
 from collections.abc import Iterator
@@ -25,10 +26,16 @@ from outof.engine.latent.loadings import Loadings
 from outof.engine.model import Model
 from outof.families import packed_index
 
-_MOST_SWEEPS = 60
-_LEAST_VARIANCE = 1e-13
+_MOST_SWEEPS = 60  # then the best so far is returned
+_MOST_HALVINGS = 8  # of a step that leaves no positive definite precision
+# On `_distance`. The error adds up over the latent variables, so the tolerance grows as their square root.
+_TOLERANCE, _LOOSEST_TOLERANCE = 1e-4, 5e-3
+_NEARLY_CONVERGED = 100  # tolerances; sweeps that stall within this still count as converged
+_LEAST_VARIANCE, _JITTER = 1e-13, 1e-9  # added to a row's variances, so that rounding leaves them a root
 _LEAST_SHRINKAGE = 0.2  # of a row's variance in one sweep; its nodes resolve no less
-_LEAST_DAMPING = 0.1
+_SLOW_PROGRESS = 0.7  # a step longer than this share of the last suggests that the sites oscillate
+_SHORTEN, _LENGTHEN = 0.6, 1.1  # the next step then, and otherwise: quick to damp and slow to recover
+_SHORTEST_STEP = 0.1  # as a share of the full update
 _FAR = 0.7  # sds; borrowed sites that miss a row by more are a worse start than the mode
 
 
@@ -36,8 +43,8 @@ _FAR = 0.7  # sds; borrowed sites that miss a row by more are a worse start than
 class Sites:
     """shift'η − ½ η' precision η, for one copy of each row, in the predictors that the field adds to."""
 
-    shift: FloatArray  # (owners, rows)
-    precision: FloatArray  # (owners, owners, rows)
+    shift: FloatArray  # (axes, rows)
+    precision: FloatArray  # (axes, axes, rows)
 
     def plus(self, change: "Sites", share: float) -> "Sites":
         return Sites(self.shift + share * change.shift, self.precision + share * change.precision)
@@ -55,28 +62,32 @@ class Approximation:
     @staticmethod
     def of(model: Model, shape: Shape, fixed: FloatArray, sites: Sites) -> "Approximation | None":
         """None where the sites leave no positive definite precision."""
-        field, owners, count = model.latent_field, model.latent_predictors, len(model.latent_predictors)
+        field, axes = model.latent_field, model.latent_predictors
+        count = len(axes)
         second = np.zeros((len(fixed), len(fixed)), np.int64)
-        second[np.ix_(owners, owners)] = np.arange(count**2).reshape(count, count)
+        second[np.ix_(axes, axes)] = np.arange(count**2).reshape(count, count)
         factor = field.factorise(shape, sites.precision.reshape(count**2, -1) * -model.frequencies, second)
         if not factor:
             return None
         scores = np.zeros_like(fixed)
-        scores[owners] = (sites.shift - times_each(sites.precision, fixed[owners])) * model.frequencies
+        scores[axes] = (sites.shift - times_each(sites.precision, fixed[axes])) * model.frequencies
         mean = factor.solve(field.score(shape, scores, np.zeros(field.size)))
         return Approximation(model, sites, LatentGaussian(field, shape, factor, mean), fixed)
 
     @cached_property
     def rows(self) -> list[Loadings]:
-        return [self.gaussian.rows(owner) for owner in self.model.latent_predictors]
+        return [self.gaussian.rows(position) for position in self.model.latent_predictors]
 
     @cached_property
     def row_normals(self) -> RowNormals:
+        """The mean and covariance of each row's predictors."""
         gaussian, rows = self.gaussian, self.rows
         covariance = np.zeros(self.sites.precision.shape)
-        for index, own in enumerate(rows):
-            covariance[index, : index + 1] = [gaussian.covariance(own, other) for other in rows[: index + 1]]
-            covariance[index, index] = np.abs(covariance[index, index]) * (1 + 1e-9) + _LEAST_VARIANCE
+        for index, loadings in enumerate(rows):
+            covariance[index, : index + 1] = [
+                gaussian.covariance(loadings, other) for other in rows[: index + 1]
+            ]
+            covariance[index, index] = np.abs(covariance[index, index]) * (1 + _JITTER) + _LEAST_VARIANCE
         centre = self.model.latent_field.add_effects(
             gaussian.shape.loadings, gaussian.mean, self.fixed.copy()
         )
@@ -115,21 +126,23 @@ class Approximation:
 
 @dataclass(frozen=True)
 class Propagated:
+    """The result at one value of the hyperparameters."""
+
     approximation: Approximation
-    hermite: FloatArray  # (ORDERS, owners, rows): the tilted means of He₁(z), He₂(z), ...
+    hermite: FloatArray  # (ORDERS, axes, rows): the tilted means of He₁(z), He₂(z), ...
     log_likelihood: float  # with the field integrated out
     converged: bool
 
 
 class Propagator:
-    """Holds work arrays."""
+    """Runs expectation propagation for one model. It holds work arrays, so each thread needs its own."""
 
     def __init__(self, model: Model) -> None:
         self.model, self._nodes, self._laplace = model, RowQuadrature(model), LaplaceObjective(model)
-        self._tolerance = min(1e-4 * model.latent_field.size**0.5, 5e-3)
+        self._tolerance = min(_TOLERANCE * model.latent_field.size**0.5, _LOOSEST_TOLERANCE)
 
     def at(self, parameters: FloatArray, near: Sites | None = None) -> Propagated | None:
-        """None where the model cannot be evaluated."""
+        """Start from the sites `near`, or else from the mode. None where the model cannot be evaluated."""
         model = self.model
         shape, fixed = model.latent_field.shape(parameters[model.theta]), model.fixed(parameters)
         found = self._iterate(Approximation.of(model, shape, fixed, near), _FAR) if near else None
@@ -138,35 +151,40 @@ class Propagator:
         return found
 
     def _sites_at_mode(self, parameters: FloatArray) -> Sites | None:
-        point, owners = self._laplace.at_mode(parameters), self.model.latent_predictors
+        """Laplace's: each row's second-order expansion at the mode."""
+        point, axes = self._laplace.at_mode(parameters), self.model.latent_predictors
         if not point.mode:
             return None
         rows = point.rows / np.maximum(self.model.frequencies, 1e-300)
-        precision = -rows[packed_index(len(point.predictors), 2)[np.ix_(owners, owners)]]
-        return Sites(rows[1:][owners] + times_each(precision, point.predictors[owners]), precision)
+        precision = -rows[packed_index(len(point.predictors), 2)[np.ix_(axes, axes)]]
+        return Sites(rows[1:][axes] + times_each(precision, point.predictors[axes]), precision)
 
     def _iterate(self, current: Approximation | None, furthest: float) -> Propagated | None:
         """Update all sites at once, with a damping that grows while the steps do not shrink."""
-        best, least, last, damping = None, np.inf, np.inf, 1.0
+        best, share = None, 1.0
+        least_gap = last_gap = np.inf
         for _ in range(_MOST_SWEEPS):
             if not current:
                 break
             value, hermite, change = self._sweep(current)
             if not (np.isfinite(value) and np.abs(hermite[0]).max() < furthest):
                 break
-            following, share = self._step(current, change, damping)
+            following, share = self._step(current, change, share)
             gap = self._distance(current, following) / share**2 if following else 1e300
-            if gap < least:
-                best, least = Propagated(current, hermite, value, gap < 100 * self._tolerance), gap
+            if gap < least_gap:
+                best = Propagated(current, hermite, value, gap < _NEARLY_CONVERGED * self._tolerance)
+                least_gap = gap
             if gap < self._tolerance:
                 break
-            damping = max(0.6 * share, _LEAST_DAMPING) if gap > 0.7 * last else min(1.1 * share, 1.0)
-            current, last = following, gap
+            is_slow = gap > _SLOW_PROGRESS * last_gap
+            share = max(_SHORTEN * share, _SHORTEST_STEP) if is_slow else min(_LENGTHEN * share, 1.0)
+            current, last_gap = following, gap
         return best
 
     def _sweep(self, current: Approximation) -> tuple[float, FloatArray, Sites]:
         """The log-likelihood, the tilted moments, and the change of sites that would match them."""
-        model, gaussian, (count, size) = self.model, current.gaussian, current.sites.shift.shape
+        model, gaussian = self.model, current.gaussian
+        count, size = current.sites.shift.shape
         hermite, squares = np.empty((ORDERS * count, size)), np.empty((count**2, size))
         value: FloatArray | float = 0.0
         for batch, log_means, weights, _ in current.tilted(self._nodes):
@@ -175,20 +193,25 @@ class Propagator:
             squares[:, batch.rows] = batch.rule.squares @ weights
         value -= gaussian.mean @ model.latent_field.times_prior(gaussian.shape.prior, gaussian.mean) / 2
         value += (gaussian.shape.log_determinant - gaussian.factor.log_determinant) / 2
-        mean, unit = hermite[:count], np.eye(count)[:, :, None]
-        covariance = squares.reshape(count, count, size) - mean[:, None] * mean
+        change = self._matching_change(current, hermite[:count], squares.reshape(count, count, size))
+        return float(value), hermite.reshape(ORDERS, count, size), change
+
+    def _matching_change(self, current: Approximation, mean: FloatArray, squares: FloatArray) -> Sites:
+        """What to add to the sites for each row's z to have these tilted means of z and of zz'."""
+        covariance, unit = squares - mean[:, None] * mean, np.eye(len(mean))[:, :, None]
         least = np.nan_to_num(cholesky_each(covariance).diagonal().min(axis=1)) ** 2
         root = invert_each(cholesky_each(covariance + unit * np.maximum(_LEAST_SHRINKAGE - least, 0)))
         inverse, whitening = np.einsum("car,cbr->abr", root, root), current.whitening
         precision = sandwich_each(whitening, inverse - unit)
         shift = times_each(whitening.swapaxes(0, 1), times_each(inverse, mean))
-        shift += times_each(precision, current.row_normals.centre[model.latent_predictors])
-        return float(value), hermite.reshape(ORDERS, count, size), Sites(shift, precision)
+        shift += times_each(precision, current.row_normals.centre[self.model.latent_predictors])
+        return Sites(shift, precision)
 
     def _step(
         self, current: Approximation, change: Sites, share: float
     ) -> tuple[Approximation | None, float]:
-        for _ in range(8):
+        """The approximation after the largest share of `change` that leaves one, and that share."""
+        for _ in range(_MOST_HALVINGS):
             sites = current.sites.plus(change, share)
             if following := Approximation.of(self.model, current.gaussian.shape, current.fixed, sites):
                 return following, share

@@ -1,4 +1,7 @@
-"""Quadrature over each row's predictors under a normal distribution, with more nodes for a wider one."""
+"""Quadrature over each row's predictors under a normal distribution, with more nodes for a wider one.
+
+In the shapes below, `axes` are the predictors that the latent field adds to.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,15 +16,18 @@ from outof.engine.model import Model
 from outof.families import Rows
 from outof.normal import gauss_hermite
 
-ORDERS = 8
-# By the number of predictors in the field: the largest sd that each number of nodes serves.
-_LADDERS = {
+ORDERS = 8  # Hermite polynomials whose tilted means are kept
+# By the number of axes: rising sds, and the nodes that serve up to each. The last count serves any wider.
+_NODES_BY_SD = {
     1: ((0.2, 0.45, 0.9, 2.0, 4.0, 8.0, 16.0), (4, 7, 13, 27, 53, 105, 209, 417)),
     2: ((0.15, 0.35, 0.8, 2.0, 6.0), (4, 6, 9, 15, 27, 79)),
     3: ((0.2, 0.6, 2.0), (4, 6, 9, 27)),
 }
-_MOST_GAUSSIAN, _REACH = 15, 6.5
-_FEW_EVALUATIONS = 2_500
+_MOST_HERMITE_NODES = 15  # a longer rule is evenly spaced
+_REACH = 6.5  # sds; the normal has 1e-10 of its mass further out
+_FEW_EVALUATIONS = 2_500  # too few to be worth a batch of their own
+_HEADROOM = 1.1  # nodes are chosen for a slightly wider sd, so that the batches last
+_TOLERATED_WASTE = 1.5  # batches are kept while they cost at most this multiple of what is needed
 
 
 @dataclass(frozen=True)
@@ -29,17 +35,17 @@ class RowNormals:
     """Each row's predictors are `centre`, plus `root @ z` in those that the field adds to."""
 
     centre: FloatArray  # (predictors, rows)
-    root: FloatArray  # (owners, owners, rows), lower triangular
+    root: FloatArray  # (axes, axes, rows), lower triangular
 
 
 @dataclass(frozen=True)
 class ProductRule:
-    """For a standard normal z."""
+    """Nodes and weights for a standard normal z, with the functions of z that are averaged."""
 
-    nodes: FloatArray  # (owners, nodes)
+    nodes: FloatArray  # (axes, nodes)
     log_weights: FloatArray  # (nodes, 1)
-    squares: FloatArray  # (owners × owners, nodes)
-    hermite: FloatArray  # (ORDERS × owners, nodes); zero past what the rule resolves
+    squares: FloatArray  # (axes × axes, nodes)
+    hermite: FloatArray  # (ORDERS × axes, nodes); zero past what the rule resolves
 
 
 @dataclass(frozen=True)
@@ -52,12 +58,12 @@ class RowBatch:
 
 
 class RowQuadrature:
-    """Keeps the rows in their batches for as long as those serve."""
+    """Places each row's nodes, and keeps the rows in their batches for as long as those serve."""
 
     def __init__(self, model: Model) -> None:
         self._model, self._batches = model, list[RowBatch]()
-        self._limits, counts = _LADDERS[len(model.latent_predictors)]
-        self._counts, self._rungs = np.array(counts), np.empty((0, 0), np.intp)
+        self._largest_sds, counts = _NODES_BY_SD[len(model.latent_predictors)]
+        self._node_counts, self._grades = np.array(counts), np.empty((0, 0), np.intp)
 
     def place(
         self, row_normals: RowNormals, widths: FloatArray | float = 0.0
@@ -67,25 +73,27 @@ class RowQuadrature:
         for batch in self._batches:
             nodes, root = batch.rule.nodes, row_normals.root[:, :, batch.rows]
             predictors = np.repeat(row_normals.centre[:, None, batch.rows], nodes.shape[1], axis=1)
-            for index, owner in enumerate(self._model.latent_predictors):
+            for index, position in enumerate(self._model.latent_predictors):
                 for axis in range(index + 1):
-                    predictors[owner] += nodes[axis, :, None] * root[index, axis]
+                    predictors[position] += nodes[axis, :, None] * root[index, axis]
             yield batch, predictors.reshape(len(predictors), -1)
 
     def _arrange(self, sds: FloatArray) -> None:
-        needed = np.searchsorted(self._limits, sds)
-        if self._batches and (needed <= self._rungs).all():
-            held, enough = (self._counts[rungs].prod(axis=0).sum() for rungs in (self._rungs, needed))
-            if held <= 1.5 * enough + _FEW_EVALUATIONS:
+        """Batch the rows by their grades: for each axis, the place of the row's sd in `_NODES_BY_SD`."""
+        needed = np.searchsorted(self._largest_sds, sds)
+        if self._batches and (needed <= self._grades).all():
+            held, enough = (self._node_counts[grades].prod(axis=0).sum() for grades in (self._grades, needed))
+            if held <= _TOLERATED_WASTE * enough + _FEW_EVALUATIONS:
                 return
-        rungs, model = np.searchsorted(self._limits, 1.1 * sds), self._model
-        if self._counts[rungs.max(axis=1)].prod() * sds.shape[1] <= _FEW_EVALUATIONS:
-            rungs[:] = rungs.max(axis=1, keepdims=True)
-        codes = np.ravel_multi_index(tuple(rungs), (len(self._counts),) * len(rungs))
-        self._rungs, self._batches, counts = rungs, [], replace(model.counts, weights=None)
+        grades, model = np.searchsorted(self._largest_sds, _HEADROOM * sds), self._model
+        if self._node_counts[grades.max(axis=1)].prod() * sds.shape[1] <= _FEW_EVALUATIONS:
+            grades[:] = grades.max(axis=1, keepdims=True)
+        codes = np.ravel_multi_index(tuple(grades), (len(self._node_counts),) * len(grades))
+        self._grades, self._batches = grades, []
+        counts = replace(model.counts, weights=None)
         for code in np.flatnonzero(np.bincount(codes)):
             rows = np.flatnonzero(codes == code)
-            rule = _rule(tuple(self._counts[rungs[:, rows[0]]].tolist()))
+            rule = _rule(tuple(self._node_counts[grades[:, rows[0]]].tolist()))
             likelihood = model.likelihood.on(counts.take(np.tile(rows, rule.nodes.shape[1])))
             self._batches.append(RowBatch(rows if len(rows) < len(codes) else slice(None), rule, likelihood))
 
@@ -103,7 +111,7 @@ def _rule(counts: tuple[int, ...]) -> ProductRule:
 
 def normal_rule(count: int) -> tuple[FloatArray, FloatArray]:
     """Gauss-Hermite nodes and weights; or even ones, which resolve the likelihood's edge in a wide normal."""
-    if count <= _MOST_GAUSSIAN:
+    if count <= _MOST_HERMITE_NODES:
         return gauss_hermite(count)
     nodes = np.linspace(-_REACH, _REACH, count)
     weights = np.exp(-(nodes**2) / 2)

@@ -6,7 +6,7 @@ from outof.arrays import FloatArray
 
 
 def cholesky_each(matrices: FloatArray) -> FloatArray:
-    """NaN where a matrix is not positive definite."""
+    """Each lower Cholesky factor; NaN where a matrix is not positive definite."""
     root = np.zeros_like(matrices)
     for row in range(len(root)):
         for column in range(row + 1):
@@ -17,7 +17,7 @@ def cholesky_each(matrices: FloatArray) -> FloatArray:
 
 
 def invert_each(roots: FloatArray) -> FloatArray:
-    """Of lower triangular matrices."""
+    """The inverse of each lower triangular matrix."""
     inverse = np.zeros_like(roots)
     for row in range(len(roots)):
         inverse[row, row] = 1 / roots[row, row]
@@ -28,6 +28,7 @@ def invert_each(roots: FloatArray) -> FloatArray:
 
 
 def times_each(matrices: FloatArray, vectors: FloatArray) -> FloatArray:
+    """Each row's matrix times its vector."""
     return np.asarray(np.einsum("abr,br->ar", matrices, vectors))
 
 
