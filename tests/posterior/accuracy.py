@@ -59,7 +59,8 @@ if __name__ == "__main__":
         posterior = posterior_of(name)
         found = errors(name, posterior)
         rows[name] = {
-            table: f"{own[0].max():.3f} ({own[1, own[0].argmax()]:.3f})" for table, own in found.items()
+            table: f"{error.max():.3f} ({noise[error.argmax()]:.3f})"
+            for table, (error, noise) in found.items()
         }
         rows[name]["waic"] = f"{posterior.waic['waic'] - case['waic']:.2f}"
     print(pd.DataFrame(rows).T[["fixed", "hyper", "random", "fitted", "waic"]].fillna("").to_string())

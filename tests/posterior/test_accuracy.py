@@ -9,9 +9,9 @@ from scipy.special import expit, logsumexp
 
 import outof
 from outof.engine.integrate.propagation import corrections
-from outof.posterior import joint
 from outof.posterior.hyperparameters import exploration
 from outof.posterior.hyperparameters.designs import AxialDesign, GridDesign
+from outof.posterior.marginals import predictors
 from outof.priors import Fixed, Normal
 
 
@@ -89,13 +89,13 @@ def test_shortcuts_for_large_data_agree_with_the_full_calculation(monkeypatch):
         )
         return posterior.joint.hyper_design, pd.concat(tables)[COLUMNS]
 
-    lattice, full = run()
+    grid, full = run()
     monkeypatch.setattr(exploration, "_MANY_ROWS", 100)
     monkeypatch.setattr(exploration, "_NEARLY_NORMAL", 1)
     monkeypatch.setattr(corrections, "_ALL_PAIRS", 100)
-    monkeypatch.setattr(joint, "_FEW_FUNCTIONS", 10)
-    monkeypatch.setattr(joint, "_MOST_CORRELATIONS", 0)
-    star, short = run()
-    assert isinstance(lattice, GridDesign) and isinstance(star, AxialDesign)
-    # A star is meant for thousands of rows, where it is closer than this.
+    monkeypatch.setattr(predictors, "_FEW_PREDICTORS", 10)
+    monkeypatch.setattr(predictors, "_MOST_CORRELATIONS", 0)
+    axial, short = run()
+    assert isinstance(grid, GridDesign) and isinstance(axial, AxialDesign)
+    # An axial design is meant for thousands of rows, where it is closer than this.
     assert (short - full).abs().div(full["sd"], axis=0).max(axis=None) < 0.1

@@ -177,10 +177,12 @@ def test_plots_draw(herds, kind):
 @pytest.mark.parametrize("term", ["(0 + period | herd)", "cs(0 + period | herd)", "(1 + n || herd)"])
 def test_the_engine_gets_the_reported_covariance(term):
     options = Options(f"y ~ {term}", "binomial", "n")
-    (own,) = build_bayesian_model(options.design(CBPP), options.likelihood(), None, Conventions()).term_priors
-    coordinates = np.linspace(-1, 1, len(own.free))
-    values = own.values(coordinates)
-    covariance = own.term.covariance(own.theta(coordinates))
+    (prior,) = build_bayesian_model(
+        options.design(CBPP), options.likelihood(), None, Conventions()
+    ).term_priors
+    coordinates = np.linspace(-1, 1, len(prior.free))
+    values = prior.values(coordinates)
+    covariance = prior.term.covariance(prior.theta(coordinates))
     sds = np.sqrt(covariance.diagonal())
     correlations = (covariance / sds / sds[:, None])[np.triu_indices(len(sds), 1)]
     assert values == pytest.approx(np.append(sds, correlations)[: len(values)])

@@ -30,11 +30,15 @@ def dense(walk):
 @given(st.sampled_from([1, 2]), st.lists(st.floats(0.3, 4), min_size=3, max_size=12))
 def test_a_scaled_walk_has_typical_variance_one_and_the_right_determinant(order, gaps):
     walk = walk_at(np.cumsum(gaps), order)
-    bends, axes = np.linalg.eigh(dense(walk))
-    assert dense(walk) @ walk.null_space == pytest.approx(0, abs=1e-9 * bends[-1])
-    assert np.log((axes[:, order:] ** 2 / bends[order:]).sum(axis=1)).mean() == pytest.approx(0, abs=1e-7)
+    eigenvalues, axes = np.linalg.eigh(dense(walk))
+    assert dense(walk) @ walk.null_space == pytest.approx(0, abs=1e-9 * eigenvalues[-1])
+    assert np.log((axes[:, order:] ** 2 / eigenvalues[order:]).sum(axis=1)).mean() == pytest.approx(
+        0, abs=1e-7
+    )
     flat = (order - 1) * np.log(2 * np.pi)
-    assert walk.precision(np.ones(1)).log_determinant == pytest.approx(np.log(bends[order:]).sum() + flat)
+    assert walk.precision(np.ones(1)).log_determinant == pytest.approx(
+        np.log(eigenvalues[order:]).sum() + flat
+    )
 
 
 @pytest.mark.parametrize("order", [1, 2])

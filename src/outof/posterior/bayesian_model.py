@@ -1,4 +1,4 @@
-"""A design and its priors as a latent field, given a few hyperparameters.
+"""A regression model and its priors, arranged as a latent Gaussian field given a few hyperparameters.
 
 The field holds the random effects and the mean's coefficients. The hyperparameters are the other
 coefficients, unless those are many, and then the coordinates of each random term's covariance.
@@ -26,9 +26,11 @@ from outof.posterior.priors.variances import TermPrior
 from outof.priors import Prior
 from outof.terms import RandomTerm
 
-MAX_HYPERPARAMETERS = 20
-MAX_CONSTRAINTS = 200
+MAX_HYPERPARAMETERS = 20  # the nodes needed grow as their square
+MAX_CONSTRAINTS = 200  # each sum to zero costs a solve at every factorisation
+# A component with more coefficients joins the field: the lower limit holds with ample rows for each.
 _FEW_COEFFICIENTS, _MANY_COEFFICIENTS, _AMPLE_ROWS = 3, 10, 200
+_POINTS_PER_PREDICTOR = 4  # roughly how each further latent predictor multiplies a row's quadrature
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Conventions:
 
 @dataclass(frozen=True)
 class BayesianModel:
+    """`hyper` is always a vector of hyperparameters, in the coordinates that are integrated over."""
+
     design: Design
     model: Model  # a row with no response has weight 0 here
     coefficient_priors: dict[str, CoefficientPrior]
@@ -64,13 +68,19 @@ class BayesianModel:
     def weights(self) -> FloatArray:
         return self.model.frequencies
 
+    @property
+    def node_cost(self) -> int:
+        """The work at one value of the hyperparameters, in rows of a model with one latent predictor."""
+        return int(len(self.weights) * _POINTS_PER_PREDICTOR ** (len(self.model.latent_predictors) - 1))
+
     @cached_property
     def spans(self) -> list[slice]:
         """Where each covariance's coordinates stand among the hyperparameters."""
-        return consecutive([self.model.theta.start, *(len(own.free) for own in self.term_priors)])[1:]
+        return consecutive([self.model.theta.start, *(len(prior.free) for prior in self.term_priors)])[1:]
 
     @property
     def size(self) -> int:
+        """The number of hyperparameters."""
         return int(self.spans[-1].stop if self.spans else self.model.theta.start)
 
     def span(self, component: str) -> slice:
@@ -82,35 +92,36 @@ class BayesianModel:
 
     def parameters(self, hyper: FloatArray) -> FloatArray:
         """The engine's parameters."""
-        thetas = [own.theta(hyper[span]) for own, span in zip(self.term_priors, self.spans, strict=True)]
+        thetas = [prior.theta(hyper[span]) for prior, span in zip(self.term_priors, self.spans, strict=True)]
         return np.concatenate([hyper[: self.model.theta.start], *thetas])
 
     def log_prior(self, hyper: FloatArray) -> float:
-        """With the constants that the engine leaves out of the prior of the field's coefficients."""
+        """Of the hyperparameters, plus the constants that the engine leaves out of the field's prior."""
         value: FloatArray | float = sum(
-            own.log_density(hyper[span]) for own, span in zip(self.term_priors, self.spans, strict=True)
+            prior.log_density(hyper[span]) for prior, span in zip(self.term_priors, self.spans, strict=True)
         )
-        for name, own in self.coefficient_priors.items():
-            value += own.log_constant
+        for name, prior in self.coefficient_priors.items():
+            value += prior.log_constant
             if name not in self.latent:
-                ours = hyper[self.span(name)]
-                value -= ours @ own.precision @ ours / 2 + own.size * LOG_ROOT_TWO_PI
+                values = hyper[self.span(name)]
+                value -= values @ prior.precision @ values / 2 + prior.size * LOG_ROOT_TWO_PI
         return float(value)
 
     def theta(self, hyper: FloatArray) -> FloatArray:
+        """The engine's covariance parameters."""
         return self.parameters(hyper)[self.model.theta]
 
     def constant(self, predictor: LinearPredictor, hyper: FloatArray) -> FloatArray:
         """The part of a predictor that the field does not move, for hyperparameters along the last axis."""
-        coefficients = self.coefficient_priors[predictor.component]
-        constant = predictor.offset + predictor.matrix @ coefficients.origin
+        prior = self.coefficient_priors[predictor.component]
+        constant = predictor.offset + predictor.matrix @ prior.origin
         if predictor.component in self.latent:
             return np.asarray(constant + np.zeros((*hyper.shape[:-1], 1)))
-        weights = predictor.matrix @ coefficients.transform
+        weights = predictor.matrix @ prior.transform
         return np.asarray(constant + hyper[..., self.span(predictor.component)] @ weights.T)
 
     def loadings(self, predictor: LinearPredictor, hyper: FloatArray) -> Loadings:
-        """The rest of it, but for the effects of new levels."""
+        """How the field moves a predictor. The effects of new levels are not in the field."""
         theta = self.theta(hyper) if predictor.effects else hyper[:0]
         loadings = self.field.loadings(predictor.effects, theta, len(predictor))
         if (component := predictor.component) in self.latent:
@@ -118,6 +129,10 @@ class BayesianModel:
                 predictor.matrix @ self.coefficient_priors[component].transform
             ).T
         return loadings
+
+    def predictor_at(self, predictor: LinearPredictor, hyper: FloatArray, latent: FloatArray) -> FloatArray:
+        """Its value at each draw of the field, without the effects of new levels."""
+        return self.constant(predictor, hyper) + self.loadings(predictor, hyper).at(latent)
 
     def new_level_variances(self, predictor: LinearPredictor, hyper: FloatArray) -> FloatArray | float:
         if all(rows.seen.all() for rows in predictor.effects.values()):
@@ -128,6 +143,7 @@ class BayesianModel:
 def build_bayesian_model(
     design: Design, likelihood: Likelihood, priors: Mapping[str, Prior] | None, conventions: Conventions
 ) -> BayesianModel:
+    """Give each parameter its prior, and a place in the field or among the hyperparameters."""
     given, counts = GivenPriors(priors), _observed(design.counts)
     terms = [conventions.applied(term) for term in random_terms(design)]
     for term in terms:
@@ -172,6 +188,7 @@ def _is_latent(component: str, size: int, counts: Counts) -> bool:
 
 
 def _observed(counts: Counts) -> Counts:
+    """A row with no response stays, with weight 0, so that it gets a fitted value."""
     missing = np.isnan(counts.successes)
     if not np.isnan(counts.trials).all():
         missing |= np.isnan(counts.trials)

@@ -8,11 +8,12 @@ import numpy as np
 from outof.arrays import FloatArray, IntArray
 from outof.errors import OutofError
 from outof.estimands.estimand import Combination, Estimand, Function, LinearPredictor, RandomVariance
-from outof.posterior.hyperparameters.designs import squared_distances
+from outof.posterior.hyperparameters.interpolation import squared_distances
 from outof.posterior.joint import JointPosterior
 from outof.terms.draws import EffectSampler
 
-MAX_VALUES = 2 * 10**8
+MAX_VALUES = 2 * 10**8  # 1.6 GB
+_CHUNK = 2048  # draws whose distances to the nodes are held at a time
 _ROUNDED_TO_A_LIMIT = 700.0  # stands for the link of a drawn proportion that rounds to 0 or 1
 # Draws for a summary: enough for a 2.5% quantile within 0.02 sd, or fewer where many values are drawn.
 _DRAWS, _LEAST_DRAWS, _AFFORDABLE_VALUES = 20_000, 2_000, 10**7
@@ -29,6 +30,8 @@ class _NodeDraws:
 
 @dataclass(frozen=True)
 class Draws:
+    """Draws of all the parameters, from which those of any estimand follow."""
+
     joint: JointPosterior
     hyper: FloatArray  # (draws, hyperparameters)
     blocks: tuple[_NodeDraws, ...]
@@ -38,7 +41,7 @@ class Draws:
         return len(self.hyper)
 
     def of(self, estimand: Estimand) -> FloatArray:
-        """(draws, values)"""
+        """Its values at each draw, as (draws, values)."""
         check_size(len(self), len(estimand))
         if isinstance(estimand, LinearPredictor):
             return self._linear_predictor(estimand)
@@ -77,19 +80,19 @@ class Draws:
 
 def draw(joint: JointPosterior, count: int, rng: np.random.Generator) -> Draws:
     """The hyperparameters from their marginal, and the field as it is at the nearest node."""
-    bayesian, design, fine = joint.bayesian, joint.hyper_design, joint.hyper_points
+    bayesian, design, points = joint.bayesian, joint.hyper_design, joint.hyper_points
     check_size(count, bayesian.field.size)
-    hyper = fine.hyper[rng.choice(len(fine.hyper), count, p=fine.weights)]
-    sampled = joint.sample.blocks if joint.sample else {}
-    usable = np.array(list(sampled) or [index for index, own in enumerate(design.nodes) if own.sites])
-    places, nearest = design.normal.standardise(design.hypers[usable]), []
-    for piece in np.array_split(design.normal.standardise(hyper), 1 + count // 2048):
-        nearest.append(usable[squared_distances(piece, places).argmin(axis=1)])
-    homes, blocks = np.concatenate(nearest), []
-    for index in np.unique(homes):
-        positions, node = np.flatnonzero(homes == index), design.nodes[index]
+    hyper = points.hyper[rng.choice(len(points.hyper), count, p=points.weights)]
+    sampled = joint.sample.by_node if joint.sample else {}
+    usable = np.array(list(sampled) or [index for index, node in enumerate(design.nodes) if node.sites])
+    nodes = design.normal.standardise(design.hypers[usable])
+    pieces = np.array_split(design.normal.standardise(hyper), 1 + count // _CHUNK)
+    nearest = np.concatenate([usable[squared_distances(piece, nodes).argmin(axis=1)] for piece in pieces])
+    blocks = []
+    for index in np.unique(nearest):
+        positions, node = np.flatnonzero(nearest == index), design.nodes[index]
         if sampled:
-            latent = rng.choice(sampled[index][0], len(positions), p=sampled[index][1])
+            latent = rng.choice(sampled[index].latent, len(positions), p=sampled[index].weights)
         else:
             gaussian = node.approximation(bayesian).gaussian
             latent = gaussian.mean + gaussian.deviations(rng, len(positions))

@@ -1,4 +1,4 @@
-"""How a posterior evaluates estimands."""
+"""A posterior's answers for predictions, marginal means, contrasts and simulated counts."""
 
 from dataclasses import replace
 
@@ -15,11 +15,13 @@ from outof.estimands.rows import TargetRows
 from outof.options import Options
 from outof.posterior.draws import draw, enough_draws
 from outof.posterior.joint import JointPosterior
+from outof.posterior.marginals.predictors import predictor_marginals
 from outof.posterior.marginals.quantiles import SCORES, Marginals, of_points
 from outof.posterior.marginals.tables import interval_table
 
 _CHUNK = 2**20  # drawn values that are held at a time
-_ENDS = ["estimate", "lower", "upper"]
+_SIMULATION_CHUNK = 2**23  # more, since each chunk factorises the field anew
+_INTERVAL_COLUMNS = ["estimate", "lower", "upper"]
 
 
 class PosteriorEvaluator(Evaluator):
@@ -38,7 +40,7 @@ class PosteriorEvaluator(Evaluator):
         """On the scale of its link; NaN where a value is missing."""
         latent = self.joint.bayesian.latent
         if isinstance(estimand, LinearPredictor) and (estimand.component in latent or not estimand.effects):
-            return self.joint.marginals(estimand)
+            return predictor_marginals(self.joint, estimand)
         values, slopes = np.full((2, len(estimand), len(SCORES)), np.nan)
         draws = enough_draws(self.joint, estimand.cost)
         for rows in chunks(len(estimand), _CHUNK * len(estimand) // max(estimand.cost * len(draws), 1)):
@@ -55,7 +57,7 @@ class PosteriorEvaluator(Evaluator):
     def means(self, means: MarginalMeans, level: float) -> Noted:
         marginals = self.marginals(means.estimand)
         shown = marginals.through(means.estimand.link) if means.on_response_scale else marginals
-        return Noted(interval_table(shown, level), [_intervals(level)])
+        return Noted(interval_table(shown, level), [_interval_note(level)])
 
     def contrasts(self, contrasts: Contrasts, adjust: str | None, level: float) -> Noted:
         if adjust not in (None, "none"):
@@ -66,21 +68,21 @@ class PosteriorEvaluator(Evaluator):
         marginals = self.marginals(estimand)
         table = interval_table(marginals.through(estimand.link), level).assign(p_above=marginals.above(0))
         return Noted(
-            table, [_intervals(level), f"p_above is the probability of more than {contrasts.is_ratio:d}."]
+            table, [_interval_note(level), f"p_above is the probability of more than {contrasts.is_ratio:d}."]
         )
 
     def dispersions(self, predictor: LinearPredictor, level: float) -> tuple[FloatArray, BoolArray]:
         columns = self.estimate(predictor, level)
-        return np.array([columns[name] for name in _ENDS]), np.zeros(len(predictor), bool)
+        return np.array([columns[name] for name in _INTERVAL_COLUMNS]), np.zeros(len(predictor), bool)
 
     def variance_parameters(self, level: float) -> list[FloatArray]:
         return [
-            interval_table(marginals, level)[_ENDS].to_numpy()
+            interval_table(marginals, level)[_INTERVAL_COLUMNS].to_numpy()
             for marginals in self.joint.term_marginals.values()
         ]
 
     def random_effects(self, effects: LinearPredictor) -> tuple[FloatArray, FloatArray]:
-        marginals = self.joint.marginals(effects)
+        marginals = predictor_marginals(self.joint, effects)
         return marginals.mean, marginals.sd
 
     def fitted_predictors(self) -> FloatArray:
@@ -107,18 +109,18 @@ class PosteriorEvaluator(Evaluator):
         """Each simulation has a draw of the parameters of its own."""
         predictors = self.predictors(rows, "include" if random == "estimated" else random, random != "zero")
         counts = np.empty((count, len(rows.trials)))
-        for some in chunks(count, 8 * _CHUNK // max(len(rows.trials), self.joint.bayesian.field.size)):
+        for some in chunks(count, _SIMULATION_CHUNK // max(len(rows.trials), self.joint.bayesian.field.size)):
             counts[some] = draw(self.joint, len(counts[some]), rng).counts(predictors, rows.trials)
         return counts
 
     def predictors(
         self, rows: TargetRows, random: str = "include", labelled: bool = True
     ) -> list[LinearPredictor]:
-        """Of every component."""
+        """The linear predictor of every component, at these rows."""
         return [
             linear_predictor(self.model, name, part, random) for name, part in rows.parts(labelled).items()
         ]
 
 
-def _intervals(level: float) -> str:
+def _interval_note(level: float) -> str:
     return f"Estimates are posterior means, with {100 * level:g}% credible intervals."

@@ -16,20 +16,22 @@ from outof.posterior.reported import ReportedQuantities
 def draw_table(
     reported: ReportedQuantities, count: int, rng: np.random.Generator, random: bool
 ) -> pd.DataFrame:
+    """A row a draw: the mean's coefficients, the hyperparameters and, if asked, the random effects."""
     bayesian, draws = reported.bayesian, draw(reported.joint, count, rng)
     names = [*reported.fixed_names, *reported.hyper_names]
     values = [
         draws.of(coefficients(bayesian.design, "cond")),
-        *(own.drawn(draws) for own in reported.hyperparameters),
+        *(parameter.drawn(draws) for parameter in reported.hyperparameters),
     ]
     for term in bayesian.model.terms if random else ():
-        labels, functions = effect_labels(term), every_effect(bayesian.design, term)
+        labels, effects = effect_labels(term), every_effect(bayesian.design, term)
         names += [f"{term.name}[{label}]" for label in _joined(labels)]
-        values.append(draws.of(functions))
+        values.append(draws.of(effects))
     return pd.DataFrame(np.column_stack(values), columns=names)
 
 
 def data_tree(reported: ReportedQuantities, count: int, rng: np.random.Generator) -> Any:
+    """An xarray DataTree with ArviZ's groups, as one chain."""
     try:
         import xarray
     except ImportError:
@@ -39,30 +41,32 @@ def data_tree(reported: ReportedQuantities, count: int, rng: np.random.Generator
 
     bayesian, draws = reported.bayesian, draw(reported.joint, count, rng)
     observed = bayesian.weights > 0
-    counts = bayesian.model.counts.take(bayesian.weights > 0)
+    counts = bayesian.model.counts.take(observed)
     chain = ("chain", "draw")
     coordinates = {"chain": [0], "draw": np.arange(count)}
     labels = {"term": list(reported.fixed_names)}
     variables: dict[str, Any] = {
         "fixed": ((*chain, "term"), draws.of(coefficients(bayesian.design, "cond"))[None])
     }
-    variables |= {own.name: (chain, own.drawn(draws)[None]) for own in reported.hyperparameters}
+    variables |= {
+        parameter.name: (chain, parameter.drawn(draws)[None]) for parameter in reported.hyperparameters
+    }
     for term in bayesian.model.terms:
-        table, functions = effect_labels(term), every_effect(bayesian.design, term)
+        table, effects = effect_labels(term), every_effect(bayesian.design, term)
         labels[f"{term.name} level"] = _joined(table)
-        variables[f"{term.name} effect"] = ((*chain, f"{term.name} level"), draws.of(functions)[None])
+        variables[f"{term.name} effect"] = ((*chain, f"{term.name} level"), draws.of(effects)[None])
     # A slash would start a group.
     variables = {
-        name.replace("/", "÷"): ([axis.replace("/", "÷") for axis in axes], own)
-        for name, (axes, own) in variables.items()
+        name.replace("/", "÷"): ([axis.replace("/", "÷") for axis in axes], values)
+        for name, (axes, values) in variables.items()
     }
-    labels = {name.replace("/", "÷"): own for name, own in labels.items()}
+    labels = {name.replace("/", "÷"): values for name, values in labels.items()}
 
     predictors = [
         linear_predictor(bayesian.model, name, part.take(observed), "include")
         for name, part in bayesian.design.parts.items()
     ]
-    values = np.array([draws.of(own).ravel() for own in predictors])
+    values = np.array([draws.of(predictor).ravel() for predictor in predictors])
     repeated = counts.take(np.tile(np.arange(len(counts)), count))
     by_row = {
         "log_likelihood": bayesian.likelihood.on(repeated)(values, 0),
@@ -70,8 +74,8 @@ def data_tree(reported: ReportedQuantities, count: int, rng: np.random.Generator
     }
     rows = {"row": reported.row_names[observed].to_flat_index().to_numpy()}
     groups = {
-        name: xarray.Dataset({"y": ((*chain, "row"), own.reshape(1, count, -1))}, coordinates | rows)
-        for name, own in by_row.items()
+        name: xarray.Dataset({"y": ((*chain, "row"), drawn.reshape(1, count, -1))}, coordinates | rows)
+        for name, drawn in by_row.items()
     }
     groups["observed_data"] = xarray.Dataset({"y": ("row", counts.successes)}, rows)
     groups["constant_data"] = xarray.Dataset({"trials": ("row", counts.trials)}, rows)

@@ -1,9 +1,9 @@
-"""pyINLA's call as a formula with priors. What is left out takes pyINLA's default."""
+"""Translate pyINLA's call into a formula with priors. What is left out takes pyINLA's default."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,11 +15,19 @@ from outof.priors import PC, Fixed, Flat, LogGamma, Normal, Prior
 
 _MODELS = {"iid": "(1 | {})", "ar1": "ar1({})", "rw1": "rw1({})", "rw2": "rw2({})"}
 _NORMALS = ("normal", "gaussian")
-# A hyperparameter's priors, the first one's default parameters, and its value from INLA's internal scale.
-_Hyper = tuple[tuple[str, ...], tuple[float, float], Any]
-_HYPERS: dict[str, _Hyper] = {
-    "prec": (("loggamma", "pc.prec"), (1, 5e-5), lambda log_precision: np.exp(-log_precision / 2)),
-    "correlation": (_NORMALS, (0, 0.15), lambda internal: np.tanh(internal / 2)),
+
+
+class _Hyper(NamedTuple):
+    """What pyINLA allows for one kind of hyperparameter."""
+
+    priors: tuple[str, ...]  # the first is the default
+    default_parameters: tuple[float, float]
+    from_internal: Callable[[Any], Any]  # its value, from INLA's internal scale
+
+
+_HYPERS = {
+    "prec": _Hyper(("loggamma", "pc.prec"), (1, 5e-5), lambda log_precision: np.exp(-log_precision / 2)),
+    "correlation": _Hyper(_NORMALS, (0, 0.15), lambda internal: np.tanh(internal / 2)),
 }
 # Everything is computed on first use, so these switch nothing.
 _COMPUTE = ("dic", "waic", "cpo", "mlik", "config", "return.marginals", "return.marginals.predictor")
@@ -34,7 +42,7 @@ class Translation:
 
 
 def translate(model: object, family: str, data: object, control: object) -> Translation:
-    check_choice("family", family, [name for name, own in FAMILIES.items() if own.bounded])
+    check_choice("family", family, [name for name in FAMILIES if FAMILIES[name].bounded])
     spec = _entries("model", model, ("response", "fixed", "random"), "response")
     settings = _entries("control", control, ("fixed", "family", "compute", "predictor"))
     _entries('control["compute"]', settings.get("compute"), _COMPUTE)
@@ -49,19 +57,19 @@ def translate(model: object, family: str, data: object, control: object) -> Tran
     priors |= _fixed_priors(settings.get("fixed"), terms)
     centred, scaled = dict[str, bool](), dict[str, bool]()
     for term in _items('model["random"]', spec.get("random")):
-        own = _entries('model["random"]', term, ("id", "model", "constr", "scale.model", "hyper"), "id")
-        name, kind = own["id"], own.get("model", "iid")
+        entries = _entries('model["random"]', term, ("id", "model", "constr", "scale.model", "hyper"), "id")
+        name, kind = entries["id"], entries.get("model", "iid")
         check_choice("model", kind, _MODELS)
         terms.append(_MODELS[kind].format(_quoted(name)))
         if name in centred:
             raise OutofError(
                 f'model["random"] has the id {name!r} twice. Copy the column for the second term.'
             )
-        if own.get("scale.model") and not kind.startswith("rw"):
+        if entries.get("scale.model") and not kind.startswith("rw"):
             raise OutofError(f"scale.model is for rw1 and rw2, and {name!r} is {kind}. Remove it.")
-        centred[name] = bool(own.get("constr", kind.startswith("rw")))
-        scaled[name] = bool(own.get("scale.model"))
-        priors |= _term_priors(own.get("hyper"), name, kind)
+        centred[name] = bool(entries.get("constr", kind.startswith("rw")))
+        scaled[name] = bool(entries.get("scale.model"))
+        priors |= _term_priors(entries.get("hyper"), name, kind)
     formula = f"{_quoted(spec['response'])} ~ {' + '.join(terms) or '1'}".replace("+ -1", "- 1")
     return Translation(formula, likelihood.get("link"), priors, Conventions(centred, scaled))
 
@@ -133,8 +141,10 @@ def _family_priors(given: object, family: str) -> dict[str, Prior]:
     name, prior = dispersion.parameter, dispersion.prior
     assert isinstance(prior, Normal)
     sign = 1 if dispersion.scale.rising else -1
-    hyper = _NORMALS, (prior.mean, prior.sd**-2), lambda internal: dispersion.scale.inverse(sign * internal)
-    spellings = dict.fromkeys([name, "theta", "theta1", *["overdispersion"] * (name == "rho")], name)
+    hyper = _Hyper(_NORMALS, (prior.mean, prior.sd**-2), lambda value: dispersion.scale.inverse(sign * value))
+    spellings = dict.fromkeys([name, "theta", "theta1"], name)
+    if name == "rho":
+        spellings["overdispersion"] = name
     return {name: _prior(place, _hypers(place, given, spellings).get(name), hyper)}
 
 
@@ -144,7 +154,8 @@ def _term_priors(given: object, name: str, kind: str) -> dict[str, Prior]:
         spellings |= dict.fromkeys(["rho", "theta2"], "correlation")
     hypers, keys = _hypers(place, given, spellings), {"prec": f"sd:{name}", "correlation": f"cor:{name}"}
     return {
-        keys[own]: _prior(place, hypers.get(own), _HYPERS[own]) for own in dict.fromkeys(spellings.values())
+        keys[parameter]: _prior(place, hypers.get(parameter), _HYPERS[parameter])
+        for parameter in dict.fromkeys(spellings.values())
     }
 
 

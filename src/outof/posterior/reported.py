@@ -15,11 +15,16 @@ from outof.posterior.hyperparameters.named import (
     hyperparameters,
 )
 from outof.posterior.joint import JointPosterior
+from outof.posterior.marginals.predictors import predictor_marginals
 from outof.posterior.marginals.quantiles import Marginals
+from outof.posterior.priors.coefficients import CoefficientPrior
+from outof.posterior.priors.variances import TermPrior
 
 
 @dataclass(frozen=True)
 class ReportedQuantities:
+    """The source of a `Posterior`'s tables, printed summary, plots and report."""
+
     joint: JointPosterior
 
     @property
@@ -32,7 +37,7 @@ class ReportedQuantities:
 
     @cached_property
     def fixed(self) -> Marginals:
-        return self.joint.marginals(coefficients(self.bayesian.design, "cond"))
+        return predictor_marginals(self.joint, coefficients(self.bayesian.design, "cond"))
 
     @cached_property
     def hyperparameters(self) -> list[Hyperparameter]:
@@ -40,30 +45,32 @@ class ReportedQuantities:
 
     @property
     def hyper_names(self) -> list[str]:
-        return [own.name for own in self.hyperparameters]
+        return [parameter.name for parameter in self.hyperparameters]
 
     @cached_property
     def hyper(self) -> Marginals:
         bayesian = self.bayesian
         plain = {
-            source: self.joint.marginals(coefficients(bayesian.design, source))
+            source: predictor_marginals(self.joint, coefficients(bayesian.design, source))
             if isinstance(source, str)
             else self.joint.term_marginals[bayesian.model.terms[source]]
-            for source in dict.fromkeys(own.source for own in self.hyperparameters)
+            for source in dict.fromkeys(parameter.source for parameter in self.hyperparameters)
         }
         return Marginals.joined(
             [
-                plain[own.source].take([own.index]).transformed(own.function, own.rising)
-                for own in self.hyperparameters
+                plain[parameter.source]
+                .take([parameter.index])
+                .transformed(parameter.function, parameter.rising)
+                for parameter in self.hyperparameters
             ]
         )
 
     @cached_property
     def random(self) -> dict[str, tuple[pd.DataFrame, Marginals]]:
         """Each term's labels and effects."""
-        design, marginals = self.bayesian.design, self.joint.marginals
+        design = self.bayesian.design
         return {
-            term.name: (effect_labels(term), marginals(every_effect(design, term)))
+            term.name: (effect_labels(term), predictor_marginals(self.joint, every_effect(design, term)))
             for term in self.bayesian.model.terms
         }
 
@@ -75,8 +82,9 @@ class ReportedQuantities:
 
     @cached_property
     def predictor(self) -> Marginals:
-        return self.joint.marginals(
-            linear_predictor(self.bayesian.model, "cond", self.bayesian.design.parts["cond"], "include")
+        return predictor_marginals(
+            self.joint,
+            linear_predictor(self.bayesian.model, "cond", self.bayesian.design.parts["cond"], "include"),
         )
 
     @cached_property
@@ -88,8 +96,10 @@ class ReportedQuantities:
         return Criteria(self.joint)
 
     def priors(self) -> pd.Series:
-        described = [own.described for own in self.bayesian.coefficient_priors.values()]
-        described += [own.described for own in self.bayesian.term_priors]
-        names = [name for own in described for name in own]
-        texts = [text for own in described for text in own.values()]
+        priors: list[CoefficientPrior | TermPrior] = [
+            *self.bayesian.coefficient_priors.values(),
+            *self.bayesian.term_priors,
+        ]
+        names = [name for prior in priors for name in prior.described]
+        texts = [text for prior in priors for text in prior.described.values()]
         return pd.Series(texts, pd.Index(names, name="parameter"), name="prior")

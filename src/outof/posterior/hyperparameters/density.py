@@ -1,4 +1,7 @@
-"""The log posterior of the hyperparameters, evaluated point by point."""
+"""The log posterior of the hyperparameters, evaluated point by point.
+
+The field is integrated out by expectation propagation (Minka, 2001), with the corrections of its series.
+"""
 
 from dataclasses import dataclass
 
@@ -9,6 +12,8 @@ from outof.engine.integrate.propagation.corrections import Corrections
 from outof.engine.integrate.propagation.propagator import Approximation, Propagator, Sites
 from outof.posterior.bayesian_model import BayesianModel
 
+_SAME_POINT = 1e-12  # a squared distance in sds that is only rounding
+
 
 @dataclass(frozen=True)
 class HyperNode:
@@ -16,18 +21,16 @@ class HyperNode:
 
     hyper: FloatArray
     value: float  # the log of prior times likelihood; −∞ where it cannot be evaluated
-    sites: Sites | None = None
-    hermite: FloatArray | None = None
+    sites: Sites | None = None  # the normal factor that stands for each row's likelihood
+    hermite: FloatArray | None = None  # how each row departs from it
     converged: bool = False
 
     def approximation(self, bayesian: BayesianModel) -> Approximation:
+        """The normal approximation of the field, which is too large to keep and is factorised again."""
         assert self.sites
         parameters = bayesian.parameters(self.hyper)
-        shape, fixed = (
-            bayesian.field.shape(parameters[bayesian.model.theta]),
-            bayesian.model.fixed(parameters),
-        )
-        found = Approximation.of(bayesian.model, shape, fixed, self.sites)
+        shape = bayesian.field.shape(parameters[bayesian.model.theta])
+        found = Approximation.of(bayesian.model, shape, bayesian.model.fixed(parameters), self.sites)
         assert found
         return found
 
@@ -42,31 +45,28 @@ class HyperDensity:
     def __init__(self, bayesian: BayesianModel, information: FloatArray) -> None:
         self.bayesian, self._propagator, self._information = bayesian, Propagator(bayesian.model), information
         self._known: list[HyperNode] = []
-        self._places = np.empty((0, bayesian.size))
+        self._hypers = np.empty((0, bayesian.size))
 
     def at(self, hyper: FloatArray) -> HyperNode:
         near: HyperNode | None = None
         if self._known:
-            offsets = self._places - hyper
+            offsets = self._hypers - hyper
             distances = (offsets @ self._information * offsets).sum(axis=1)
             near = self._known[int(distances.argmin())]
-            if distances.min() < 1e-12:
+            if distances.min() < _SAME_POINT:
                 return near
         log_prior = self.bayesian.log_prior(hyper)
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):  # such points are refused
             found = self._propagator.at(self.bayesian.parameters(hyper), near.sites if near else None)
             if not found:
                 return HyperNode(hyper, -np.inf)
-            value = (
-                log_prior
-                + found.log_likelihood
-                + Corrections(found.approximation, found.hermite).log_likelihood()
-            )
+            correction = Corrections(found.approximation, found.hermite).log_likelihood()
+            value = log_prior + found.log_likelihood + correction
         if not np.isfinite(value):
             return HyperNode(hyper, -np.inf)
         node = HyperNode(
             hyper, value, found.approximation.sites, found.hermite.astype(np.float32), found.converged
         )
         self._known.append(node)
-        self._places = np.vstack([self._places, hyper])
+        self._hypers = np.vstack([self._hypers, hyper])
         return node

@@ -16,7 +16,10 @@ from outof.posterior.priors.transformed import GammaPrecision
 _STEP = 1e-6  # for the slopes of the priors and of θ, which are cheap and smooth
 _INFORMATION_STEP = 1e-3  # large enough that the error of the modes does not show
 _WIDEST = 4.0  # sd of a coordinate, where the posterior is flat at its mode
-_NEGLIGIBLE_DROP = 12.0
+_NEGLIGIBLE_DROP = 12.0  # in log density: a peak so far below the highest has no weight
+_HOPELESS_DROP = 240.0  # far more at a start, as the other hyperparameters may gain much once a term is gone
+_SAME_MODE = 0.5  # in log sd: a peak so near the prior's mode is that mode
+_TOLERANCE = 0.02  # loose, since the design is centred again
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,9 @@ class Peak:
     hyper: FloatArray
     value: float
     information: FloatArray  # positive definite
+
+    def squared_distance(self, hyper: FloatArray) -> float:
+        return float((hyper - self.hyper) @ self.information @ (hyper - self.hyper))
 
 
 class _LogPosterior:
@@ -41,6 +47,7 @@ class _LogPosterior:
             return Point.impossible(parameters)
 
         def tangent(hyper: FloatArray) -> float:
+            """Has the log posterior's gradient here, and needs no further fit of the field."""
             return float(
                 bayesian.log_prior(hyper) + inner.gradient @ (bayesian.parameters(hyper) - inner.parameters)
             )
@@ -62,21 +69,18 @@ def find_peaks(bayesian: BayesianModel) -> list[Peak]:
             "The posterior cannot be evaluated at its starting values. Check the offsets and priors."
         )
     peaks = [first]
-    scales = [scale for own in bayesian.term_priors for scale in own.free]
-    for index, scale in enumerate(scales, bayesian.model.theta.start):
-        if not isinstance(scale, GammaPrecision):
+    priors = [prior for term in bayesian.term_priors for prior in term.free]
+    for index, prior in enumerate(priors, bayesian.model.theta.start):
+        if not isinstance(prior, GammaPrecision):
             continue
         start = max(peaks, key=lambda peak: peak.value).hyper.copy()
-        if start[index] < scale.mode + 0.5:
+        if start[index] < prior.mode + _SAME_MODE:
             continue
-        start[index] = scale.mode
+        start[index] = prior.mode
         point = objective.at(start)
-        # The other hyperparameters may gain much once this term is out of the way.
-        if point.value > first.value - 20 * _NEGLIGIBLE_DROP and (peak := _climb(objective, point)):
-            apart = [
-                (peak.hyper - other.hyper) @ other.information @ (peak.hyper - other.hyper) for other in peaks
-            ]
-            peaks += [peak] * bool(min(apart) > 1)
+        peak = _climb(objective, point) if point.value > first.value - _HOPELESS_DROP else None
+        if peak and all(other.squared_distance(peak.hyper) > 1 for other in peaks):
+            peaks.append(peak)
     peaks.sort(key=lambda peak: -peak.value)
     return [peak for peak in peaks if peak.value > peaks[0].value - _NEGLIGIBLE_DROP]
 
@@ -84,9 +88,9 @@ def find_peaks(bayesian: BayesianModel) -> list[Peak]:
 def _climb(objective: _LogPosterior, start: Point) -> Peak | None:
     if not np.isfinite(start.value):
         return None
-    optimum = maximise(objective, start, tolerance=0.02)
-    bends, axes = np.linalg.eigh(np.nan_to_num(optimum.information))
-    information = axes * np.maximum(np.abs(bends), _WIDEST**-2) @ axes.T
+    optimum = maximise(objective, start, tolerance=_TOLERANCE)
+    eigenvalues, axes = np.linalg.eigh(np.nan_to_num(optimum.information))
+    information = axes * np.maximum(np.abs(eigenvalues), _WIDEST**-2) @ axes.T
     return Peak(optimum.point.parameters, optimum.point.value, information)
 
 
@@ -94,12 +98,12 @@ def _start(bayesian: BayesianModel) -> FloatArray:
     """Coefficients between their prior and a rough value of their predictor, and moderate variances."""
     model, start = bayesian.model, []
     guesses = bayesian.likelihood.start(model.counts)
-    for (name, own), predictor, guess in zip(
+    for (name, prior), predictor, guess in zip(
         bayesian.coefficient_priors.items(), model.predictors, guesses, strict=True
     ):
         if name not in bayesian.latent:
             columns = predictor.columns
             start.append(
-                np.linalg.solve(columns @ columns.T + own.precision, columns @ (guess - predictor.offset))
+                np.linalg.solve(columns @ columns.T + prior.precision, columns @ (guess - predictor.offset))
             )
-    return np.concatenate([[], *start, *(own.start() for own in bayesian.term_priors)])
+    return np.concatenate([[], *start, *(prior.start() for prior in bayesian.term_priors)])

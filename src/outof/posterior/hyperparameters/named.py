@@ -1,4 +1,4 @@
-"""The quantities that a posterior reports, under INLA's names."""
+"""The hyperparameters as they are reported, under INLA's names and on their natural scales."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -21,6 +21,7 @@ _CONSTANT_NAMES = {
     "zprob": "zero-probability parameter",
 }
 PRECISION = "Precision for "
+_PRIOR_GRID = -40, 40, 40_001  # of a transformed prior: wide, for the long tail of a vague Gamma
 
 
 @dataclass(frozen=True)
@@ -35,14 +36,15 @@ class Hyperparameter:
 
     def prior(self, bayesian: BayesianModel) -> Marginals:
         if isinstance(self.source, str):
-            own = bayesian.coefficient_priors[self.source]
-            plain = normal_marginals(own.origin[[self.index]], own.sds[[self.index]])
+            normal = bayesian.coefficient_priors[self.source]
+            plain = normal_marginals(normal.origin[[self.index]], normal.sds[[self.index]])
         else:
-            prior = bayesian.term_priors[self.source]
+            term_prior = bayesian.term_priors[self.source]
             # Under LKJ every correlation is distributed as the first.
-            scale, grid = prior.scales[min(self.index, prior.term.sd_count)], np.linspace(-40, 40, 40_001)
-            assert not isinstance(scale, float)
-            plain = of_points(scale.value(grid)[None], softmax(scale.log_density(grid)))
+            prior = term_prior.priors[min(self.index, term_prior.term.sd_count)]
+            grid = np.linspace(*_PRIOR_GRID)
+            assert not isinstance(prior, float)
+            plain = of_points(prior.value(grid)[None], softmax(prior.log_density(grid)))
         return plain.transformed(self.function, self.rising)
 
     def drawn(self, draws: Draws) -> FloatArray:
@@ -55,14 +57,15 @@ class Hyperparameter:
 
 def hyperparameters(bayesian: BayesianModel) -> list[Hyperparameter]:
     """INLA's rows, and then the standard deviations. Fixed ones are left out."""
-    rows = [own for component in list(bayesian.design.parts)[1:] for own in _family_rows(bayesian, component)]
+    rows = [row for name in bayesian.design.parts if name != "cond" for row in _family_rows(bayesian, name)]
     sds = []
-    for source, prior in enumerate(bayesian.term_priors):
-        for index, (label, scale) in enumerate(zip(prior.term.parameter_labels, prior.scales, strict=True)):
-            if isinstance(scale, float):
+    for source, term_prior in enumerate(bayesian.term_priors):
+        term = term_prior.term
+        for index, (label, prior) in enumerate(zip(term.parameter_labels, term_prior.priors, strict=True)):
+            if isinstance(prior, float):
                 continue
-            if index < prior.term.sd_count:
-                rows.append(Hyperparameter(PRECISION + label, source, index, _precision, False))
+            if index < term.sd_count:
+                rows.append(Hyperparameter(PRECISION + label, source, index, _precision, rising=False))
                 sds.append(Hyperparameter(f"SD for {label}", source, index))
             else:
                 rows.append(Hyperparameter(f"Rho for {label}", source, index))
@@ -75,10 +78,8 @@ def normal_marginals(means: FloatArray, sds: FloatArray) -> Marginals:
 
 def effect_labels(term: RandomTerm) -> pd.DataFrame:
     """For each effect: `ID`, then `group` or `term` if an ID has several."""
-    levels, names = (
-        np.repeat(np.asarray(term.design.levels), term.width),
-        np.tile(np.array(term.design.names, object), term.levels),
-    )
+    levels = np.repeat(np.asarray(term.design.levels), term.width)
+    names = np.tile(np.array(term.design.names, object), term.levels)
     if term.is_series:
         labels = {"ID": names} | ({"group": levels} if term.levels > 1 else {})
     else:
@@ -91,6 +92,7 @@ def effect_labels(term: RandomTerm) -> pd.DataFrame:
 
 
 def _family_rows(bayesian: BayesianModel, name: str) -> Iterator[Hyperparameter]:
+    """A dispersion or a probability of extra zeros, or its coefficients where it has a formula."""
     columns, component = bayesian.design.parts[name].names, bayesian.likelihood.components[name]
     for index in np.flatnonzero(bayesian.coefficient_priors[name].sds > 0).tolist():
         if columns == (INTERCEPT,):

@@ -1,4 +1,7 @@
-"""Evenly spread points, the same in every run."""
+"""Quasi-random points, the same in every run, from the sequence of Richtmyer (1951).
+
+scipy.stats.qmc would do, but importing scipy.stats adds half a second to a posterior.
+"""
 
 from functools import cache
 
@@ -7,11 +10,14 @@ from scipy.special import ndtri
 
 from outof.arrays import FloatArray
 
+_EDGE = 1e-12  # keeps normal scores finite
+_PRIMES_BELOW = 400  # 78 of them, more than any design has dimensions
+
 
 def even_points(count: int, dimensions: int, start: int = 0) -> FloatArray:
-    """Points of the unit cube from Richtmyer's sequence, the fractions of multiples of the primes' roots."""
+    """Points of the unit cube: the fractional parts of multiples of the primes' square roots."""
     points = (np.arange(start + 1, start + count + 1)[:, None] * _prime_roots()[:dimensions] + 0.5) % 1
-    return np.clip(points, 1e-12, 1 - 1e-12)
+    return np.clip(points, _EDGE, 1 - _EDGE)
 
 
 def even_normals(count: int, dimensions: int, start: int = 0) -> FloatArray:
@@ -23,5 +29,5 @@ def even_normals(count: int, dimensions: int, start: int = 0) -> FloatArray:
 @cache
 def _prime_roots() -> FloatArray:
     return np.sqrt(
-        [number for number in range(2, 400) if all(number % factor for factor in range(2, number))]
+        [number for number in range(2, _PRIMES_BELOW) if all(number % factor for factor in range(2, number))]
     )

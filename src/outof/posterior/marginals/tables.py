@@ -1,4 +1,4 @@
-"""Marginals as tables."""
+"""Marginals as the tables that a user gets: summaries, credible intervals and densities."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,6 +11,8 @@ from outof.estimands.rows import TargetRows
 from outof.formula import Design
 from outof.posterior.marginals.quantiles import WEIGHTS, Marginals
 from outof.validation import check_level
+
+_TAIL_SHARE = 2e-3  # of a moment, from the last quantile alone; a normal's variance has under 1e-4 there
 
 
 def summary_table(marginals: Marginals, index: Any = None) -> pd.DataFrame:
@@ -35,7 +37,7 @@ def interval_table(marginals: Marginals, level: float, index: Any = None) -> pd.
 def diverges(marginals: Marginals, power: int) -> FloatArray:
     """Whether a moment still grows in the far tail, as a precision's does under a PC prior."""
     terms = (marginals.values / marginals.values[:, -1:]) ** power * WEIGHTS
-    return np.asarray(terms[:, -1] > 2e-3 * terms.sum(axis=1))
+    return np.asarray(terms[:, -1] > _TAIL_SHARE * terms.sum(axis=1))
 
 
 def on_input_rows(table: pd.DataFrame, design: Design) -> pd.DataFrame:
@@ -49,9 +51,9 @@ class Densities(Mapping[Any, pd.DataFrame]):
         self._marginals, self._positions = marginals, {name: position for position, name in enumerate(names)}
 
     def __getitem__(self, name: Any) -> pd.DataFrame:
-        own = self._marginals.take([self._positions[name]])
-        kept = np.isfinite(own.densities[0]) & (np.diff(own.values[0], prepend=-np.inf) > 0)
-        return pd.DataFrame({"x": own.values[0, kept], "y": own.densities[0, kept]})
+        marginal = self._marginals.take([self._positions[name]])
+        kept = np.isfinite(marginal.densities[0]) & (np.diff(marginal.values[0], prepend=-np.inf) > 0)
+        return pd.DataFrame({"x": marginal.values[0, kept], "y": marginal.densities[0, kept]})
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._positions)

@@ -13,20 +13,20 @@ from outof.posterior.priors.given import GivenPriors
 from outof.priors import Fixed, Flat, Normal, Prior
 
 INTERCEPT = "(Intercept)"
-_SLOPE = Normal(0, precision=0.001)
+_DEFAULT_SLOPE = Normal(0, precision=0.001)  # INLA's
 
 
 @dataclass(frozen=True)
 class CoefficientPrior:
-    """The user's coefficients are `origin + transform @ ours`, and ours are Normal(0, precision⁻¹)."""
+    """The user's coefficients are `origin + transform @ working`, and working ~ Normal(0, precision⁻¹)."""
 
     origin: FloatArray
-    transform: FloatArray  # (the user's, ours), zero in the rows of fixed ones
+    transform: FloatArray  # (the user's, working), zero in the rows of fixed ones
     precision: FloatArray
-    log_constant: float  # of the prior's density in our coefficients, times (2π)^(count/2)
+    log_constant: float  # of the prior's density in the working coefficients, times (2π)^(count/2)
     flat: BoolArray
     sds: FloatArray  # of the user's coefficients under the prior; inf where it is flat
-    described: dict[str, str]
+    described: dict[str, str]  # its lines in the table of priors
 
     @property
     def size(self) -> int:
@@ -67,13 +67,14 @@ def coefficient_prior(component: Component, part: Part, given: GivenPriors, star
 
 
 def _column_keys(part: Part, column: int) -> list[str]:
+    """The names by which a user may give a column's prior, the most specific first."""
     return [part.names[column], *(term.label for term in part.terms if column in term.columns)]
 
 
 def _mean_priors(component: Component, part: Part, given: GivenPriors) -> tuple[list[Prior], dict[str, str]]:
     priors = []
     for column, name in enumerate(part.names):
-        general, default = ("intercept", component.prior) if name == INTERCEPT else ("fixed", _SLOPE)
+        general, default = ("intercept", component.prior) if name == INTERCEPT else ("fixed", _DEFAULT_SLOPE)
         keys = given.spellings("coef:", _column_keys(part, column))
         found = given.take([*keys, general], (Normal, Flat, Fixed))
         priors.append(found[1] if found else default)
@@ -83,7 +84,10 @@ def _mean_priors(component: Component, part: Part, given: GivenPriors) -> tuple[
 def _other_priors(
     component: Component, part: Part, given: GivenPriors
 ) -> tuple[list[Prior], dict[str, str], FloatArray]:
-    """The level's prior holds at the numeric covariates' means, and a slope's default is for one sd."""
+    """The priors of a dispersion's or the zeros' coefficients, their text, and what each is a prior of.
+
+    The level's prior holds at the numeric covariates' means, and a slope's default is for one sd.
+    """
     key, default, matrix = component.prior_key, component.prior, part.matrix
     assert isinstance(default, Normal)
     indicators = ((matrix == 0) | (matrix == 1)).all(axis=0)
@@ -91,10 +95,10 @@ def _other_priors(
     priors: list[Prior] = []
     described, stated = {}, np.eye(len(part.names))
     for column, name in enumerate(part.names):
-        keys = [f"{component.name}:{own}" for own in _column_keys(part, column)]
+        keys = [f"{component.name}:{label}" for label in _column_keys(part, column)]
         general = key if levels[column] else f"{component.name}:fixed"
-        spread = 1.0 if indicators[column] else matrix[:, column].std() or abs(matrix[0, column])
-        fallback = (general, default if levels[column] else Normal(0, default.sd / spread))
+        unit = 1.0 if indicators[column] else matrix[:, column].std() or abs(matrix[0, column])
+        fallback = (general, default if levels[column] else Normal(0, default.sd / unit))
         used, prior = given.take([*keys, general], (Normal, Fixed)) or fallback
         if used != key:
             described[f"{component.name} {name}"] = str(prior)

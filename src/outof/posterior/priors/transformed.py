@@ -10,10 +10,14 @@ from outof.arrays import FloatArray
 from outof.priors import PC, LogGamma, Normal
 
 LOG_ROOT_TWO_PI = float(np.log(2 * np.pi) / 2)
-_MOST_CORRELATION = 1 - 1e-7
+_MOST_CORRELATION = 1 - 1e-7  # keeps a covariance invertible
+_LEAST_SCORE = -8  # keeps an sd above zero in floating point
+_MOST_LOG_SD = 100  # keeps a variance and a precision finite
 
 
 class TransformedPrior(Protocol):
+    """A prior, with the map between its parameter and an unbounded coordinate."""
+
     def value(self, coordinate: FloatArray) -> FloatArray:
         """The standard deviation or the correlation."""
         ...
@@ -27,12 +31,12 @@ class TransformedPrior(Protocol):
 
 @dataclass(frozen=True)
 class ExponentialSd:
-    """The prior's normal score. The logarithm would give an sd that may be zero a long left tail."""
+    """The PC prior (Simpson et al., 2017) in its normal score, as a log sd has a long tail towards zero."""
 
     prior: PC
 
     def value(self, coordinate: FloatArray) -> FloatArray:
-        return np.asarray(-special.log_ndtr(-np.maximum(coordinate, -8)) / self.prior.rate)
+        return np.asarray(-special.log_ndtr(-np.maximum(coordinate, _LEAST_SCORE)) / self.prior.rate)
 
     def coordinate(self, value: float) -> float:
         return float(-special.ndtri_exp(-value * self.prior.rate))
@@ -43,7 +47,7 @@ class ExponentialSd:
 
 @dataclass(frozen=True)
 class GammaPrecision:
-    """The logarithm of the sd."""
+    """A Gamma prior on the precision, in the logarithm of the sd."""
 
     prior: LogGamma
 
@@ -52,7 +56,7 @@ class GammaPrecision:
         return float(np.log(self.prior.rate / self.prior.shape) / 2)
 
     def value(self, coordinate: FloatArray) -> FloatArray:
-        return np.exp(np.clip(coordinate, -100, 100))
+        return np.exp(np.clip(coordinate, -_MOST_LOG_SD, _MOST_LOG_SD))
 
     def coordinate(self, value: float) -> float:
         return float(np.log(value))
@@ -60,13 +64,16 @@ class GammaPrecision:
     def log_density(self, coordinate: FloatArray) -> FloatArray:
         shape, log_scaled = self.prior.shape, np.log(self.prior.rate) - 2 * coordinate
         return np.asarray(
-            shape * log_scaled - np.exp(np.minimum(log_scaled, 200)) + np.log(2) - special.gammaln(shape)
+            shape * log_scaled
+            - np.exp(np.minimum(log_scaled, 2 * _MOST_LOG_SD))
+            + np.log(2)
+            - special.gammaln(shape)
         )
 
 
 @dataclass(frozen=True)
 class NormalCorrelation:
-    """log((1 + (w − 1) r)/(1 − r)) for w effects that are all correlated alike; w = 2 for a series."""
+    """A normal prior on log((1 + (w − 1) r)/(1 − r)), for w equally correlated effects; a series has 2."""
 
     prior: Normal
     width: float = 2
@@ -84,7 +91,7 @@ class NormalCorrelation:
 
 @dataclass(frozen=True)
 class PartialCorrelation:
-    """The prior's normal score. Under LKJ, (1 + r)/2 of each partial correlation is Beta(shape, shape)."""
+    """Under LKJ, (1 + r)/2 of a partial correlation is Beta(shape, shape). This is in its normal score."""
 
     shape: float
 

@@ -21,16 +21,16 @@ from outof.terms import RandomTerm
 
 _START = 0.5  # an sd on the link scale that is neither negligible nor large
 
-# A scale or a fixed value, with its line in the table of priors.
+# A prior or a fixed value, with its line in the table of priors.
 _Chosen = tuple[TransformedPrior | float, str, str]
 
 
 @dataclass(frozen=True)
 class TermPrior:
-    """Its methods take the term's coordinates among the hyperparameters, along the last axis."""
+    """One term's priors. Its methods take the term's hyperparameters, along the last axis."""
 
     term: RandomTerm
-    scales: tuple[
+    priors: tuple[
         TransformedPrior | float, ...
     ]  # for each of the term's parameters; a number is a fixed value
     described: dict[str, str]
@@ -38,24 +38,25 @@ class TermPrior:
     @classmethod
     def chosen(cls, term: RandomTerm, given: GivenPriors) -> "TermPrior":
         keys = [term.name, ("" if term.component == "cond" else f"{term.component}:") + term.design.group]
-        chosen = [*_sd_scales(term, keys, given), *_correlation_scales(term, keys, given)]
-        return cls(term, tuple(scale for scale, _, _ in chosen), {label: text for _, label, text in chosen})
+        chosen = [*_sd_priors(term, keys, given), *_correlation_priors(term, keys, given)]
+        return cls(term, tuple(prior for prior, _, _ in chosen), {label: text for _, label, text in chosen})
 
     @property
     def free(self) -> list[TransformedPrior]:
-        return [scale for scale in self.scales if not isinstance(scale, float)]
+        """The priors of the parameters that are not fixed, one for each hyperparameter."""
+        return [prior for prior in self.priors if not isinstance(prior, float)]
 
     def start(self) -> list[float]:
         values = np.append(_START * self.term.sd_units, np.zeros(self.term.size - self.term.sd_count))
-        pairs = zip(self.scales, values, strict=True)
-        return [scale.coordinate(value) for scale, value in pairs if not isinstance(scale, float)]
+        pairs = zip(self.priors, values, strict=True)
+        return [prior.coordinate(value) for prior, value in pairs if not isinstance(prior, float)]
 
     def values(self, coordinates: FloatArray) -> FloatArray:
         """The sds and then the correlations, along the last axis."""
-        values, free = np.empty((*coordinates.shape[:-1], len(self.scales))), iter(coordinates.T)
-        for index, scale in enumerate(self.scales):
-            values[..., index] = scale if isinstance(scale, float) else scale.value(next(free))
-        if isinstance(self.scales[-1], PartialCorrelation) and (slots := self.term.slots) > 2:
+        values, free = np.empty((*coordinates.shape[:-1], len(self.priors))), iter(coordinates.T)
+        for index, prior in enumerate(self.priors):
+            values[..., index] = prior if isinstance(prior, float) else prior.value(next(free))
+        if isinstance(self.priors[-1], PartialCorrelation) and (slots := self.term.slots) > 2:
             root = _correlation_root(values[..., slots:], slots)
             values[..., slots:] = (root @ root.mT)[..., *np.triu_indices(slots, 1)]
         return values
@@ -64,7 +65,7 @@ class TermPrior:
         return self.term.theta_for(self.values(coordinates))
 
     def log_density(self, coordinates: FloatArray) -> float:
-        value = float(sum(scale.log_density(at) for scale, at in zip(self.free, coordinates, strict=True)))
+        value = float(sum(prior.log_density(at) for prior, at in zip(self.free, coordinates, strict=True)))
         if self.term.centred:  # conditioning on a sum divides the effects' density by that of the sum at zero
             value += self.term.levels * self.term.log_variance_of_sum(self.theta(coordinates)) / 2
         return value
@@ -79,21 +80,21 @@ def _correlation_root(partial: FloatArray, size: int) -> FloatArray:
     return root
 
 
-def _sd_scales(term: RandomTerm, keys: list[str], given: GivenPriors) -> Iterator[_Chosen]:
+def _sd_priors(term: RandomTerm, keys: list[str], given: GivenPriors) -> Iterator[_Chosen]:
     for which, label in enumerate(term.parameter_labels[: term.sd_count]):
         named = given.spellings("sd:", [label, *keys])
         key, prior = given.take([*named, "sd"], (PC, LogGamma, Fixed)) or ("", term.sd_prior(which))
-        scale: TransformedPrior | float
+        transformed: TransformedPrior | float
         if isinstance(prior, Fixed):
-            if not (scale := float(prior.value)) > 0:
+            if not (transformed := float(prior.value)) > 0:
                 raise OutofError(f"{key!r} cannot be fixed at {prior.value:g}. Give an sd above 0.")
         else:
             assert isinstance(prior, PC | LogGamma)
-            scale = ExponentialSd(prior) if isinstance(prior, PC) else GammaPrecision(prior)
-        yield scale, f"SD for {label}", str(prior)
+            transformed = ExponentialSd(prior) if isinstance(prior, PC) else GammaPrecision(prior)
+        yield transformed, f"SD for {label}", str(prior)
 
 
-def _correlation_scales(term: RandomTerm, keys: list[str], given: GivenPriors) -> Iterator[_Chosen]:
+def _correlation_priors(term: RandomTerm, keys: list[str], given: GivenPriors) -> Iterator[_Chosen]:
     if not (count := term.size - term.sd_count):
         return
     kinds = (type(term.correlation_prior), *([Fixed] if count == 1 else []))
@@ -104,9 +105,8 @@ def _correlation_scales(term: RandomTerm, keys: list[str], given: GivenPriors) -
             yield PartialCorrelation(prior.shape + (term.slots - 2 - first) / 2), label, str(prior)
     elif isinstance(prior, Normal):
         top = "1 + r" if least == -1 else f"1 + {-1 / least:g}r"
-        yield from [
-            (NormalCorrelation(prior, 1 - 1 / least), label, f"log(({top})/(1 - r)) ~ {prior}")
-        ] * count
+        for _ in range(count):
+            yield NormalCorrelation(prior, 1 - 1 / least), label, f"log(({top})/(1 - r)) ~ {prior}"
     elif isinstance(prior, Fixed):
         if not least < prior.value < 1:
             raise OutofError(
