@@ -17,6 +17,7 @@ from outof.engine.latent.loadings import Loadings
 from outof.engine.model import Model, Predictor, random_terms
 from outof.errors import OutofError
 from outof.estimands.estimand import LinearPredictor
+from outof.estimands.expectations import linear_predictor
 from outof.families import MEAN, Likelihood
 from outof.formula import Design
 from outof.posterior.priors.coefficients import CoefficientPrior, coefficient_prior
@@ -90,6 +91,10 @@ class BayesianModel:
         sizes = [self.coefficient_priors[name].size for name in self.latent]
         return consecutive(sizes)[self.latent.index(component)]
 
+    def row_predictor(self, component: str) -> LinearPredictor:
+        """A component's linear predictor at the data's rows."""
+        return linear_predictor(self.model, component, self.design.parts[component], "include")
+
     def parameters(self, hyper: FloatArray) -> FloatArray:
         """The engine's parameters."""
         thetas = [prior.theta(hyper[span]) for prior, span in zip(self.term_priors, self.spans, strict=True)]
@@ -97,9 +102,8 @@ class BayesianModel:
 
     def log_prior(self, hyper: FloatArray) -> float:
         """Of the hyperparameters, plus the constants that the engine leaves out of the field's prior."""
-        value: FloatArray | float = sum(
-            prior.log_density(hyper[span]) for prior, span in zip(self.term_priors, self.spans, strict=True)
-        )
+        pairs = zip(self.term_priors, self.spans, strict=True)
+        value: FloatArray | float = sum(prior.log_density(hyper[span]) for prior, span in pairs)
         for name, prior in self.coefficient_priors.items():
             value += prior.log_constant
             if name not in self.latent:
@@ -151,9 +155,8 @@ def build_bayesian_model(
             raise OutofError(
                 f"{term.name} has {term.levels:,} walks, and the limit is {MAX_CONSTRAINTS}. Use ar1()."
             )
-    level = np.average(
-        likelihood.start(counts)[MEAN] - design.parts["cond"].offset, weights=counts.frequencies
-    )
+    guesses = likelihood.start(counts)[MEAN] - design.parts["cond"].offset
+    level = np.average(guesses, weights=counts.frequencies)
     coefficients = {
         name: coefficient_prior(likelihood.components[name], part, given, level)
         for name, part in design.parts.items()
@@ -164,14 +167,12 @@ def build_bayesian_model(
         for part, chosen in zip(design.parts.values(), coefficients.values(), strict=True)
     )
     precision = block_diag(*(coefficients[name].precision for name in latent))
-    model = Model(likelihood, counts, predictors, None).integrating(
-        tuple(map(likelihood.position, latent)), precision, terms
-    )
+    positions = tuple(map(likelihood.position, latent))
+    model = Model(likelihood, counts, predictors, None).integrating(positions, precision, terms)
     if not model.field:
         raise OutofError("The mean has no coefficient or random effect to estimate. Add an intercept.")
-    bayesian = BayesianModel(
-        design, model, coefficients, tuple(TermPrior.chosen(term, given) for term in terms), latent
-    )
+    term_priors = tuple(TermPrior.chosen(term, given) for term in terms)
+    bayesian = BayesianModel(design, model, coefficients, term_priors, latent)
     given.check_all_used()
     if bayesian.size > MAX_HYPERPARAMETERS:
         raise OutofError(

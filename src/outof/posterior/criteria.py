@@ -16,7 +16,7 @@ from outof.arrays import Counts, FloatArray
 from outof.engine.integrate.propagation.propagator import Approximation
 from outof.engine.integrate.propagation.row_quadrature import RowNormals, RowQuadrature
 from outof.engine.integrate.propagation.small_matrices import cholesky_each, invert_each, times_each
-from outof.estimands.expectations import coefficients, linear_predictor
+from outof.estimands.expectations import coefficients
 from outof.posterior.joint import JointPosterior
 from outof.posterior.marginals.predictors import predictor_marginals
 
@@ -104,9 +104,8 @@ class Criteria:
             for batch, predictors in cavity_rule.place(cavity.normals, _CDF_SHARPNESS * cavity.widths):
                 weights = np.exp(batch.rule.log_weights[:, 0])
                 counts = model.counts.take(batch.rows).repeated(len(weights))
-                below[batch.rows] = weights @ cdf(counts.successes, counts.trials, predictors).reshape(
-                    len(weights), -1
-                )
+                at_points = cdf(counts.successes, counts.trials, predictors)
+                below[batch.rows] = weights @ at_points.reshape(len(weights), -1)
             # Leaving a row out reweights each node by one over its CPO there.
             log_cpo = _row_moments(approximation, tilted_rule)[-1] - cavity.log_mean
             total += np.nan_to_num(weight * np.exp(self._propagated[_LOG_CPO] - log_cpo)) * below
@@ -152,9 +151,8 @@ class Criteria:
         found, squares = np.zeros(1), np.zeros(1)
         for weights, _, predictors, values in self._draws():
             inverse = np.exp(np.minimum(-values, _MOST_EXPONENT))
-            found = found + weights @ np.array(
-                [np.exp(values), values, values**2, inverse, *predictors.reshape(-1, *values.shape)]
-            )
+            terms = [np.exp(values), values, values**2, inverse, *predictors.reshape(-1, *values.shape)]
+            found = found + weights @ np.array(terms)
             squares = squares + weights**2 @ inverse**2
         found[_LOG_MEAN] = np.log(found[_LOG_MEAN] + 1e-300)
         stable = found[_LOG_CPO] ** 2 > _LEAST_DRAWS * squares
@@ -166,10 +164,7 @@ class Criteria:
         joint, bayesian = self._joint, self._bayesian
         assert joint.sample
         rows, by_node = joint.sample.plan.rows, joint.sample.by_node
-        linear = [
-            linear_predictor(bayesian.model, name, part, "include").take(rows)
-            for name, part in bayesian.design.parts.items()
-        ]
+        linear = [bayesian.row_predictor(name).take(rows) for name in bayesian.design.parts]
         shares = joint.weights / joint.weights[list(by_node)].sum()
         for index, (latent, weights) in by_node.items():
             hyper = joint.hyper_design.nodes[index].hyper

@@ -48,9 +48,8 @@ class Draws:
         if isinstance(estimand, RandomVariance):
             bayesian, variances = self.joint.bayesian, np.empty((len(self), len(estimand)))
             for block in self.blocks:
-                variances[block.positions] = bayesian.field.new_level_variances(
-                    estimand.effects, bayesian.theta(block.hyper)
-                )
+                theta = bayesian.theta(block.hyper)
+                variances[block.positions] = bayesian.field.new_level_variances(estimand.effects, theta)
             return variances
         assert isinstance(estimand, Function | Combination)
         values = estimand.apply(*map(self.of, estimand.inputs))
@@ -72,9 +71,8 @@ class Draws:
                 numbered = replace(rows, codes=np.unique(rows.codes * new, return_inverse=True)[1])
                 for block in self.blocks:
                     theta = bayesian.theta(block.hyper)[bayesian.field.theta_spans[term]]
-                    values[block.positions] += EffectSampler(term, numbered, theta, new).draw(
-                        self.rng, len(block.positions)
-                    )
+                    sampler = EffectSampler(term, numbered, theta, new)
+                    values[block.positions] += sampler.draw(self.rng, len(block.positions))
         return values
 
 

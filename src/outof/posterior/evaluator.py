@@ -67,19 +67,16 @@ class PosteriorEvaluator(Evaluator):
         estimand = contrasts.estimand
         marginals = self.marginals(estimand)
         table = interval_table(marginals.through(estimand.link), level).assign(p_above=marginals.above(0))
-        return Noted(
-            table, [_interval_note(level), f"p_above is the probability of more than {contrasts.is_ratio:d}."]
-        )
+        meaning = f"p_above is the probability of more than {contrasts.is_ratio:d}."
+        return Noted(table, [_interval_note(level), meaning])
 
     def dispersions(self, predictor: LinearPredictor, level: float) -> tuple[FloatArray, BoolArray]:
         columns = self.estimate(predictor, level)
         return np.array([columns[name] for name in _INTERVAL_COLUMNS]), np.zeros(len(predictor), bool)
 
     def variance_parameters(self, level: float) -> list[FloatArray]:
-        return [
-            interval_table(marginals, level)[_INTERVAL_COLUMNS].to_numpy()
-            for marginals in self.joint.term_marginals.values()
-        ]
+        tables = (interval_table(marginals, level) for marginals in self.joint.term_marginals.values())
+        return [table[_INTERVAL_COLUMNS].to_numpy() for table in tables]
 
     def random_effects(self, effects: LinearPredictor) -> tuple[FloatArray, FloatArray]:
         marginals = predictor_marginals(self.joint, effects)
@@ -87,9 +84,8 @@ class PosteriorEvaluator(Evaluator):
 
     def fitted_predictors(self) -> FloatArray:
         nodes, bayesian = self.joint.nodes(), self.joint.bayesian
-        return np.asarray(
-            sum(weight * node.approximation(bayesian).row_normals.centre for weight, node in nodes)
-        )
+        centres = (weight * node.approximation(bayesian).row_normals.centre for weight, node in nodes)
+        return np.asarray(sum(centres))
 
     def draw_predictors(self, rng: np.random.Generator) -> FloatArray:
         draws = draw(self.joint, 1, rng)
@@ -117,9 +113,8 @@ class PosteriorEvaluator(Evaluator):
         self, rows: TargetRows, random: str = "include", labelled: bool = True
     ) -> list[LinearPredictor]:
         """The linear predictor of every component, at these rows."""
-        return [
-            linear_predictor(self.model, name, part, random) for name, part in rows.parts(labelled).items()
-        ]
+        parts = rows.parts(labelled)
+        return [linear_predictor(self.model, name, part, random) for name, part in parts.items()]
 
 
 def _interval_note(level: float) -> str:

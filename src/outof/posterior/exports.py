@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from outof.errors import OutofError
-from outof.estimands.expectations import coefficients, linear_predictor
+from outof.estimands.expectations import coefficients
 from outof.estimands.random_effects import every_effect
 from outof.posterior.draws import draw
 from outof.posterior.hyperparameters.named import effect_labels
@@ -19,10 +19,8 @@ def draw_table(
     """A row a draw: the mean's coefficients, the hyperparameters and, if asked, the random effects."""
     bayesian, draws = reported.bayesian, draw(reported.joint, count, rng)
     names = [*reported.fixed_names, *reported.hyper_names]
-    values = [
-        draws.of(coefficients(bayesian.design, "cond")),
-        *(parameter.drawn(draws) for parameter in reported.hyperparameters),
-    ]
+    values = [draws.of(coefficients(bayesian.design, "cond"))]
+    values += [parameter.drawn(draws) for parameter in reported.hyperparameters]
     for term in bayesian.model.terms if random else ():
         labels, effects = effect_labels(term), every_effect(bayesian.design, term)
         names += [f"{term.name}[{label}]" for label in _joined(labels)]
@@ -45,12 +43,10 @@ def data_tree(reported: ReportedQuantities, count: int, rng: np.random.Generator
     chain = ("chain", "draw")
     coordinates = {"chain": [0], "draw": np.arange(count)}
     labels = {"term": list(reported.fixed_names)}
-    variables: dict[str, Any] = {
-        "fixed": ((*chain, "term"), draws.of(coefficients(bayesian.design, "cond"))[None])
-    }
-    variables |= {
-        parameter.name: (chain, parameter.drawn(draws)[None]) for parameter in reported.hyperparameters
-    }
+    fixed = draws.of(coefficients(bayesian.design, "cond"))
+    variables: dict[str, Any] = {"fixed": ((*chain, "term"), fixed[None])}
+    for parameter in reported.hyperparameters:
+        variables[parameter.name] = chain, parameter.drawn(draws)[None]
     for term in bayesian.model.terms:
         table, effects = effect_labels(term), every_effect(bayesian.design, term)
         labels[f"{term.name} level"] = _joined(table)
@@ -62,10 +58,7 @@ def data_tree(reported: ReportedQuantities, count: int, rng: np.random.Generator
     }
     labels = {name.replace("/", "÷"): values for name, values in labels.items()}
 
-    predictors = [
-        linear_predictor(bayesian.model, name, part.take(observed), "include")
-        for name, part in bayesian.design.parts.items()
-    ]
+    predictors = [bayesian.row_predictor(name).take(observed) for name in bayesian.design.parts]
     values = np.array([draws.of(predictor).ravel() for predictor in predictors])
     repeated = counts.take(np.tile(np.arange(len(counts)), count))
     by_row = {

@@ -5,20 +5,14 @@ from functools import cached_property
 
 import pandas as pd
 
-from outof.estimands.expectations import coefficients, linear_predictor
+from outof.estimands.expectations import coefficients
 from outof.estimands.random_effects import every_effect
 from outof.posterior.bayesian_model import BayesianModel
 from outof.posterior.criteria import Criteria
-from outof.posterior.hyperparameters.named import (
-    Hyperparameter,
-    effect_labels,
-    hyperparameters,
-)
+from outof.posterior.hyperparameters.named import Hyperparameter, effect_labels, hyperparameters
 from outof.posterior.joint import JointPosterior
 from outof.posterior.marginals.predictors import predictor_marginals
 from outof.posterior.marginals.quantiles import Marginals
-from outof.posterior.priors.coefficients import CoefficientPrior
-from outof.posterior.priors.variances import TermPrior
 
 
 @dataclass(frozen=True)
@@ -49,21 +43,15 @@ class ReportedQuantities:
 
     @cached_property
     def hyper(self) -> Marginals:
-        bayesian = self.bayesian
+        bayesian, rows = self.bayesian, self.hyperparameters
         plain = {
             source: predictor_marginals(self.joint, coefficients(bayesian.design, source))
             if isinstance(source, str)
             else self.joint.term_marginals[bayesian.model.terms[source]]
-            for source in dict.fromkeys(parameter.source for parameter in self.hyperparameters)
+            for source in dict.fromkeys(row.source for row in rows)
         }
-        return Marginals.joined(
-            [
-                plain[parameter.source]
-                .take([parameter.index])
-                .transformed(parameter.function, parameter.rising)
-                for parameter in self.hyperparameters
-            ]
-        )
+        parts = [plain[row.source].take([row.index]).transformed(row.function, row.rising) for row in rows]
+        return Marginals.joined(parts)
 
     @cached_property
     def random(self) -> dict[str, tuple[pd.DataFrame, Marginals]]:
@@ -82,10 +70,7 @@ class ReportedQuantities:
 
     @cached_property
     def predictor(self) -> Marginals:
-        return predictor_marginals(
-            self.joint,
-            linear_predictor(self.bayesian.model, "cond", self.bayesian.design.parts["cond"], "include"),
-        )
+        return predictor_marginals(self.joint, self.bayesian.row_predictor("cond"))
 
     @cached_property
     def fitted(self) -> Marginals:
@@ -96,10 +81,8 @@ class ReportedQuantities:
         return Criteria(self.joint)
 
     def priors(self) -> pd.Series:
-        priors: list[CoefficientPrior | TermPrior] = [
-            *self.bayesian.coefficient_priors.values(),
-            *self.bayesian.term_priors,
-        ]
-        names = [name for prior in priors for name in prior.described]
-        texts = [text for prior in priors for text in prior.described.values()]
+        described = [prior.described for prior in self.bayesian.coefficient_priors.values()]
+        described += [prior.described for prior in self.bayesian.term_priors]
+        names = [name for texts in described for name in texts]
+        texts = [text for texts in described for text in texts.values()]
         return pd.Series(texts, pd.Index(names, name="parameter"), name="prior")

@@ -131,9 +131,8 @@ class AxialDesign(HyperDesign):
         powers = np.vander(self.steps, 4, increasing=True)[:, 1:]
         changes = self.values[1:].reshape(-1, len(self.steps)) - self.values[0]
         linear, quadratic, cubic = np.linalg.lstsq(powers, changes.T)[0]
-        return np.asarray(
-            at * (linear + at * quadratic) + cubic * np.clip(at, -_CUBIC_REACH, _CUBIC_REACH) ** 3
-        )
+        held = np.clip(at, -_CUBIC_REACH, _CUBIC_REACH)
+        return np.asarray(at * (linear + at * quadratic) + cubic * held**3)
 
     def weights(self) -> FloatArray:
         """Those of −h and h give each axis its mean and variance, and the centre has the rest."""

@@ -47,44 +47,32 @@ class ImportanceDesign(HyperDesign):
         for _ in range(_TILTING_STEPS):
             centred = errors - weights @ errors
             covariance = (centred.T * weights) @ centred + _TILTING_RIDGE * np.eye(errors.shape[1])
-            weights = weights * np.exp(
-                np.clip(-centred @ np.linalg.solve(covariance, weights @ errors), -1, 1)
-            )
+            step = np.linalg.solve(covariance, weights @ errors)
+            weights = weights * np.exp(np.clip(-centred @ step, -1, 1))
             weights /= weights.sum()
         return np.asarray(weights)
 
     def interpolated(self, count: int = 2 * POINTS) -> WeightedPoints:
         counts, parts = np.ceil(self.shares * count).astype(int), []
         for index, proposal in enumerate(self.proposals):
-            parts.append(
-                proposal.unstandardise(even_normals(counts[index], len(proposal.centre), index * count))
-            )
-        hyper = np.vstack(parts)
-        values = interpolate(
-            self.normal.standardise(self.hypers), self.values, self.normal.standardise(hyper)
-        )
+            standard = even_normals(counts[index], len(proposal.centre), index * count)
+            parts.append(proposal.unstandardise(standard))
+        hyper, standardise = np.vstack(parts), self.normal.standardise
+        values = interpolate(standardise(self.hypers), self.values, standardise(hyper))
         log_ratios = np.minimum(values - self._log_proposal(hyper), self._log_ratios().max() + _MOST_EXCESS)
         return WeightedPoints(hyper, log_ratios - np.log(len(hyper)))
 
     def _moment_errors(self) -> FloatArray:
         """(nodes, moments): products of each node's coordinates, less their interpolated posterior mean."""
         points, size = self.interpolated(POINTS), len(self.normal.centre)
-        orders = [
-            order
-            for order in range(1, _MOST_DEGREE + 1)
-            if order == 1 or _NODES_PER_MOMENT * comb(size + order, order) < len(self.nodes)
-        ]
-        products = [
-            list(axes) for order in orders for axes in combinations_with_replacement(range(size), order)
-        ]
-        at_nodes, at_points = (
-            _SQUASH * np.tanh(self.normal.standardise(hyper).T / _SQUASH)
-            for hyper in (self.hypers, points.hyper)
-        )
-        weights = points.weights
-        return np.transpose(
-            [at_nodes[axes].prod(axis=0) - at_points[axes].prod(axis=0) @ weights for axes in products]
-        )
+        at_nodes = _SQUASH * np.tanh(self.normal.standardise(self.hypers).T / _SQUASH)
+        at_points = _SQUASH * np.tanh(self.normal.standardise(points.hyper).T / _SQUASH)
+        weights, errors = points.weights, []
+        for order in range(1, _MOST_DEGREE + 1):
+            if order == 1 or _NODES_PER_MOMENT * comb(size + order, order) < len(self.nodes):
+                for axes in map(list, combinations_with_replacement(range(size), order)):
+                    errors.append(at_nodes[axes].prod(axis=0) - at_points[axes].prod(axis=0) @ weights)
+        return np.transpose(errors)
 
     def _log_ratios(self) -> FloatArray:
         return self.values - self._log_proposal(self.hypers)
@@ -137,6 +125,5 @@ def long_tails(density: HyperDensity, normal: HyperNormal) -> Iterator[HyperNorm
             for step in np.outer([-1, 1], move / np.sqrt(move[span] @ group + 1e-300)):
                 far = normal.centre + _TAIL_DISTANCE * step
                 if move.any() and density.at(far).value > top - _TAIL_DROP:
-                    yield HyperNormal.of(
-                        far, np.linalg.inv(covariance + _TAIL_VARIANCE * np.outer(step, step))
-                    )
+                    stretched = covariance + _TAIL_VARIANCE * np.outer(step, step)
+                    yield HyperNormal.of(far, np.linalg.inv(stretched))

@@ -20,9 +20,8 @@ def interpolate(known: FloatArray, values: FloatArray, wanted: FloatArray) -> Fl
     drops = np.minimum(drops, deepest) + np.log1p(np.maximum(drops - deepest, 0))
     trend = _quadratic(known)
     system = np.block([[_cubed_distances(known, known), trend], [trend.T, -_RIDGE * np.eye(trend.shape[1])]])
-    radial, smooth = np.split(
-        np.linalg.solve(system, np.append(drops, np.zeros(trend.shape[1]))), [len(known)]
-    )
+    solution = np.linalg.solve(system, np.append(drops, np.zeros(trend.shape[1])))
+    radial, smooth = solution[: len(known)], solution[len(known) :]
     pieces = np.array_split(wanted, 1 + len(wanted) * len(system) // _CHUNK)
     found = [_cubed_distances(piece, known) @ radial + _quadratic(piece) @ smooth for piece in pieces]
     return np.asarray(top - np.concatenate(found))

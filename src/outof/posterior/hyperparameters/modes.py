@@ -48,9 +48,8 @@ class _LogPosterior:
 
         def tangent(hyper: FloatArray) -> float:
             """Has the log posterior's gradient here, and needs no further fit of the field."""
-            return float(
-                bayesian.log_prior(hyper) + inner.gradient @ (bayesian.parameters(hyper) - inner.parameters)
-            )
+            change = bayesian.parameters(hyper) - inner.parameters
+            return float(bayesian.log_prior(hyper) + inner.gradient @ change)
 
         gradient = np.array([tangent(parameters + nudge) - tangent(parameters - nudge) for nudge in nudges])
         value = inner.value + bayesian.log_prior(parameters)
@@ -98,12 +97,9 @@ def _start(bayesian: BayesianModel) -> FloatArray:
     """Coefficients between their prior and a rough value of their predictor, and moderate variances."""
     model, start = bayesian.model, []
     guesses = bayesian.likelihood.start(model.counts)
-    for (name, prior), predictor, guess in zip(
-        bayesian.coefficient_priors.items(), model.predictors, guesses, strict=True
-    ):
+    for position, (name, prior) in enumerate(bayesian.coefficient_priors.items()):
         if name not in bayesian.latent:
-            columns = predictor.columns
-            start.append(
-                np.linalg.solve(columns @ columns.T + prior.precision, columns @ (guess - predictor.offset))
-            )
+            columns, offset = model.predictors[position].columns, model.predictors[position].offset
+            information = columns @ columns.T + prior.precision
+            start.append(np.linalg.solve(information, columns @ (guesses[position] - offset)))
     return np.concatenate([[], *start, *(prior.start() for prior in bayesian.term_priors)])

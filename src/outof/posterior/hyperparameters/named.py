@@ -96,17 +96,12 @@ def _family_rows(bayesian: BayesianModel, name: str) -> Iterator[Hyperparameter]
     columns, component = bayesian.design.parts[name].names, bayesian.likelihood.components[name]
     for index in np.flatnonzero(bayesian.coefficient_priors[name].sds > 0).tolist():
         if columns == (INTERCEPT,):
-            title = _CONSTANT_NAMES.get(
-                component.parameter, component.parameter + " for the {family} observations"
-            )
-            scale = component.scale
-            yield Hyperparameter(
-                title.format(family=bayesian.likelihood.family.name), name, index, scale.inverse, scale.rising
-            )
+            title = _CONSTANT_NAMES.get(component.parameter, "{parameter} for the {family} observations")
+            title = title.format(parameter=component.parameter, family=bayesian.likelihood.family.name)
+            yield Hyperparameter(title, name, index, component.scale.inverse, component.scale.rising)
         else:
-            yield Hyperparameter(
-                f"{component.title.removesuffix(' model')} coefficient {columns[index]}", name, index
-            )
+            title = f"{component.title.removesuffix(' model')} coefficient {columns[index]}"
+            yield Hyperparameter(title, name, index)
 
 
 def _precision(sd: FloatArray) -> FloatArray:

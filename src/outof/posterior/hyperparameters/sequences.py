@@ -28,6 +28,5 @@ def even_normals(count: int, dimensions: int, start: int = 0) -> FloatArray:
 
 @cache
 def _prime_roots() -> FloatArray:
-    return np.sqrt(
-        [number for number in range(2, _PRIMES_BELOW) if all(number % factor for factor in range(2, number))]
-    )
+    numbers = range(2, _PRIMES_BELOW)
+    return np.sqrt([number for number in numbers if all(number % factor for factor in range(2, number))])

@@ -37,12 +37,9 @@ def _quantiles(weights: FloatArray, components: FloatArray) -> FloatArray:
     """Tabulate each mixture's normal score, most densely at its narrow components, and invert the table."""
     means, sds, shapes, tails = components
     log_sds = np.copysign(np.sqrt(np.log1p(shapes**2)), shapes)
-    reach = -ndtri(np.minimum(_OMITTED / weights, 0.5))[:, None, None] * (
-        1 + _HEAVY_REACH * np.maximum(tails, 0)
-    )
-    lowest, highest = (
-        means + sds * np.expm1(log_sds * sign * reach - log_sds**2 / 2) / shapes for sign in (-1, 1)
-    )
+    reach = -ndtri(np.minimum(_OMITTED / weights, 0.5))[:, None, None]
+    log_reach = log_sds * (reach * (1 + _HEAVY_REACH * np.maximum(tails, 0)))
+    lowest, highest = (means + sds * np.expm1(sign * log_reach - log_sds**2 / 2) / shapes for sign in (-1, 1))
     heights = weights[:, None, None] / sds
     centre, width = (heights * means).sum(axis=0) / heights.sum(axis=0), 1 / heights.sum(axis=0)
     low = np.arcsinh((lowest.min(axis=0) - centre) / width)

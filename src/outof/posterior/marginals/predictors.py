@@ -33,9 +33,8 @@ def predictor_marginals(joint: JointPosterior, predictor: LinearPredictor) -> Ma
     certain = (predictor.matrix @ transform == 0).all(axis=1)
     for rows in predictor.effects.values():
         certain &= (rows.values == 0).all(axis=1)
-    values[certain] = joint.bayesian.constant(predictor.take(certain), joint.hyper_design.normal.centre)[
-        :, None
-    ]
+    any_hyper = joint.hyper_design.normal.centre
+    values[certain] = joint.bayesian.constant(predictor.take(certain), any_hyper)[:, None]
     slopes[certain] = 0
     if (known := np.isfinite(_as_table(predictor)).all(axis=1) & ~certain).any():
         distinct, which = _distinct(predictor.take(known))

@@ -31,10 +31,8 @@ class Marginals:
     @staticmethod
     def joined(parts: "list[Marginals]") -> "Marginals":
         none = np.empty((0, len(SCORES)))
-        return Marginals(
-            np.vstack([none, *(part.values for part in parts)]),
-            np.vstack([none, *(part.slopes for part in parts)]),
-        )
+        values = np.vstack([none, *(part.values for part in parts)])
+        return Marginals(values, np.vstack([none, *(part.slopes for part in parts)]))
 
     def take(self, which: IntArray | BoolArray | slice | list[int]) -> "Marginals":
         return Marginals(self.values[which], self.slopes[which])
@@ -95,9 +93,8 @@ class Marginals:
         first = np.clip(left - 1, 0, len(SCORES) - 4)
         every, offset = np.arange(len(self)), places - first
         a, b, c, d = (self.values[every, first + index] for index in range(4))
-        cubic = a + offset * (
-            b - a + (offset - 1) / 2 * (c - 2 * b + a + (offset - 2) / 3 * (d - a + 3 * (b - c)))
-        )
+        first_difference, second, third = b - a, c - 2 * b + a, d - a + 3 * (b - c)
+        cubic = a + offset * (first_difference + (offset - 1) / 2 * (second + (offset - 2) / 3 * third))
         return np.asarray(np.clip(cubic, self.values[every, left], self.values[every, left + 1]))
 
 

@@ -17,21 +17,17 @@ _TAIL_SHARE = 2e-3  # of a moment, from the last quantile alone; a normal's vari
 
 def summary_table(marginals: Marginals, index: Any = None) -> pd.DataFrame:
     """With INLA's columns."""
-    quantiles = {
-        f"{probability}quant": marginals.quantile(probability) for probability in (0.025, 0.5, 0.975)
-    }
-    return pd.DataFrame(
-        {"mean": marginals.mean, "sd": marginals.sd, **quantiles, "mode": marginals.mode}, index
-    )
+    quantiles = {f"{share}quant": marginals.quantile(share) for share in (0.025, 0.5, 0.975)}
+    columns = {"mean": marginals.mean, "sd": marginals.sd, **quantiles, "mode": marginals.mode}
+    return pd.DataFrame(columns, index)
 
 
 def interval_table(marginals: Marginals, level: float, index: Any = None) -> pd.DataFrame:
     """The mean and sd, and a credible interval with equal tails."""
     check_level(level)
     lower, upper = marginals.quantile((1 - level) / 2), marginals.quantile((1 + level) / 2)
-    return pd.DataFrame(
-        {"estimate": marginals.mean, "sd": marginals.sd, "lower": lower, "upper": upper}, index
-    )
+    columns = {"estimate": marginals.mean, "sd": marginals.sd, "lower": lower, "upper": upper}
+    return pd.DataFrame(columns, index)
 
 
 def diverges(marginals: Marginals, power: int) -> FloatArray:

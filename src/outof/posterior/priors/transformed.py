@@ -63,12 +63,8 @@ class GammaPrecision:
 
     def log_density(self, coordinate: FloatArray) -> FloatArray:
         shape, log_scaled = self.prior.shape, np.log(self.prior.rate) - 2 * coordinate
-        return np.asarray(
-            shape * log_scaled
-            - np.exp(np.minimum(log_scaled, 2 * _MOST_LOG_SD))
-            + np.log(2)
-            - special.gammaln(shape)
-        )
+        scaled = np.exp(np.minimum(log_scaled, 2 * _MOST_LOG_SD))
+        return np.asarray(shape * log_scaled - scaled + np.log(2) - special.gammaln(shape))
 
 
 @dataclass(frozen=True)
