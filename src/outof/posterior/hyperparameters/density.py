@@ -64,7 +64,7 @@ class HyperDensity:
             value = log_prior + found.log_likelihood + correction
         if not np.isfinite(value):
             return HyperNode(hyper, -np.inf)
-        hermite = found.hermite.astype(np.float32)  # halves what a thousand nodes must keep
+        hermite: np.ndarray = found.hermite.astype(np.float32)  # halves what a thousand nodes must keep
         node = HyperNode(hyper, value, found.approximation.sites, hermite, found.converged)
         self._known.append(node)
         self._hypers = np.vstack([self._hypers, hyper])
