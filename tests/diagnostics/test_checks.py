@@ -193,7 +193,7 @@ def test_weights_stand_for_repeated_rows():
     exact = ["zeros", "full_counts", "influential_rows", "r2"]
     np.testing.assert_allclose(weighted.estimate[exact], repeated.estimate[exact], rtol=1e-4)
     assert weighted.estimate["dispersion"] == pytest.approx(repeated.estimate["dispersion"], abs=0.002)
-    scores = [special.ndtri(own.p_value.dropna() / 2) for own in (weighted, repeated)]
+    scores = [special.ndtri(table.p_value.dropna() / 2) for table in (weighted, repeated)]
     np.testing.assert_allclose(*scores, atol=0.2)  # each has its own simulated variances
 
 

@@ -15,11 +15,11 @@ def test_it_is_the_test_of_homogeneity():
     data = outof.datasets.load("orob2")
     table = outof.dispersion_index("cbind(y, n - y) ~ seed + root", data).set_index(["seed", "root"])
     for cell, rows in data.groupby(["seed", "root"]):
-        test, own = stats.chi2_contingency([rows["y"], rows["n"] - rows["y"]]), table.loc[cell]
-        assert_allclose(own[["estimate", "df"]], [test.statistic / test.dof, test.dof])
-        assert own["p_value"] == pytest.approx(2 * min(test.pvalue, 1 - test.pvalue))
+        test, found = stats.chi2_contingency([rows["y"], rows["n"] - rows["y"]]), table.loc[cell]
+        assert_allclose(found[["estimate", "df"]], [test.statistic / test.dof, test.dof])
+        assert found["p_value"] == pytest.approx(2 * min(test.pvalue, 1 - test.pvalue))
         assert_allclose(
-            own[["upper", "lower"]], test.statistic / np.array(stats.chi2.interval(0.95, test.dof))
+            found[["upper", "lower"]], test.statistic / np.array(stats.chi2.interval(0.95, test.dof))
         )
 
 

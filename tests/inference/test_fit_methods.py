@@ -77,7 +77,7 @@ def test_odds_ratios_exponentiate_the_limits(cbpp):
 
 
 def test_update_keeps_the_rows_and_finds_new_columns():
-    data = herds().assign(x=lambda own: own["x"].mask(own.index < 5))
+    data = herds().assign(x=lambda rows: rows["x"].mask(rows.index < 5))
     fit = outof.fit("y ~ x", data, trials=data["n"].to_numpy())
     assert np.isnan(fit.fitted()[:5]).all()
     assert fit.update(". ~ . - x + arm").loglik == pytest.approx(outof.fit(RESPONSE + "arm", data[5:]).loglik)

@@ -33,7 +33,7 @@ def seeds():
 @pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
 def test_effects_have_their_textbook_standard_errors(link):
     means, (p, q) = four_groups(link=link).emmeans("g", type="response"), SUCCESSES[:2] / 60
-    odds, ratio, difference = (means.pairs(effect=own).iloc[0] for own in (None, "ratio", "difference"))
+    odds, ratio, difference = (means.pairs(effect=effect).iloc[0] for effect in (None, "ratio", "difference"))
     assert (odds["contrast"], difference["contrast"]) == ("a / b", "a - b")
     assert_allclose(odds["estimate"], 10 * 44 / (50 * 16), 1e-6)
     assert_allclose(odds["se"] / odds["estimate"], np.sqrt(1 / 10 + 1 / 50 + 1 / 16 + 1 / 44), 1e-5)

@@ -23,7 +23,7 @@ def nearly_normal(sizes, sds=0.01, seed=0):
     rng, arm = np.random.default_rng(seed), np.repeat(list("abc")[: len(sizes)], sizes)
     p = expit(rng.normal(0, np.repeat(np.broadcast_to(sds, len(sizes)), sizes)))
     data = pd.DataFrame({"y": np.round(p * 1e8), "n": 10**8, "arm": arm})
-    return data, [logit(own["y"] / own["n"]) for _, own in data.groupby("arm")]
+    return data, [logit(rows["y"] / rows["n"]) for _, rows in data.groupby("arm")]
 
 
 @pytest.mark.parametrize("reml", [False, True])
@@ -49,7 +49,7 @@ def test_three_arms_give_the_analysis_of_variance(test):
 
 def test_three_dispersions_give_welchs_analysis_of_variance():
     data, arms = nearly_normal((4, 5, 8), (0.02, 0.01, 0.005))
-    sizes, means, variances = np.transpose([(len(own), own.mean(), own.var()) for own in arms])
+    sizes, means, variances = np.transpose([(len(arm), arm.mean(), arm.var()) for arm in arms])
     weights = sizes / variances
     spread = np.sum((1 - weights / weights.sum()) ** 2 / (sizes - 1))
     statistic = weights @ (means - np.average(means, weights=weights)) ** 2 / 2 / (1 + spread / 4)
@@ -88,7 +88,10 @@ def test_the_slopes_match_dense_algebra(random):
         return total
 
     steps = 1e-5 * np.eye(model.size)[model.theta]
-    lines = [np.diag(1 / weights), *((random_part(at + own) - random_part(at - own)) / 2e-5 for own in steps)]
+    lines = [
+        np.diag(1 / weights),
+        *((random_part(at + step) - random_part(at - step)) / 2e-5 for step in steps),
+    ]
     inverse = linalg.inv(np.diag(1 / weights) + random_part(at))
     estimator = linalg.solve(columns @ inverse @ columns.T, columns @ inverse)
     projection = inverse - inverse @ columns.T @ estimator

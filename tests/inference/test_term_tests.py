@@ -37,20 +37,20 @@ def test_anova_does_not_depend_on_the_order_of_levels(kind):
     data = herds()
     reordered = data.assign(arm=pd.Categorical(data["arm"], list("cab")))
     first, second = (
-        outof.fit(RESPONSE + "arm * time", own, dispformula="~ arm") for own in (data, reordered)
+        outof.fit(RESPONSE + "arm * time", rows, dispformula="~ arm") for rows in (data, reordered)
     )
     for component in ("cond", "disp"):
         assert_allclose(first.anova(kind, component), second.anova(kind, component), rtol=1e-3)
 
 
 def test_a_term_that_others_repeat_has_no_test():
-    data = herds().assign(copy=lambda own: own["arm"] == "a")
+    data = herds().assign(copy=lambda rows: rows["arm"] == "a")
     table = outof.fit(RESPONSE + "arm + copy + x", data).anova()
     assert list(table["num_df"]) == [1, 0, 1] and np.isnan(table.loc["copy", "p_value"])
 
 
 def test_a_separated_term_is_tested_by_its_likelihood_ratio():
-    data = herds().assign(y=lambda own: own["y"] * (own["arm"] != "a"))
+    data = herds().assign(y=lambda rows: rows["y"] * (rows["arm"] != "a"))
     additive = outof.fit(RESPONSE + "arm + x", data, **AS_GLMMTMB)
     ratio = additive.drop1().loc["arm", "statistic"]
     for fit in (additive, additive.update("~ arm * x")):
@@ -144,7 +144,7 @@ def test_compare_families_gives_the_published_ranking():
 
 
 def test_compare_families_reports_what_it_leaves_out():
-    data = herds().assign(x=lambda own: own["x"].mask(own.index == 3))
+    data = herds().assign(x=lambda rows: rows["x"].mask(rows.index == 3))
     with pytest.warns(OutofWarning) as caught:
         table = outof.compare_families(RESPONSE + "arm", data, "~ x", reml=True)
     assert {fit.n_obs for fit in table.fits.values()} == {119} and "row 3" in str(caught[0].message)

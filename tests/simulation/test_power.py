@@ -37,7 +37,7 @@ def test_power_follows_the_variance_of_a_donor(curve):
 
 def test_the_plot_has_a_line_for_each_number_of_donors(curve):
     (ax,) = curve.plot().axes
-    assert [own.get_text() for own in ax.get_legend().get_texts()] == ["48", "12"]
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["48", "12"]
     assert list(ax.containers[0][0].get_ydata()) == list(curve.table.power[:3])
     assert "group[b]" in ax.get_ylabel()
     assert "group[b] = 0.5" in repr(curve)
@@ -85,7 +85,7 @@ def test_a_pilot_is_resized_however_it_gave_its_trials(formula, arguments):
 def test_a_pilots_variances_are_not_the_small_ones_of_maximum_likelihood():
     data = {"y": [2000, 3100, 2500, 4000, 5200, 4400], "group": list("aaabbb"), "id": list("uvwxyz")}
     fit = outof.fit("y ~ group + (1 | id)", data, "binomial", trials=10_000)
-    theta = [own.estimates.parameters[-1] for own in (as_truth(fit.model, {}), fit.model)]
+    theta = [fitted.estimates.parameters[-1] for fitted in (as_truth(fit.model, {}), fit.model)]
     assert (theta[0] / theta[1]) ** 2 == pytest.approx(6 / 4, rel=0.03)
 
 
@@ -116,7 +116,7 @@ def test_failed_fits_and_infinite_estimates_are_counted():
         table = outof.power("~ group", TWO, "binomial", coef=[-3, 1], trials=5, n_sim=30, seed=1).table
     assert table.infinite[0] + table.failed[0] >= 25
     assert table.power[0] <= 0.1
-    assert "infinite" in " ".join(str(own.message) for own in caught)
+    assert "infinite" in " ".join(str(warning.message) for warning in caught)
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-"""Whether a model fits: residuals, checks, simulation."""
+"""Whether a model fits: residuals, and checks of its distribution, its mean and its influential rows."""

@@ -1,4 +1,4 @@
-"""All the checks of a fit."""
+"""Runs every check of a fit, and gathers the verdicts in a table."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -43,16 +43,19 @@ class Checked:
     residuals: FloatArray  # randomised quantile residuals at those
 
     def table(self) -> pd.DataFrame:
-        tests = sum(not np.isnan(own.p_value) for own in self.verdicts.values())
+        verdicts = self.verdicts.values()
+        tests = sum(not np.isnan(verdict.p_value) for verdict in verdicts)
         rows = [
-            (own.status(tests), own.estimate, own.p_value, own.sentence) for own in self.verdicts.values()
+            (verdict.status(tests), verdict.estimate, verdict.p_value, verdict.sentence)
+            for verdict in verdicts
         ]
         index = pd.Index(list(self.verdicts), name="check")
         return pd.DataFrame(rows, index, ["status", "estimate", "p_value", "verdict"])
 
 
 def check_fit(fitted: Fitted, rng: np.random.Generator) -> Checked:
-    verdicts, predictors = {}, fitted.estimates.predictors
+    verdicts = {}
+    predictors = fitted.estimates.predictors
     if not fitted.estimates.converged:
         sentence = "The fit did not converge, so no check can be trusted. Simplify the model."
         verdicts["convergence"] = Verdict(sentence, caution=True)

@@ -1,4 +1,7 @@
-"""Whether the mean bends where the model has it straight: score tests of added squares."""
+"""Whether the mean is curved where the model has it straight: score tests of added squares.
+
+The square of the whole predictor is Pregibon's (1980) test of the link.
+"""
 
 from collections.abc import Iterator
 
@@ -9,20 +12,22 @@ from outof.arrays import FloatArray
 from outof.diagnostics.moments import Evidence
 from outof.diagnostics.spread import variance_ratio
 from outof.diagnostics.verdict import LEVEL, Verdict, smallest
+from outof.families import MEAN
 from outof.inference.linearised import pseudo_inverse, understatement
 
 _NEW_SHARE = 1e-7  # of a square's information, below which the model already holds it
+_AT_END = 1e-9  # of a column's range; one with no value between its ends has no square of its own
+_SAME_TEST = 0.999  # the squared correlation at which two scores are one test under two names
 
 
 def _squares(evidence: Evidence) -> Iterator[tuple[str | None, FloatArray]]:
-    """Of each numeric main effect; then, unnamed, of the whole predictor (Pregibon's test of the link)."""
+    """Of each numeric main effect; then, unnamed, of the whole predictor."""
     part, estimates = evidence.fitted.part("cond"), evidence.fitted.estimates
     simple = [term for term in part.terms if len(term.columns) == len(term.factors) == 1]
-    whole = estimates.parameters[estimates.model.spans[0]] @ evidence.linear.columns
+    whole = estimates.parameters[estimates.model.spans[MEAN]] @ evidence.linear.columns
     for name, column in [*((term.label, part.matrix[:, term.columns[0]]) for term in simple), (None, whole)]:
-        if (
-            (column > column.min() + 1e-9 * np.ptp(column)) & (column < column.max() - 1e-9 * np.ptp(column))
-        ).any():
+        margin = _AT_END * np.ptp(column)
+        if ((column > column.min() + margin) & (column < column.max() - margin)).any():
             yield name, ((column - column.mean()) / column.std()) ** 2
 
 
@@ -36,30 +41,31 @@ def _scores(evidence: Evidence, added: FloatArray) -> tuple[FloatArray, FloatArr
     columns = np.vstack([linear.columns, added])
     absorbed = linear.absorb(columns)
     left = linear.subtract(columns, absorbed)
-    scores = left @ (frequencies * evidence.observed_rows[1].mean(axis=0))
+    scores = left @ (frequencies * evidence.observed_scores[MEAN].mean(axis=0))
     inflation = fitted.estimates.scale or np.fmax(variance_ratio(evidence), 1)
-    weights = frequencies * (evidence.simulated_rows[1] ** 2).mean(axis=0) * inflation
+    weights = frequencies * (evidence.simulated_scores[MEAN] ** 2).mean(axis=0) * inflation
     covariance = left * weights @ left.T * understatement(fitted)
     if linear.latent:
-        pulled = absorbed @ linear.latent.prior_precision
-        scores += pulled @ evidence.draws.latent.mean(axis=0)
+        weighted = absorbed @ linear.latent.prior_precision
+        scores += weighted @ evidence.draws.latent.mean(axis=0)
         units = min(index.size for index in linear.latent.field.index.values())
-        covariance += pulled @ absorbed.T * understatement(fitted, units)
+        covariance += weighted @ absorbed.T * understatement(fitted, units)
     return scores, covariance
 
 
 def curvature(evidence: Evidence) -> Verdict:
+    """The square that the data ask for most, allowing for how many were tried."""
     nothing = Verdict("The model has no straight line that could bend.")
     if not (squares := dict(_squares(evidence))):
         return nothing
     scores, covariance = _scores(evidence, np.array(list(squares.values())))
-    own, added = slice(len(evidence.linear.columns)), slice(len(evidence.linear.columns), None)
-    slopes = covariance[added, own] @ pseudo_inverse(covariance[own, own])
-    left = covariance[added, added] - slopes @ covariance[own, added]
+    held, added = slice(len(evidence.linear.columns)), slice(len(evidence.linear.columns), None)
+    slopes = covariance[added, held] @ pseudo_inverse(covariance[held, held])
+    left = covariance[added, added] - slopes @ covariance[held, added]
     variances = np.where(left.diagonal() > _NEW_SHARE * covariance.diagonal()[added], left.diagonal(), np.nan)
-    if (left[-1, :-1] ** 2 > 0.999 * variances[-1] * variances[:-1]).any():  # one test, under two names
+    if (left[-1, :-1] ** 2 > _SAME_TEST * variances[-1] * variances[:-1]).any():
         variances[-1] = np.nan
-    statistics = (scores[added] - slopes @ scores[own]) / np.sqrt(variances)
+    statistics = (scores[added] - slopes @ scores[held]) / np.sqrt(variances)
     best, p_value = smallest(2 * special.ndtr(-np.abs(statistics)))
     if np.isnan(p_value):
         return nothing
@@ -69,6 +75,6 @@ def curvature(evidence: Evidence) -> Verdict:
     if name is None:
         sentence = "The mean departs from the link's shape. Try an interaction, a curve or another link."
         return Verdict(sentence, statistic, p_value)
-    side = "up" if statistic > 0 else "down"
-    sentence = f"The mean bends {side} along {name}. Try poly({name}, 2) or ns({name}, 3)."
+    direction = "up" if statistic > 0 else "down"
+    sentence = f"The mean bends {direction} along {name}. Try poly({name}, 2) or ns({name}, 3)."
     return Verdict(sentence, statistic, p_value, labels=(name,))

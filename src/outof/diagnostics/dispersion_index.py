@@ -39,6 +39,7 @@ def index_table(design: Design, level: float) -> pd.DataFrame:
 
 
 def _variables(design: Design, examples: IntArray) -> pd.DataFrame:
+    """A row for each cell with the values of its variables, read from one example row of the data."""
     columns, scope = {}, Scope(design.columns, design.recipe.components["cond"].state)
     for node in (node for spec in design.recipe.components["cond"].formula.random for node in spec.group):
         factor = evaluate(node, scope).factor()
@@ -48,6 +49,8 @@ def _variables(design: Design, examples: IntArray) -> pd.DataFrame:
 
 
 def _indices(counts: Counts, cells: IntArray, tail: float) -> pd.DataFrame:
+    """Each cell's index, with its two-sided test and the interval that leaves `tail` on each side."""
+
     def total(values: FloatArray | BoolArray | float) -> FloatArray:
         return np.asarray(np.bincount(cells, counts.frequencies * values), float)
 
@@ -61,9 +64,8 @@ def _indices(counts: Counts, cells: IntArray, tail: float) -> pd.DataFrame:
 
     # Where counts are sparse, the χ² of the same variance stands in (the variance is McCullagh's, 1986).
     sparse = total(n * np.minimum(mean, 1 - mean)[cells] < _SPARSE) > 0
-    variance = 2 * (rows - total(1 / n)) * (1 - 1 / rows) + (1 / spread - 4) * (
-        total(1 / n) - rows**2 / trials
-    )
+    reciprocals = total(1 / n)
+    variance = 2 * (rows - reciprocals) * (1 - 1 / rows) + (1 / spread - 4) * (reciprocals - rows**2 / trials)
     df = np.where(sparse & informative, 2 * (rows - 1) ** 2 / variance, rows - 1)
 
     # Counts are discrete: neither tail can be less likely than the counts that were seen, given their total.

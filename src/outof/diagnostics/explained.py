@@ -1,4 +1,4 @@
-"""R² and the intraclass correlation, from the variance of the observed proportions."""
+"""R² and the intraclass correlation of the observed proportions, after Nakagawa and Schielzeth (2013)."""
 
 from itertools import product
 
@@ -12,6 +12,7 @@ from outof.normal import normal_average
 
 # The variance of the noise whose sign gives one trial's outcome.
 _THRESHOLD_VARIANCES = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
+_NO_VARIANCE = 1e-20  # what rounding leaves of zero
 
 
 def _random_variance(fitted: Fitted, component: str) -> FloatArray:
@@ -25,7 +26,8 @@ def _random_variance(fitted: Fitted, component: str) -> FloatArray:
 def _over_random_effects(evidence: Evidence, scale: FloatArray) -> tuple[FloatArray, FloatArray]:
     """The first two moments of each row's expected proportion."""
     fitted, likelihood = evidence.fitted, evidence.fitted.likelihood
-    fixed, corners = evidence.linear.model.fixed(fitted.estimates.parameters), []
+    fixed = evidence.linear.model.fixed(fitted.estimates.parameters)
+    corners = []
     for name in likelihood.mean_components:
         inverse, centre = likelihood.components[name].scale.inverse, fixed[likelihood.position(name)]
         mean, sd = inverse(centre), np.zeros(len(centre))
@@ -42,16 +44,17 @@ def _over_random_effects(evidence: Evidence, scale: FloatArray) -> tuple[FloatAr
 
 
 def explained(evidence: Evidence) -> dict[str, Verdict]:
-    """Fixed, random and residual variances are shares of their sum, as in Nakagawa and Schielzeth's R²."""
+    """Fixed, random and residual variances are taken as shares of their sum."""
     fitted, counts = evidence.fitted, evidence.counts
     scale, shares = counts.denominators, counts.frequencies / counts.frequencies.sum()
     what = "counts" if np.isnan(counts.trials).any() else "proportions"
     mean, square = _over_random_effects(evidence, scale)
     fixed, random = shares @ (mean - shares @ mean) ** 2, max(shares @ (square - mean**2), 0)
     residual = shares @ (((counts.successes - evidence.mean) / scale) ** 2).mean(axis=0)
-    if not 1e-20 < (total := fixed + random + residual) < np.inf:
+    if not _NO_VARIANCE < (total := fixed + random + residual) < np.inf:
         return {"r2": Verdict(f"The {what} have no variance to explain.")}
-    marginal, conditional, icc = fixed / total, (fixed + random) / total, random / (total - fixed)
+    marginal, conditional = fixed / total, (fixed + random) / total
+    icc = random / (total - fixed)
     found = {
         "r2": Verdict(f"The fixed effects explain {marginal:.0%} of the variance of the {what}.", marginal)
     }

@@ -1,4 +1,7 @@
-"""Rows and groups that stand out, or that the estimates hang on. Deletions take one Newton step."""
+"""Rows and groups that stand out, or that the estimates hang on.
+
+Influence is Cook's (1977) distance, with each deletion taken as one Newton step (Pregibon, 1981).
+"""
 
 from bisect import bisect_left
 from typing import NamedTuple
@@ -6,18 +9,20 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from outof.arrays import FloatArray, IntArray
+from outof.arrays import FloatArray, IntArray, is_nested
 from outof.diagnostics.moments import Evidence
 from outof.diagnostics.verdict import LEVEL, Verdict
 from outof.engine.latent.gaussian import LatentGaussian
 from outof.errors import listed
+from outof.families import MEAN
 from outof.inference.fitted import Fitted
 from outof.inference.linearised import Linearised, membership, understatement
 
 _COOK_LIMIT = 1.0  # the estimates move to about the edge of their 50% confidence region
-_REGION = 0.01
-_FEWEST_GROUPS = 5
-_CLOSELY_JUDGED = 50  # groups of each grouping
+_OUTSIDE_REGION = 0.01  # a move out of the 99% region is flagged, even if chance could give it
+_FEWEST_GROUPS = 5  # the usual rule of thumb for estimating a variance
+_CLOSELY_JUDGED = 50  # groups of each grouping get the exact Newton step, which is dearer
+_LEAST_LEFT = 0.1  # floor of 1 − leverage, since a group's leverage is a sum that can pass 1
 _ALONE = 1e-6  # with less of a direction's information left, the deleted rows alone determine it
 
 
@@ -31,7 +36,8 @@ def _rows_named(labels: tuple[object, ...]) -> str:
 
 def outliers(evidence: Evidence) -> Verdict:
     """Each count's tail probability given the other rows, with Bonferroni's allowance for their number."""
-    fitted, logliks, tests = evidence.fitted, evidence.observed_rows[0], 2 * evidence.fitted.n_obs
+    fitted, logliks = evidence.fitted, evidence.observed_rows[0]
+    tests = 2 * fitted.n_obs  # both tails of every row
     # Weighting the draws by 1 / f(y) leaves the row's own count out. A tail is at least the count's chance.
     rows = np.flatnonzero(special.logsumexp(-logliks, axis=0) > np.log(tests * len(logliks)))
     weights = special.softmax(-np.maximum(logliks[:, rows], -1e100), axis=0)
@@ -41,7 +47,7 @@ def outliers(evidence: Evidence) -> Verdict:
         fitted.likelihood.cdf(counts.successes, counts.trials, predictors),
         fitted.likelihood.sf(counts.successes - 1, counts.trials, predictors),
     )
-    p_values = tests * np.minimum(*((weights * own.reshape(weights.shape)).sum(axis=0) for own in tails))
+    p_values = tests * np.minimum(*((weights * tail.reshape(weights.shape)).sum(axis=0) for tail in tails))
     labels = _labels(fitted, rows[np.argsort(p_values, kind="stable")[: (p_values < LEVEL).sum()]])
     p_value = float(np.nanmin(p_values, initial=1))
     if not labels:
@@ -66,7 +72,7 @@ class Distances(NamedTuple):
         It must also be more than chance would give any unit, or take the estimates out of their 99% region.
         """
         order = np.argsort(-self.observed, kind="stable")[: (self.observed > _COOK_LIMIT).sum()]
-        limit = special.chdtri(coefficients, _REGION) / coefficients
+        limit = special.chdtri(coefficients, _OUTSIDE_REGION) / coefficients
 
         def by_chance(row: int) -> bool:
             tails = special.erfc(np.sqrt(self.observed[row] / np.maximum(2 * self.expected, 1e-300)))
@@ -80,12 +86,10 @@ def row_distances(fitted: Fitted, linear: Linearised) -> Distances:
     frequencies = linear.model.counts.frequencies
     variances = linear.variances + linear.random_variances
     weights, moves = linear.weights / frequencies, linear.variances / max(len(linear.columns), 1)
-    left = np.where((left := 1 - weights * variances) > _ALONE, left, np.inf)
-    observed = (
-        (linear.scores[0] / frequencies / left) ** 2
-        * moves
-        / (fitted.estimates.scale or understatement(fitted))
-    )
+    left = 1 - weights * variances
+    left = np.where(left > _ALONE, left, np.inf)
+    scale = fitted.estimates.scale or understatement(fitted)
+    observed = (linear.scores[MEAN] / frequencies / left) ** 2 * moves / scale
     return Distances(observed, weights * moves / left, frequencies)
 
 
@@ -112,17 +116,15 @@ def group_distances(fitted: Fitted, linear: Linearised, latent: LatentGaussian, 
     """The effects that lie within a level are deleted with it; the others stay."""
     levels, staying = codes.max() + 1, linear.absorbed.copy()
     for term, index in latent.field.index.items():
-        homes = np.zeros(term.levels, codes.dtype)
-        homes[term.design.codes] = codes
-        if (homes[term.design.codes] == codes).all():
+        if is_nested(term.design.codes, codes):
             staying[:, index.ravel()] = 0
     columns, weights = linear.subtract(linear.columns, staying), linear.weights
     covariance = linear.root @ linear.root.T
     members, count = membership(codes, levels).T.tocsr(), max(len(columns), 1)
-    scores = members @ (columns * linear.scores[0]).T
+    scores = members @ (columns * linear.scores[MEAN]).T
     leverages = members @ (weights * np.einsum("ai,ai->i", columns, covariance @ linear.remainder))
     distances = np.einsum("ga,ga->g", scores @ covariance, scores)
-    left = np.maximum(1 - leverages, 0.1)
+    left = np.maximum(1 - leverages, _LEAST_LEFT)
     for level in np.argsort(-distances / left**2)[:_CLOSELY_JUDGED]:
         rows = members.indices[members.indptr[level] : members.indptr[level + 1]]
         lost = columns[:, rows] * weights[rows] @ linear.remainder[:, rows].T
@@ -140,10 +142,11 @@ def influential_groups(evidence: Evidence) -> Verdict:
     for group, term in terms.items():
         distances = group_distances(evidence.fitted, evidence.linear, latent, term.codes)
         chosen = [distances.observed.argmax(), *distances.flagged(len(evidence.linear.columns) or 1)]
-        first, *rest = ((float(distances.observed[own]), f"{group} = {term.levels[own]}") for own in chosen)
+        first, *rest = [(float(distances.observed[at]), f"{group} = {term.levels[at]}") for at in chosen]
         largest.append(first)
         flagged += rest
-    labels, (distance, name) = tuple(label for _, label in sorted(flagged, reverse=True)), max(largest)
+    labels = tuple(label for _, label in sorted(flagged, reverse=True))
+    distance, name = max(largest)
     return _influence(listed(labels), labels, name, distance)
 
 

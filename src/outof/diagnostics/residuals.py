@@ -1,4 +1,4 @@
-"""Residuals of the rows used, given the estimated random effects."""
+"""Residuals given the estimated random effects. The randomised quantile ones are Dunn and Smyth's (1996)."""
 
 import numpy as np
 from scipy import special

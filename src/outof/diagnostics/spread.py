@@ -1,6 +1,7 @@
 """Whether the counts vary as the model says: overall, by group, along the mean and n, and at the ends."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,10 +9,13 @@ import pandas as pd
 from outof.arrays import FloatArray, IntArray
 from outof.diagnostics.moments import Evidence
 from outof.diagnostics.verdict import LEVEL, Verdict, smallest
+from outof.families import MEAN
 from outof.inference.fitted import Fitted
 from outof.inference.linearised import membership
 
-_MOST_LEVELS = 50
+_MOST_LEVELS = 50  # of a factor whose levels are compared; each is a test to allow for
+_LEAST_DF = 0.5  # with less, the fit has used up the residuals
+_TIED_DIGITS = 8  # fitted means that agree so far share a rank
 _FEWEST_ROWS = 5  # in a level
 _FEWEST_DRAWS = 400  # in a level, to know its variance
 _NO_SPREAD = Verdict("The counts have no spread to judge beyond their means, as with one trial a row.")
@@ -22,7 +26,7 @@ def variance_ratio(evidence: Evidence) -> float:
     df = evidence.counts.frequencies @ (evidence.informative - evidence.leverages)
     excess = evidence.counts.frequencies @ (evidence.spread.observed.mean(axis=0) + evidence.leverages)
     spare = evidence.fitted.n_obs - len(evidence.linear.columns)
-    return float(max(1 + excess / df, 0)) if df > 0.5 and spare > 0 else np.nan
+    return float(max(1 + excess / df, 0)) if df > _LEAST_DF and spare > 0 else np.nan
 
 
 def _inflation(evidence: Evidence) -> float:
@@ -31,20 +35,18 @@ def _inflation(evidence: Evidence) -> float:
 
 
 def dispersion(evidence: Evidence) -> Verdict:
-    sums, ratio = evidence.fitted_out.sums(evidence.spread), variance_ratio(evidence)
-    if np.isnan(ratio + (p_value := float(sums.p_values()[0]))):
+    """Whether the counts vary more or less than the model expects, overall."""
+    sums, ratio = evidence.given_coefficients.sums(evidence.spread), variance_ratio(evidence)
+    p_value = float(sums.p_values()[0])
+    if np.isnan(ratio) or np.isnan(p_value):
         return _NO_SPREAD
     found = f"The counts vary {ratio:.2f} times as much as the model expects"
     if p_value >= LEVEL:
         return Verdict(f"{found}, which is within chance.", ratio, p_value)
     likelihood = evidence.fitted.likelihood
-    spread = likelihood.dispersion
     if sums.excess[0] < 0:
-        remedy = (
-            'Use family="cmb".'
-            if not (spread and spread.allows_underdispersion)
-            else "Look for counts that were copied or capped."
-        )
+        is_allowed = likelihood.dispersion and likelihood.dispersion.allows_underdispersion
+        remedy = "Look for counts that were copied or capped." if is_allowed else 'Use family="cmb".'
         return Verdict(f"{found}, so its intervals are too wide. {remedy}", ratio, p_value)
     remedy = 'Use family="betabinomial", or add' if likelihood.family.name != "betabinomial" else "Add"
     return Verdict(
@@ -69,10 +71,17 @@ def _groupings(fitted: Fitted) -> Iterator[tuple[str, str, IntArray, list[object
                 yield term.group, f"(1 | {term.group})", term.codes, list(term.levels)
 
 
-def dispersion_by_group(evidence: Evidence) -> Verdict:
-    if np.isnan(overall := variance_ratio(evidence)):
-        return _NO_SPREAD
-    frequencies, copies, found, seen = evidence.counts.frequencies, len(evidence.simulated), [], set()
+class _LevelSpread(NamedTuple):
+    p_value: float
+    ratio: float  # of the observed variance to the expected
+    level: str
+    term: str  # that would model it
+
+
+def _level_spreads(evidence: Evidence) -> Iterator[_LevelSpread]:
+    """A test for each level that has enough rows, of each factor and grouping."""
+    frequencies, copies = evidence.counts.frequencies, len(evidence.simulated)
+    seen = set()
     for name, term, codes, levels in _groupings(evidence.fitted):
         if name in seen:
             continue
@@ -80,14 +89,20 @@ def dispersion_by_group(evidence: Evidence) -> Verdict:
         members = membership(codes, len(levels))
         df = frequencies * (evidence.informative - evidence.leverages) @ members
         excess = frequencies * (evidence.spread.observed.mean(axis=0) + evidence.leverages) @ members
-        p_values = evidence.spread_out.sums(evidence.spread, members).p_values(_inflation(evidence))
+        p_values = evidence.given_spread.sums(evidence.spread, members).p_values(_inflation(evidence))
         enough = frequencies * evidence.informative @ members >= _FEWEST_ROWS
-        enough &= (evidence.informative @ members * copies >= _FEWEST_DRAWS) & (df > 0.5)
-        found += [
-            (p_values[own], max(1 + excess[own] / df[own], 0), f"{name} = {levels[own]}", term)
-            for own in np.flatnonzero(enough)
-        ]
-    best, p_value = smallest(np.array([own[0] for own in found]))
+        enough &= (evidence.informative @ members * copies >= _FEWEST_DRAWS) & (df > _LEAST_DF)
+        for code in np.flatnonzero(enough):
+            ratio = max(1 + excess[code] / df[code], 0)
+            yield _LevelSpread(p_values[code], ratio, f"{name} = {levels[code]}", term)
+
+
+def dispersion_by_group(evidence: Evidence) -> Verdict:
+    """Whether the spread of any one level differs from that of the rest."""
+    if np.isnan(overall := variance_ratio(evidence)):
+        return _NO_SPREAD
+    found = list(_level_spreads(evidence))
+    best, p_value = smallest(np.array([spread.p_value for spread in found]))
     if np.isnan(p_value):
         return Verdict(
             f"The model has no factor of up to {_MOST_LEVELS} levels with {_FEWEST_ROWS} rows in one."
@@ -107,27 +122,29 @@ def _trend(evidence: Evidence, along: FloatArray, name: str, remedy: str) -> Ver
     if np.isnan(variance_ratio(evidence)):
         return _NO_SPREAD
     weights = evidence.counts.frequencies * evidence.informative
-    (_, codes) = np.unique(along, return_inverse=True)
+    _, codes = np.unique(along, return_inverse=True)
     shares = np.bincount(codes, weights) / weights.sum()
     ranks = (np.cumsum(shares) - shares / 2 - 0.5)[codes]
-    sums = evidence.spread_out.sums(evidence.spread, ranks[:, None])
+    sums = evidence.given_spread.sums(evidence.spread, ranks[:, None])
     if np.isnan(p_value := float(sums.p_values(_inflation(evidence))[0])):
         return Verdict(f"The rows do not differ enough in {name}.")
     change = float(sums.excess[0] / (weights @ ranks**2))
     if p_value >= LEVEL:
         return Verdict(f"The spread follows {name} as the model expects.", change, p_value)
-    side = "more" if change > 0 else "less"
-    return Verdict(f"Beside the model, counts vary {side} where {name} is larger. {remedy}", change, p_value)
+    direction = "more" if change > 0 else "less"
+    return Verdict(
+        f"Beside the model, counts vary {direction} where {name} is larger. {remedy}", change, p_value
+    )
 
 
 def spread_by_mean(evidence: Evidence) -> Verdict:
     """Along the fixed part of the mean: the random effects' estimates depend on the residuals."""
     fitted = evidence.fitted
-    fixed = evidence.linear.model.fixed(fitted.estimates.parameters)[0]
+    fixed = evidence.linear.model.fixed(fitted.estimates.parameters)[MEAN]
     if not fitted.likelihood.family.bounded:  # its offset holds the trials
         fixed = fixed - np.nan_to_num(np.log(evidence.counts.trials))
     remedy = f"Try {_with_dispformula(fitted, 'the same terms')}."
-    return _trend(evidence, fixed.round(8), "the fitted mean", remedy)
+    return _trend(evidence, fixed.round(_TIED_DIGITS), "the fitted mean", remedy)
 
 
 def spread_by_trials(evidence: Evidence) -> Verdict:
@@ -137,9 +154,8 @@ def spread_by_trials(evidence: Evidence) -> Verdict:
 
 def zeros(evidence: Evidence) -> Verdict:
     remedy = "a term in the ziformula" if evidence.fitted.likelihood.zero_inflated else 'ziformula="~ 1"'
-    return _at_end(
-        evidence, np.zeros(len(evidence.counts)), "0", f"If some rows could only be 0, add {remedy}."
-    )
+    advice = f"If some rows could only be 0, add {remedy}."
+    return _at_end(evidence, np.zeros(len(evidence.counts)), "0", advice)
 
 
 def full_counts(evidence: Evidence) -> Verdict:
@@ -150,10 +166,14 @@ def full_counts(evidence: Evidence) -> Verdict:
 
 
 def _at_end(evidence: Evidence, value: FloatArray, name: str, remedy: str) -> Verdict:
+    """Whether as many counts have this value as the model expects."""
     if np.isnan(variance_ratio(evidence)):
         return _NO_SPREAD
-    terms, chance = evidence.at_value(value)
-    sums, weights = evidence.fitted_out.sums(terms), evidence.counts.frequencies * evidence.informative
+    indicator, chance = evidence.at_value(value)
+    sums, weights = (
+        evidence.given_coefficients.sums(indicator),
+        evidence.counts.frequencies * evidence.informative,
+    )
     observed, expected = weights @ (evidence.counts.successes == value), weights @ chance
     p_value = float(sums.p_values(continuity=0.5)[0])
     rows = "1 count is" if observed == 1 else f"{observed:,.0f} counts are"
@@ -162,7 +182,7 @@ def _at_end(evidence: Evidence, value: FloatArray, name: str, remedy: str) -> Ve
         return Verdict(f"{found}.", observed - expected, p_value)
     if sums.excess[0] < 0:
         remedy = "If such rows were left out, put them back."
-    side = "many" if sums.excess[0] > 0 else "few"
+    direction = "many" if sums.excess[0] > 0 else "few"
     return Verdict(
-        f"{found}: too {side}. {remedy} Otherwise try another family.", observed - expected, p_value
+        f"{found}: too {direction}. {remedy} Otherwise try another family.", observed - expected, p_value
     )

@@ -1,4 +1,4 @@
-"""What one check finds."""
+"""What one check of a fit finds: a sentence, with an estimate and a p-value where it has them."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from outof.arrays import FloatArray
 
-LEVEL = 0.05
+LEVEL = 0.05  # at which a check speaks up
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,9 @@ class Verdict:
     def status(self, tests: int) -> str:
         """A "problem" stays one after allowing for the number of tests."""
         if not np.isnan(self.p_value):
-            return "problem" if self.p_value < LEVEL / tests else "caution" if self.p_value < LEVEL else "ok"
+            if self.p_value < LEVEL / tests:
+                return "problem"
+            return "caution" if self.p_value < LEVEL else "ok"
         if self.caution is not None:
             return "caution" if self.caution else "ok"
         return "skipped" if np.isnan(self.estimate) else "measure"

@@ -28,9 +28,8 @@ def dispersion_table(evaluator: Evaluator, level: float) -> pd.DataFrame:
     results = dict(zip(_ENDS, ends, strict=True))
     if dispersion.modelled != dispersion.parameter:
         results[dispersion.modelled] = dispersion.link.inverse(dispersion.scale.forward(results["estimate"]))
-    results["variance_ratio"] = np.where(
-        np.isnan(results["estimate"]), np.nan, _variance_ratios(evaluator, settings)
-    )
+    ratios = _variance_ratios(evaluator, settings)
+    results["variance_ratio"] = np.where(np.isnan(results["estimate"]), np.nan, ratios)
     return beside(settings.table, pd.DataFrame(results).assign(at_boundary=at_boundary))
 
 

@@ -20,6 +20,7 @@ from outof.terms import RandomDesign, RandomTerm
 Selection = IntArray | BoolArray | slice
 Effects = Mapping[RandomTerm, RandomDesign]
 _CANCELLED = 1e-11  # of the terms' sizes: a smaller sum is rounding error
+_NEARLY_ONE = 1e-14  # what rounding leaves of an average of ones, which must stay at its limit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,7 +120,7 @@ class Combination(Estimand):
 
     def apply(self, values: FloatArray) -> FloatArray:
         sums = weighted_sums(self.weights, values.T).T
-        return np.where(np.abs(sums - 1) < 1e-14, 1.0, sums)  # an average of ones is at its limit
+        return np.where(np.abs(sums - 1) < _NEARLY_ONE, 1.0, sums)
 
 
 def weighted_sums(weights: sparse.csr_array, values: FloatArray) -> FloatArray:
@@ -130,6 +131,7 @@ def weighted_sums(weights: sparse.csr_array, values: FloatArray) -> FloatArray:
 
 
 def relinked(estimand: Estimand, link: Link) -> Estimand:
+    """The same quantities on the scale of `link`, with no needless step between."""
     if isinstance(estimand, Relinked):
         estimand = estimand.inputs[0]
     if (link.name, link.rising) == (estimand.link.name, estimand.link.rising):

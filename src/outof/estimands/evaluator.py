@@ -18,6 +18,8 @@ from outof.options import Options
 
 
 class Noted(NamedTuple):
+    """A table, with the sentences that are printed beneath it."""
+
     table: pd.DataFrame
     notes: list[str]  # how its intervals and tests were made, and what is missing from it
 

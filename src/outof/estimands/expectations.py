@@ -22,17 +22,15 @@ class Averaged(Function):
     """E g(η + sZ), from a predictor η with inverse link g, and the variance s² of its random effects."""
 
     def apply(self, *values: FloatArray) -> FloatArray:
-        (centre, variance), link = values, self.inputs[0].link
+        centre, variance = values
+        link = self.inputs[0].link
         average = np.clip(normal_average(link.inverse, centre, np.sqrt(variance)), *link.domain)
         return np.where(np.isfinite(centre), average, link.inverse(centre))
 
     def slopes(self, *values: FloatArray) -> Sequence[FloatArray | float]:
         """That in s² is E[Z g'] / 2s."""
-        centre, sd, slope = (
-            values[0],
-            np.sqrt(np.maximum(values[1], _LEAST_VARIANCE)),
-            self.inputs[0].link.slope,
-        )
+        centre, variance = values
+        sd, slope = np.sqrt(np.maximum(variance, _LEAST_VARIANCE)), self.inputs[0].link.slope
         with np.errstate(invalid="ignore"):  # an unbounded mean can be infinite
             return normal_average(slope, centre, sd), normal_average(slope, centre, sd, power=1) / (2 * sd)
 

@@ -15,11 +15,13 @@ from outof.formula.factors import label_of
 from outof.formula.parsing import columns_of
 from outof.validation import check_level
 
+_MOST_NAMED = 20  # variables in one note
+
 
 def means_table(evaluator: Evaluator, means: MarginalMeans, level: float) -> pd.DataFrame:
     check_level(level)
     results, notes = evaluator.means(means, level)
-    notes = [f"Scale: {scale_words(means)}.", *_setting(means, evaluator.converged), *notes]
+    notes = [f"Scale: {scale_words(means)}.", *_setting_notes(means, evaluator.converged), *notes]
     return _with_notes(beside(means.grid.table(means.grid.shown), results), notes)
 
 
@@ -27,14 +29,15 @@ def contrasts_table(
     evaluator: Evaluator, contrasts: Contrasts, adjust: str | None, level: float
 ) -> pd.DataFrame:
     check_level(level)
-    means, (results, notes) = contrasts.means, evaluator.contrasts(contrasts, adjust, level)
+    means = contrasts.means
+    results, notes = evaluator.contrasts(contrasts, adjust, level)
     kind = {
         None: f"differences in {scale_words(means)}",
         "difference": f"differences of {_quantity(means)}",
         "odds_ratio": f"odds ratios between {_quantity(means)}",
         "ratio": f"ratios of {_quantity(means)}",
     }[contrasts.effect]
-    notes = [f"Scale: {kind}.", *_setting(means, evaluator.converged), *notes]
+    notes = [f"Scale: {kind}.", *_setting_notes(means, evaluator.converged), *notes]
     return _with_notes(contrast_table(means.grid, contrasts.labels, results), notes)
 
 
@@ -44,6 +47,7 @@ def _with_notes(table: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
 
 
 def scale_words(means: MarginalMeans) -> str:
+    """What the numbers are, such as "the logit of proportions"."""
     text, link, trend = _quantity(means), means.component.link.name, means.request.trend
     if not means.on_response_scale and link != "identity":
         text = f"the {link} of {text}"
@@ -59,24 +63,27 @@ def _quantity(means: MarginalMeans) -> str:
     return text
 
 
-def _setting(means: MarginalMeans, converged: bool) -> Iterator[str]:
+def _setting_notes(means: MarginalMeans, converged: bool) -> Iterator[str]:
+    """What was averaged over or held fixed, and what that may hide."""
     grid, request, model = means.grid, means.request, means.model
     if not converged:
         yield "The fit did not converge: do not rely on these numbers."
     if grid.averaged:
         where = "response" if request.component == "response" else "link"
-        yield f"Averaged over {listed(grid.averaged, 20)} on the {where} scale, {WEIGHTS[request.weights]}."
+        averaged = listed(grid.averaged, _MOST_NAMED)
+        yield f"Averaged over {averaged} on the {where} scale, {WEIGHTS[request.weights]}."
     else:
         yield "Averaged over no other variable."
-    held = {name: own[0] for name, own in grid.values.items() if len(own) == 1 and name not in grid.shown}
+    held = {name: at[0] for name, at in grid.values.items() if len(at) == 1 and name not in grid.shown}
     if held:
         values = (f"{value:.6g}" if isinstance(value, float) else label_of(value) for value in held.values())
-        yield f"Held at {listed(map('{} = {}'.format, held, values), 20)}."
+        yield f"Held at {listed(map('{} = {}'.format, held, values), _MOST_NAMED)}."
     if any(term.component in request.components(model.likelihood) for term in model.terms):
         yield "Random effects are " + ("integrated out." if request.random == "average" else "set to zero.")
     for term in grid.design.recipe.components[request.part].formula.fixed.terms:
         names = columns_of(*term)
-        hidden, shown = ([name for name in names if name in own] for own in (grid.averaged, grid.compared))
+        hidden = [name for name in names if name in grid.averaged]
+        shown = [name for name in names if name in grid.compared]
         if hidden and shown and request.trend in (None, *names):
             yield f"The effect of {shown[0]} depends on {hidden[0]}, which this average hides."
             break

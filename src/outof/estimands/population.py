@@ -14,7 +14,8 @@ _MOST_AVERAGED = 1000  # combinations of the factors that are not shown
 
 def mean_variables(evaluator: Evaluator) -> tuple[Grid, list[str]]:
     """The variables of the mean's fixed terms, extra zeros included, and the grid with their levels."""
-    design, components = evaluator.design.without_random(), evaluator.likelihood.mean_components
+    design = evaluator.design.without_random()
+    components = evaluator.likelihood.mean_components
     names = dict.fromkeys(
         name for component in components for name in design.recipe.variables(component).fixed
     )
@@ -25,7 +26,8 @@ def population_means(
     evaluator: Evaluator, names: list[str], at: dict[str, Any], level: float
 ) -> pd.DataFrame:
     """Over the random effects, and over other factors as they occur in each cell."""
-    grid, model = mean_variables(evaluator)[0], evaluator.model
+    grid, _ = mean_variables(evaluator)
+    model = evaluator.model
     # Past a size, the other factors are averaged on the link scale, which needs no grid of them all.
     whole = model.likelihood.zero_inflated or grid.size(set(grid.averaged) - {*names}) <= _MOST_AVERAGED
     random = "average" if all(term.is_proper for term in model.terms) else "zero"

@@ -1,4 +1,4 @@
-"""Predictions for rows of data."""
+"""Predictions for rows of data, on the scale that is asked for, with their intervals."""
 
 import numpy as np
 import pandas as pd
@@ -42,15 +42,14 @@ def predict(
     columns = {name: values * units for name, values in columns.items()}
     if interval == "prediction":
         units = 1.0 if kind == "count" else 1 / rows.denominators
-        columns |= {
-            name: values * units for name, values in evaluator.new_counts(rows, random, level).items()
-        }
+        limits = evaluator.new_counts(rows, random, level)
+        columns |= {name: values * units for name, values in limits.items()}
     return rows.table(np.transpose(list(columns.values())), columns)
 
 
 def _predicted(evaluator: Evaluator, rows: TargetRows, kind: str, random: str) -> Estimand:
     model, name = evaluator.model, _COMPONENTS[kind]
-    evaluator.design.part(name)
+    evaluator.design.part(name)  # refuses a component that the model lacks
     if kind in _OBSERVABLE:
         return expectation(model, rows.parts(random == "include", model.likelihood.mean_components), random)
     part = rows.parts(random == "include", [name])[name]

@@ -45,9 +45,9 @@ class TargetRows:
 
     def table(self, values: FloatArray, columns: Iterable[str]) -> pd.DataFrame:
         """From (rows, columns), on the index of the input, with NaN in any row that the fit dropped."""
-        return pd.DataFrame(
-            spread(values, self.design.used) if self.newdata is None else values, self._index, list(columns)
-        )
+        if self.newdata is None:
+            values = spread(values, self.design.used)
+        return pd.DataFrame(values, self._index, list(columns))
 
     @cached_property
     def _index(self) -> pd.Index:

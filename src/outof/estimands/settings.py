@@ -13,13 +13,14 @@ from outof.formula import Design
 class Settings:
     table: pd.DataFrame  # a row a setting, in the order of the levels
     examples: IntArray  # a row of the data for each
-    of_row: IntArray
+    of_row: IntArray  # each row's setting
 
 
 def distinct_settings(design: Design, component: str) -> Settings:
     variables = design.recipe.variables(component)
     known = variables.offsets | variables.fixed
-    frame, key = design.frame[list(known)], np.zeros(len(design.counts), np.int64)
+    frame = design.frame[list(known)]
+    key = np.zeros(len(design.counts), np.int64)
     for name, levels in known.items():
         column = frame[name]
         codes = pd.Index(levels).get_indexer(column) if levels else pd.factorize(column, sort=True)[0]

@@ -1,4 +1,4 @@
-"""Tables of simulated counts."""
+"""Counts simulated from a fit or a posterior, as a table."""
 
 import warnings
 
@@ -34,4 +34,4 @@ def simulated_counts(
             stacklevel=3,
         )
     table = rows.table(counts.T, (f"sim_{number + 1}" for number in range(n_sim)))
-    return table.astype(np.int64) if (table.to_numpy() < 2.0**63).all() else table
+    return table.astype(np.int64) if (table.to_numpy() < np.iinfo(np.int64).max).all() else table

@@ -10,6 +10,7 @@ import pandas as pd
 
 from outof.arrays import BoolArray, FloatArray
 from outof.errors import OutofError, check_choice, listed, suggestion
+from outof.families import MEAN
 from outof.formula import Part, update_formula
 from outof.inference.fitted import Fitted
 from outof.inference.refits import refit
@@ -21,11 +22,14 @@ from outof.simulation.stated import blank, projected, without_response
 from outof.simulation.studies import Template
 from outof.validation import check_level
 
-_NO_EFFECT = 1e-10
+_NO_EFFECT = 1e-10  # on the link scale: what rounding leaves of a stated zero
+_STATED_DIGITS = 12  # rounding to these gives back an effect as it was stated
 
 
 @dataclass(frozen=True)
 class Question:
+    """What is tested in every simulated study."""
+
     component: str
     label: str
     names: tuple[str, ...]  # of the coefficients tested
@@ -35,13 +39,13 @@ class Question:
     @property
     def rows(self) -> list[str]:
         """Several coefficients are tested together first."""
-        return [self.label] * (len(self.names) > 1) + list(self.names)
+        return [self.label, *self.names] if len(self.names) > 1 else list(self.names)
 
 
 def tested(part: Part, test: str | None) -> tuple[str, tuple[str, ...]]:
     """A coefficient, or a term with its coefficients."""
     choices: dict[str, tuple[str, ...]] = {name: (name,) for name in part.names}
-    choices |= {term.label: tuple(part.names[own] for own in term.columns) for term in part.terms}
+    choices |= {term.label: tuple(part.names[column] for column in term.columns) for term in part.terms}
     if test is None:
         if len(part.terms) != 1:
             raise OutofError(f"Say what to test with test=. Choose from: {listed(choices, 12)}.")
@@ -52,12 +56,10 @@ def tested(part: Part, test: str | None) -> tuple[str, tuple[str, ...]]:
 
 
 def analysis_options(options: Options, changes: Mapping[str, Any]) -> Options:
+    """The options that each study is fitted with, where they differ from those that generate it."""
+    allowed = [name for name in ARGUMENTS if name not in ("trials", "weights")]
     for name in changes:
-        check_choice(
-            "analysis's argument",
-            name,
-            [name for name in ARGUMENTS if name not in ("trials", "weights")],
-        )
+        check_choice("analysis's argument", name, allowed)
     formula = without_response(update_formula(options.formula, changes.get("formula", ". ~ .")))
     return replace(options, **{**changes, "formula": formula})
 
@@ -67,7 +69,7 @@ class Study:
     """One size of the design."""
 
     donors: int
-    analysis: Fitted  # a blank
+    analysis: Fitted  # with no counts or estimates yet
     columns: list[int]  # of the tested coefficients in it
     effects: FloatArray  # their true values
     samplers: tuple[Sampler, ...]  # with the effects, and then without
@@ -81,10 +83,12 @@ class Study:
         question: Question,
         size: tuple[int | None, int | None],
     ) -> "Study":
+        """At a `size` of (donors, trials), where None keeps the template's."""
         frame, donors = template.study(*size), size[0] or template.size
-        component, owner = question.component, truth.estimates.position(question.component)
+        component = question.component
         try:
-            generating, analysis = (blank(own.design(frame), own) for own in (template.options, options))
+            generating = blank(template.options.design(frame), template.options)
+            analysis = blank(options.design(frame), options)
         except OutofError as error:
             raise OutofError(f"With {donors:,} donors: {error}") from error
         if _estimable(generating, component) != _estimable(truth, component):
@@ -92,17 +96,11 @@ class Study:
         known = set(_estimable(generating, component)) & set(_estimable(analysis, component))
         if lacking := [name for name in question.names if name not in known]:
             raise OutofError(f"The analysis cannot estimate {listed(lacking)}. Test something else.")
-        part, basis = generating.part(component), generating.estimates.bases[owner]
-        drawing, columns = _sampler(truth, generating, frame), list(map(part.names.index, question.names))
-        # Columns such as scale(x) are learnt afresh from each study, and its coefficients with them.
-        centre = drawing.centre.copy()
-        effects = (basis.transform @ projected(generating, component, centre[owner] - part.offset))[columns]
-        effects[np.abs(effects) * basis.scales[columns] < _NO_EFFECT] = 0
-        effects = np.array([float(f"{own:.12g}") for own in effects])  # as they were stated
-        centre[owner] -= part.matrix[:, columns] @ effects
-        null = [replace(drawing, centre=centre)] if question.false_positives and effects.any() else []
-        fitted = list(map(analysis.part(component).names.index, question.names))
-        return cls(donors, analysis, fitted, effects, (drawing, *null))
+        drawing = _sampler(truth, generating, frame)
+        effects, null = _true_effects(generating, drawing, question)
+        samplers = (drawing, null) if question.false_positives and effects.any() else (drawing,)
+        columns = [analysis.part(component).names.index(name) for name in question.names]
+        return cls(donors, analysis, columns, effects, samplers)
 
     def once(self, question: Question, drawing: Sampler, rng: np.random.Generator) -> FloatArray:
         """The p-value, estimate and limits for each of the question's rows; NaN where the fit failed."""
@@ -112,13 +110,29 @@ class Study:
             if fitted.estimates.converged:
                 rows = self.columns
                 linear = fitted.estimates.coefficients(question.component).take(rows)
-                own = infer(fitted, linear, question.level)
-                found[:, -len(rows) :] = own.p_value, own.estimate, own.lower, own.upper
+                wald = infer(fitted, linear, question.level)
+                found[:, -len(rows) :] = wald.p_value, wald.estimate, wald.lower, wald.upper
                 if len(rows) > 1:
                     found[0, 0] = joint_test(fitted, linear).p_value
         except np.linalg.LinAlgError:
             pass
         return found
+
+
+def _true_effects(generating: Fitted, drawing: Sampler, question: Question) -> tuple[FloatArray, Sampler]:
+    """The tested coefficients, and a sampler that has them at zero.
+
+    Columns such as scale(x) are learnt afresh from each study, and its coefficients with them.
+    """
+    component, position = question.component, generating.estimates.position(question.component)
+    part, basis = generating.part(component), generating.estimates.bases[position]
+    columns = [part.names.index(name) for name in question.names]
+    centre = drawing.centre.copy()
+    effects = (basis.transform @ projected(generating, component, centre[position] - part.offset))[columns]
+    effects[np.abs(effects) * basis.scales[columns] < _NO_EFFECT] = 0
+    effects = np.array([float(f"{effect:.{_STATED_DIGITS}g}") for effect in effects])
+    centre[position] -= part.matrix[:, columns] @ effects
+    return effects, replace(drawing, centre=centre)
 
 
 def _estimable(fitted: Fitted, component: str) -> list[str]:
@@ -133,22 +147,19 @@ def _sampler(truth: Fitted, study: Fitted, frame: pd.DataFrame) -> Sampler:
     frame = frame.assign(**{name: truth.design.frame[name].iloc[0] for name in counted})
     drawing = sampler(truth, "new", frame)
     centre = drawing.centre.copy()
-    centre[0] += study.part("cond").offset - recipe.parts(frame, False, ["cond"])["cond"].offset
+    centre[MEAN] += study.part("cond").offset - recipe.parts(frame, False, ["cond"])["cond"].offset
     return replace(drawing, centre=centre, trials=study.design.counts.trials)
 
 
 def _round(studies: list[Study], question: Question, rng: np.random.Generator) -> list[FloatArray]:
     """All studies start from one seed, so that a study's result does not depend on which others are run."""
     seed = int(rng.integers(2**63))
-    return [
-        np.array(
-            [
-                study.once(question, drawing, np.random.default_rng([seed, number]))
-                for number, drawing in enumerate(study.samplers)
-            ]
-        )
-        for study in studies
-    ]
+    results = []
+    for study in studies:
+        samplers = enumerate(study.samplers)
+        found = [study.once(question, drawing, np.random.default_rng([seed, at])) for at, drawing in samplers]
+        results.append(np.array(found))
+    return results
 
 
 def power_table(
@@ -158,21 +169,18 @@ def power_table(
     rounds = seeded_map(partial(_round, studies, question), n_sim, seed, "Simulating studies", cores)
     rows = []
     for study, results in zip(studies, zip(*rounds, strict=True), strict=True):
-        effects = np.append([np.nan] * (len(study.effects) > 1), study.effects)
-        for term, effect, own in zip(question.rows, effects, np.transpose(results), strict=True):
-            setting = {
-                "donors": study.donors,
-                "trials": study.analysis.design.counts.trials.mean(),
-                "term": term,
-                "effect": effect,
-            }
-            rows.append(setting | _rates(own, effect, question))
+        setting = {"donors": study.donors, "trials": study.analysis.design.counts.trials.mean()}
+        # A joint test has no one effect.
+        effects = np.append(np.nan, study.effects) if len(study.effects) > 1 else study.effects
+        for term, effect, found in zip(question.rows, effects, np.transpose(results), strict=True):
+            rows.append(setting | {"term": term, "effect": effect} | _rates(found, effect, question))
     return pd.DataFrame(rows)
 
 
 def _rates(results: FloatArray, effect: float, question: Question) -> dict[str, float]:
     """From (quantities, samplers, rounds). A failed fit rejects nothing and covers nothing."""
-    p_values, (estimates, lower, upper) = results[0], results[1:, 0]
+    p_values = results[0]
+    estimates, lower, upper = results[1:, 0]
     rates = _share("power", p_values[0] < 1 - question.level)
     if question.false_positives:
         rates |= _share("false_positive", p_values[-1] < 1 - question.level)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from outof.engine.integrate.integrator import Laplace
 from outof.engine.model import build_model
 from outof.errors import OutofError, listed, suggestion
 from outof.estimands.settings import distinct_settings
-from outof.families import Component
+from outof.families import MEAN, Component
 from outof.families.likelihood import dispersion_names
 from outof.formula import Design, parse_formula, update_formula
 from outof.formula.columns import read_columns
@@ -28,7 +29,7 @@ from outof.simulation.stated_variances import numbers, stated_theta
 
 RESPONSE = "(y)"
 _COEFFICIENTS = {"cond": "coef", "disp": "dispcoef", "zi": "zicoef"}
-
+_ROUNDING = 1e-6  # of a predictor, after its projection on the engine's columns
 
 Stated = Mapping[str, Any]  # the parameters that a user gives, by the names of `outof.simulate`
 
@@ -40,26 +41,26 @@ def stated_names() -> list[str]:
 def blank(design: Design, options: Options) -> Fitted:
     """With every parameter unknown."""
     model, bases = build_model(design, options.likelihood())
-    unknown, limits = np.full(model.size, np.nan), tuple(map(no_limit, model.predictors))
-    square, predictors = np.zeros((model.size, model.size)), model.fixed(unknown)
+    unknown = np.full(model.size, np.nan)
     estimates = Estimates(
-        model,
-        unknown,
-        bases,
-        limits,
-        model,
-        Laplace(),
-        unknown,
-        square,
-        square[:, :0],
-        predictors,
-        np.nan,
-        True,
+        whole=model,
+        approach=unknown,
+        bases=bases,
+        limits=tuple(map(no_limit, model.predictors)),
+        model=model,
+        integrator=Laplace(),
+        parameters=unknown,
+        covariance=np.zeros((model.size, model.size)),
+        flat=np.zeros((model.size, 0)),
+        predictors=model.fixed(unknown),
+        loglik=np.nan,
+        converged=True,
     )
     return Fitted(options, design, estimates)
 
 
 def without_response(formula: str) -> str:
+    """With the column that simulated counts go in as its left side."""
     return update_formula(formula, f"`{RESPONSE}` ~ .")
 
 
@@ -89,11 +90,12 @@ def with_stated(known: Fitted, stated: Stated) -> Fitted:
     known.options.check_has_distribution()
     _check_all_apply(known, stated)
     model, parameters = known.estimates.model, known.estimates.parameters.copy()
-    for owner, component in enumerate(known.likelihood.components):
-        parameters[model.spans[owner]] = projected(known, component, _predictor(known, component, stated))
+    for span, component in zip(model.spans, known.likelihood.components, strict=True):
+        parameters[span] = projected(known, component, _stated_predictor(known, component, stated))
     parameters[model.theta] = stated_theta(known, stated.get("sd"), stated.get("corr"))
     predictors = model.fixed(parameters)
-    if known.likelihood.family.bounded and known.likelihood.link.name == "log" and predictors[0].max() > 1e-6:
+    has_ceiling = known.likelihood.family.bounded and known.likelihood.link.name == "log"
+    if has_ceiling and predictors[MEAN].max() > _ROUNDING:
         raise OutofError("Under the log link, coef gives some rows a proportion above 1. Lower it.")
     return replace(known, estimates=replace(known.estimates, parameters=parameters, predictors=predictors))
 
@@ -106,9 +108,7 @@ def as_truth(fitted: Fitted, stated: Stated) -> Fitted:
     names, values = fitted.part("cond").names, fitted.estimates.coefficients("cond").value
     given = stated.get("coef", {})
     replaced = given if isinstance(given, Mapping) else names
-    if diverging := [
-        name for name, value in zip(names, values, strict=True) if np.isinf(value) and name not in replaced
-    ]:
+    if diverging := [name for name in compress(names, np.isinf(values)) if name not in replaced]:
         raise OutofError(f"The fit has no finite value for {listed(diverging)}. State one with coef=.")
     fitted = replace(fitted, options=replace(fitted.options, inference="small-sample"))
     known, estimates = blank(fitted.design, fitted.options), fitted.estimates
@@ -129,6 +129,7 @@ def projected(known: Fitted, component: str, predictor: FloatArray) -> FloatArra
 
 
 def _check_all_apply(known: Fitted, stated: Stated) -> None:
+    """Refuses a stated parameter that the model does not have."""
     components, dispersion = known.likelihood.components, known.likelihood.dispersion
     allowed = {
         "sd",
@@ -144,17 +145,17 @@ def _check_all_apply(known: Fitted, stated: Stated) -> None:
             raise OutofError(f"{name}= does not suit family={known.options.family!r}. {remedy}")
 
 
-def _predictor(known: Fitted, component: str, stated: Stated) -> FloatArray:
-    """Each row's, without its offset."""
+def _stated_predictor(known: Fitted, component: str, stated: Stated) -> FloatArray:
+    """Each row's predictor without its offset, from stated coefficients or a stated rho, nu or zprob."""
     part, argument = known.part(component), _COEFFICIENTS[component]
     natural = None if component == "cond" else known.likelihood.components[component].parameter
-    given, owner = stated.get(argument), known.estimates.position(component)
+    given, position = stated.get(argument), known.estimates.position(component)
     if natural and natural in stated:
         if given is not None:
             raise OutofError(f"{natural}= and {argument}= state the same thing. Give only one.")
         return _from_natural(known, known.likelihood.components[component], stated[natural])
-    basis = known.estimates.bases[owner]
-    values = basis.transform @ known.estimates.parameters[known.estimates.model.spans[owner]]
+    basis = known.estimates.bases[position]
+    values = basis.transform @ known.estimates.parameters[known.estimates.model.spans[position]]
     if isinstance(given, Mapping | pd.Series):
         for name, value in given.items():
             if name not in part.names:
@@ -164,7 +165,7 @@ def _predictor(known: Fitted, component: str, stated: Stated) -> FloatArray:
             values[part.names.index(name)] = numbers(f"{argument}[{name!r}]", value, 1)[0]
     elif given is not None:
         values = numbers(f"{argument} ({listed(part.names)})", given, len(part.names))
-    if lacking := [name for name, value in zip(part.names, values, strict=True) if np.isnan(value)]:
+    if lacking := list(compress(part.names, np.isnan(values))):
         if natural and given is None:
             raise OutofError(
                 f"The model needs {natural}=. State it, or give its coefficients with {argument}=."
@@ -196,7 +197,7 @@ def _from_natural(known: Fitted, described: Component, given: Any) -> FloatArray
         raise OutofError(f"{name}={values[wrong][0]:g} is not possible. Give {least:g} or more{below}.")
     predictor = np.clip(described.scale.forward(values), *described.limits) - known.part(component).offset
     columns = known.estimates.model.predictors[known.estimates.position(component)].columns
-    if not np.allclose(projected(known, component, predictor) @ columns, predictor, atol=1e-6):
+    if not np.allclose(projected(known, component, predictor) @ columns, predictor, atol=_ROUNDING):
         raise OutofError(
             f"The {component}formula cannot give these values of {name}. Use {_COEFFICIENTS[component]}=."
         )

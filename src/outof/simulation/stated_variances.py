@@ -10,8 +10,11 @@ from outof.errors import OutofError, listed, suggestion
 from outof.inference.fitted import Fitted
 from outof.terms import RandomTerm
 
+_LEAST_EIGENVALUE = -1e-9  # of a correlation matrix: zero, but for rounding
+
 
 def numbers(argument: str, given: Any, count: int) -> FloatArray:
+    """What a user gave, checked to be `count` finite numbers."""
     try:
         values = np.array(given, float).ravel()
     except (TypeError, ValueError):
@@ -61,6 +64,7 @@ def stated_theta(known: Fitted, sd: Any, corr: Any) -> FloatArray:
 
 
 def _by_group(argument: str, given: Any, groups: list[str]) -> Mapping[str, Any]:
+    """A value given alone is for the model's only grouping."""
     if given is None:
         return {}
     if not groups:
@@ -90,6 +94,6 @@ def _correlations(term: RandomTerm, given: Any) -> FloatArray:
     else:
         matrix = np.where(np.eye(size), 1, numbers(argument, given, 1)[0])
     is_symmetric = np.allclose([matrix.T, np.where(np.eye(size), 1, matrix)], matrix)
-    if not is_symmetric or np.linalg.eigvalsh(matrix)[0] < -1e-9:
+    if not is_symmetric or np.linalg.eigvalsh(matrix)[0] < _LEAST_EIGENVALUE:
         raise OutofError(f"{argument} is {given!r}, which no {size} effects can have. Give values nearer 0.")
     return np.array([matrix[pair or (0, 1)] for pair in pairs])

@@ -1,6 +1,7 @@
-"""Larger and smaller versions of a design."""
+"""Larger and smaller versions of a study's design, made by repeating or leaving out its donors."""
 
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from outof.inference.fitted import Fitted
 from outof.options import Options
 from outof.simulation.stated import RESPONSE, without_response
 
-_MOST_ROWS = 5_000_000
+_MOST_ROWS = 5_000_000  # bounds the memory of one simulated study
 
 
 @dataclass(frozen=True)
@@ -28,35 +29,24 @@ class Template:
 
     @classmethod
     def of(cls, truth: Fitted, unit: str | None, resized: bool) -> "Template":
-        design, total = truth.design, truth.design.recipe.total
-        formulas = [own.formula for own in design.recipe.components.values()]
-        frame = design.frame[list(dict.fromkeys(name for own in formulas for name in own.columns))]
-        column = None if total is None else total.name if total.kind == "name" else "(n)"
-        frame = frame.assign(**{RESPONSE: 0}, **({column: design.counts.trials} if column else {}))
-        _check_size(truth.n_obs)
-        frame = frame.iloc[np.repeat(np.arange(len(frame)), design.counts.frequencies.astype(np.intp))]
-        frame = frame.reset_index(drop=True)
-        # An unbounded family may have taken its trials from an offset, which it must not get twice.
-        left = parse_formula(truth.options.formula).response
-        passed = (
-            truth.likelihood.family.bounded
-            or truth.options.trials is not None
-            or (left and left.calls("cbind"))
+        """`unit` names the grouping of the donors, and `resized` says whether their number will vary."""
+        formulas = [component.formula for component in truth.design.recipe.components.values()]
+        frame, trials = _repeated_rows(truth)
+        options = replace(
+            truth.options,
+            formula=without_response(truth.options.formula),
+            trials=trials if _takes_trials(truth) else None,
+            weights=None,
         )
-        formula = without_response(truth.options.formula)
-        options = replace(truth.options, formula=formula, trials=column if passed else None, weights=None)
-        fixed = {name for own in formulas for name in own.fixed.columns}
-        groups = [spec.group for own in formulas for spec in own.random]
-        groupings = [
-            name for name in columns_of(*(node for own in groups for node in own)) if name not in fixed
-        ]
+        fixed = {name for formula in formulas for name in formula.fixed.columns}
+        groups = [spec.group for formula in formulas for spec in formula.random]
         if resized and not all(groups):
             raise OutofError("A series with no grouping has no donors to vary. Leave donors out.")
-        donors = _donors(
-            frame, _unit(frame, groupings, [columns_of(*own) for own in groups], unit, resized), column
-        )
+        groupings = [name for name in columns_of(*chain(*groups)) if name not in fixed]
+        unit = _unit(frame, groupings, [columns_of(*group) for group in groups], unit, resized)
+        donors = _donors(frame, unit, trials)
         within = tuple(name for name in groupings if _is_constant(pd.Series(donors), frame[name]))
-        return cls(options, frame, column, donors, within)
+        return cls(options, frame, trials, donors, within)
 
     @property
     def size(self) -> int:
@@ -82,6 +72,27 @@ class Template:
         return frame.assign(**{self.trials: trials})
 
 
+def _repeated_rows(truth: Fitted) -> tuple[pd.DataFrame, str | None]:
+    """The model's variables with each row repeated by its weight, and the column that holds the trials."""
+    design, total = truth.design, truth.design.recipe.total
+    names = (name for component in design.recipe.components.values() for name in component.formula.columns)
+    frame = design.frame[list(dict.fromkeys(names))].assign(**{RESPONSE: 0})
+    column = None
+    if total is not None:
+        column = total.name if total.kind == "name" else "(n)"
+        frame[column] = design.counts.trials
+    _check_size(truth.n_obs)
+    rows = np.repeat(np.arange(len(frame)), design.counts.frequencies.astype(np.intp))
+    return frame.iloc[rows].reset_index(drop=True), column
+
+
+def _takes_trials(truth: Fitted) -> bool:
+    """An unbounded family may have taken its trials from an offset, which it must not get twice."""
+    response = parse_formula(truth.options.formula).response
+    has_cbind = bool(response and response.calls("cbind"))
+    return truth.likelihood.family.bounded or truth.options.trials is not None or has_cbind
+
+
 def _check_size(rows: int) -> None:
     if rows > _MOST_ROWS:
         raise OutofError(
@@ -104,7 +115,7 @@ def _unit(
             )
             raise OutofError(f"unit={unit!r} is not a grouping of the random effects alone. {remedy}")
         return unit
-    keys = [frame.groupby(list(own), observed=True).ngroup() for own in groups if own]
+    keys = [frame.groupby(list(group), observed=True).ngroup() for group in groups if group]
     for name in groupings:
         if all(_is_constant(frame[name], key) for key in keys):
             return name

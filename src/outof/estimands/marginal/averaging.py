@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from outof.arrays import FloatArray, IntArray
+from outof.arrays import FloatArray, IntArray, consecutive
 from outof.errors import OutofError
-from outof.estimands.marginal.grid import Codes, Grid
+from outof.estimands.marginal.grid import FEWEST_COLUMNS, Codes, Grid
 from outof.formula import Part
 from outof.formula.parsing import columns_of
 
@@ -18,7 +18,7 @@ WEIGHTS = {
     "cells": "in proportion to their frequencies in each cell",
     "flat": "with equal weights on the combinations that the data hold",
 }
-Block = tuple[str, ...]
+Block = tuple[str, ...]  # variables whose combinations are all formed
 
 
 def shares(grid: Grid, names: Sequence[str], weights: str) -> FloatArray:
@@ -30,7 +30,9 @@ def shares(grid: Grid, names: Sequence[str], weights: str) -> FloatArray:
     if weights == "equal" or not set(grid.averaged) & grid.discrete:
         return np.full((1, size), 1 / size)
     within = () if weights == "proportional" else grid.shown
-    grid.check_size(grid.size(within) * size // 20, 'Name fewer variables, or use weights="equal".')
+    grid.check_size(
+        grid.size(within) * size // FEWEST_COLUMNS, 'Name fewer variables, or use weights="equal".'
+    )
     codes = pd.DataFrame({name: grid.observed(name) for name in grid.values if name in grid.discrete})
     frequencies = ~codes.duplicated().to_numpy() if weights == "flat" else grid.design.counts.frequencies
     inside = (codes >= 0).all(axis=1).to_numpy()
@@ -51,19 +53,18 @@ def averaged_part(grid: Grid, component: str, weights: str) -> Part:
     fixed = [_varying(grid, columns_of(*term)) for term in formula.fixed.terms]
     random = [_varying(grid, spec.effects.columns) for spec in formula.random]
     offsets = _varying(grid, columns_of(*formula.offsets))
-    homes = _homes([*fixed, *random, offsets])
-    blocks = list(dict.fromkeys(homes.values()))
+    enclosing = _enclosing_blocks([*fixed, *random, offsets])
+    blocks = list(dict.fromkeys(enclosing.values()))
     part = _rebuilt(grid, component, blocks)
-    starts = dict(zip(blocks, np.cumsum([0, *map(grid.size, blocks)]), strict=False))
+    spans = dict(zip(blocks, consecutive(map(grid.size, blocks)), strict=True))
     others = {block: [name for name in block if name not in grid.shown] for block in blocks}
     weighting = {block: shares(grid, others[block], weights) for block in blocks}
     cells, count = grid.combinations(grid.shown), grid.size(grid.shown)
 
     def average(values: FloatArray, variables: Block) -> FloatArray:
-        block = homes[variables]
-        own = values[starts[block] : starts[block] + grid.size(block)]
-        own = own.reshape(-1, grid.size(others[block]), values.shape[1])
-        return _weighted(own, weighting[block], grid.position(block[len(others[block]) :], cells, count))
+        block = enclosing[variables]
+        rows = values[spans[block]].reshape(-1, grid.size(others[block]), values.shape[1])
+        return _weighted(rows, weighting[block], grid.position(block[len(others[block]) :], cells, count))
 
     matrix = np.ones((count, len(part.names)))  # an intercept stays as it is
     for term, variables in zip(part.terms, fixed, strict=True):
@@ -81,19 +82,20 @@ def whole_part(grid: Grid, component: str) -> Part:
 
 
 def _varying(grid: Grid, names: Iterable[str]) -> Block:
+    """Those of the variables that are averaged or shown, in the grid's order."""
     used = set(names)
     return tuple(name for name in (*grid.averaged, *grid.shown) if name in used)
 
 
-def _homes(sets: list[Block]) -> dict[Block, Block]:
+def _enclosing_blocks(sets: list[Block]) -> dict[Block, Block]:
     """For each set of variables, a largest one that contains it."""
-    homes: dict[Block, Block] = {}
+    enclosing: dict[Block, Block] = {}
     largest: list[Block] = []
     for names in sorted(dict.fromkeys(sets), key=len, reverse=True):
-        homes[names] = next(filter(lambda block: set(names) <= set(block), largest), names)
-        if homes[names] is names:
+        enclosing[names] = next(filter(lambda block: set(names) <= set(block), largest), names)
+        if enclosing[names] is names:
             largest.append(names)
-    return homes
+    return enclosing
 
 
 def _rebuilt(grid: Grid, component: str, blocks: list[Block]) -> Part:
@@ -101,11 +103,9 @@ def _rebuilt(grid: Grid, component: str, blocks: list[Block]) -> Part:
     rows = sum(map(grid.size, blocks))
     grid.check_size(rows, "Hold some of the variables at fewer values, with at=.")
     codes: Codes = {name: np.zeros(rows, int) for name in grid.values}
-    start = 0
-    for block in blocks:
-        for name, own in grid.combinations(block).items():
-            codes[name][start : start + len(own)] = own
-        start += grid.size(block)
+    for block, span in zip(blocks, consecutive(map(grid.size, blocks)), strict=True):
+        for name, positions in grid.combinations(block).items():
+            codes[name][span] = positions
     try:
         return grid.design.recipe.parts(grid.frame(codes, rows), False, [component])[component]
     except OutofError as error:

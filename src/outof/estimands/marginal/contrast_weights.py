@@ -1,6 +1,6 @@
-"""Named sets of weights on the means of one family."""
+"""The weights of contrasts among means: all pairs, each against a control, consecutive, or the user's."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,13 +14,16 @@ from outof.estimands.settings import beside
 from outof.formula.factors import label_of, level_position
 
 MAX_MEANS = 200  # in all pairs, of which there are then 19,900
-_MAX_WEIGHTS = 2 * 10**7
+_MAX_WEIGHTS = 2 * 10**7  # contrasts times means: 160 MB
+_BALANCED = 1e-9  # a relative sum of weights that is zero but for rounding
 
 
 @dataclass(frozen=True)
 class Scheme:
+    """The contrasts within one by-group."""
+
     weights: FloatArray  # (contrasts, means)
-    names: list[tuple[str, ...]]  # the two means of a difference, or the user's name for a contrast
+    names: Sequence[tuple[str, ...]]  # the two means of a difference, or the user's name for a contrast
     method: str = "weights"
 
     @property
@@ -30,13 +33,14 @@ class Scheme:
 
     @property
     def are_balanced(self) -> BoolArray:
-        return np.asarray(np.abs(self.weights.sum(axis=1)) < 1e-9 * np.abs(self.weights).sum(axis=1))
+        """Whether each contrast's weights sum to zero."""
+        return np.asarray(np.abs(self.weights.sum(axis=1)) < _BALANCED * np.abs(self.weights).sum(axis=1))
 
     def labels(self, operator: str) -> list[str]:
         def operand(name: str) -> str:
             return f"({name})" if f" {operator} " in name else name
 
-        return [f" {operator} ".join(map(operand, own)) if len(own) > 1 else own[0] for own in self.names]
+        return [f" {operator} ".join(map(operand, row)) if len(row) > 1 else row[0] for row in self.names]
 
 
 def mean_labels(grid: Grid) -> list[str]:
@@ -75,9 +79,8 @@ def build_scheme(
     if reverse:
         first, second = second, first
     weights = (first[:, None] == means).astype(float) - (second[:, None] == means)
-    return Scheme(
-        weights, [(labels[one], labels[other]) for one, other in zip(first, second, strict=True)], method
-    )
+    names = [(labels[one], labels[other]) for one, other in zip(first, second, strict=True)]
+    return Scheme(weights, names, method)
 
 
 def contrast_table(grid: Grid, labels: list[str], results: pd.DataFrame) -> pd.DataFrame:
@@ -124,7 +127,7 @@ def _custom(grid: Grid, labels: list[str], given: Any) -> Scheme:
         given = {f"contrast {number}": row for number, row in enumerate(rows, 1)}
     elif not any(map(np.iterable, given.values())):
         given = {"contrast 1": given}
-    weights = np.array([_weights(grid, labels, str(name), own) for name, own in given.items()])
+    weights = np.array([_weights(grid, labels, str(name), row) for name, row in given.items()])
     return Scheme(weights, [(str(name),) for name in given])
 
 

@@ -1,4 +1,4 @@
-"""The reference grid: the values at which a model's variables are set, and which of them a table shows."""
+"""The reference grid (Lenth, 2016): the values at which a model's variables are set, and which are shown."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -23,6 +23,8 @@ Codes = dict[str, IntArray]  # each row's position among a variable's values
 Names = str | Sequence[str]
 
 MAX_ENTRIES = 2 * 10**7  # rows times columns, of any matrix that is formed
+FEWEST_COLUMNS = 20  # a narrower matrix is charged for so many, since its rows need working arrays too
+_SECONDS_A_DAY = 86_400
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,8 @@ class Grid:
     design: Design
     values: dict[str, tuple[Any, ...]]
     discrete: frozenset[str]  # the variables whose values are levels that the data hold
-    compared: tuple[str, ...]
-    by: tuple[str, ...]
+    compared: tuple[str, ...]  # before the bar in "a * b | c"
+    by: tuple[str, ...]  # after it
 
     @property
     def shown(self) -> tuple[str, ...]:
@@ -41,7 +43,7 @@ class Grid:
 
     @property
     def averaged(self) -> tuple[str, ...]:
-        return tuple(name for name, own in self.values.items() if len(own) > 1 and name not in self.shown)
+        return tuple(name for name in self.values if len(self.values[name]) > 1 and name not in self.shown)
 
     def size(self, names: Iterable[str]) -> int:
         return prod(len(self.values[name]) for name in names)
@@ -58,7 +60,7 @@ class Grid:
         )
 
     def frame(self, codes: Codes, rows: int) -> pd.DataFrame:
-        columns = {name: pd.Series(self.values[name]).array.take(own) for name, own in codes.items()}
+        columns = {name: pd.Series(self.values[name]).array.take(codes[name]) for name in codes}
         return pd.DataFrame(columns, pd.RangeIndex(rows))
 
     def table(self, names: Sequence[str]) -> pd.DataFrame:
@@ -73,7 +75,9 @@ class Grid:
         return replace(self, values=self.values | {name: moved})
 
     def check_size(self, rows: int, remedy: str) -> None:
-        columns = max(len(self.values), 20, sum(len(part.names) for part in self.design.parts.values()))
+        columns = max(
+            len(self.values), FEWEST_COLUMNS, sum(len(part.names) for part in self.design.parts.values())
+        )
         if rows * columns > MAX_ENTRIES:
             raise OutofError(
                 f"This needs {rows:,} rows, and this model's limit is {MAX_ENTRIES // columns:,}. {remedy}"
@@ -93,7 +97,8 @@ def reference_grid(
     The covariate `trend` is never taken as levels.
     """
     levels, terms = _variables(design, components)
-    if not isinstance(at := {} if at is None else at, Mapping):
+    at = {} if at is None else at
+    if not isinstance(at, Mapping):
         raise OutofError(f'at={at!r} is not a dict. Write, for example, at={{"dose": [1, 2]}}.')
     compared, separate = _split_specs(specs, levels)
     separate = tuple(dict.fromkeys([*separate, *_split_specs(by or (), levels)[0]]))
@@ -102,14 +107,14 @@ def reference_grid(
     if trend is not None and levels[trend] is not None:
         raise OutofError(f"{trend} is a factor, so it has no slope. Compare its levels with emmeans.")
     values, discrete = {}, set()
-    for name, own in levels.items():
-        if own is None and name in terms and name not in at and name != trend:
-            own = _two_values(design.columns.values[name])
-        if own is not None:
+    for name, taken in levels.items():
+        if taken is None and name in terms and name not in at and name != trend:
+            taken = _two_values(design.columns.values[name])
+        if taken is not None:
             discrete.add(name)
         if name in at:
-            own = _chosen(name, at[name], own)
-        values[name] = own or (float(np.average(covariate(design, name), weights=design.counts.weights)),)
+            taken = _chosen(name, at[name], taken)
+        values[name] = taken or (float(np.average(covariate(design, name), weights=design.counts.weights)),)
     compared = tuple(name for name in compared if name not in separate)
     grid = Grid(design, values, frozenset(discrete), compared, separate)
     grid.check_size(grid.size(grid.shown), "Name fewer variables, or choose some of their values with at=.")
@@ -128,21 +133,21 @@ def _variables(design: Design, components: Sequence[str]) -> tuple[dict[str, Lev
     for component in components:
         variables, slopes = design.recipe.variables(component), _slope_variables(design, component)
         terms |= {*variables.fixed, *slopes}
-        for name, own in (*variables.fixed.items(), *variables.offsets.items(), *slopes.items()):
-            levels[name] = levels.get(name) or own
+        for name, found in (*variables.fixed.items(), *variables.offsets.items(), *slopes.items()):
+            levels[name] = levels.get(name) or found
     return levels, terms
 
 
 def _slope_variables(design: Design, component: str) -> dict[str, Levels]:
+    """The variables that have random slopes, each with its levels if it is a factor."""
     found: dict[str, Levels] = {}
     for term in design.recipe.components[component].random:
         for variable in term.effects.variables.values():
             for name in variable.node.columns:
-                own = design.columns.values[name]
-                is_factor = variable.labels is not None or (isinstance(own, Factor) and own.source != "date")
-                found[name] = (
-                    tuple(design.columns.factor(name).without_unused().levels) if is_factor else None
-                )
+                found[name] = None
+                values = design.columns.values[name]
+                if variable.labels is not None or (isinstance(values, Factor) and values.source != "date"):
+                    found[name] = tuple(design.columns.factor(name).without_unused().levels)
     return found
 
 
@@ -167,9 +172,9 @@ def _split_specs(specs: Names, known: Mapping[str, object]) -> tuple[tuple[str, 
 def _check_known(design: Design, components: Sequence[str], name: str, known: Mapping[str, object]) -> None:
     if isinstance(name, str) and name in known:
         return
-    homes = [own for own in design.parts if str(name) in design.recipe.variables(own).fixed]
-    if homes:
-        hint = f'It is in component="{homes[0]}".'
+    elsewhere = [other for other in design.parts if str(name) in design.recipe.variables(other).fixed]
+    if elsewhere:
+        hint = f'It is in component="{elsewhere[0]}".'
     else:
         hint = suggestion(str(name), known) if known else 'It has none: use "1" for its one mean.'
     raise OutofError(
@@ -185,13 +190,14 @@ def _two_values(values: Column) -> Levels:
 
 
 def _chosen(name: str, given: Any, levels: tuple[Any, ...] | None) -> tuple[Any, ...]:
+    """The values that `at=` gives a variable, checked."""
     values = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not values:
         raise OutofError(f"at= gives no value for {name}. Give one or more, or leave {name} out.")
     if levels is not None:
         labels = [label_of(level) for level in levels]
         return tuple(dict.fromkeys(levels[level_position(name, labels, label_of(value))] for value in values))
-    values = [pd.Timestamp(own).timestamp() / 86_400 if isinstance(own, date) else own for own in values]
+    values = [pd.Timestamp(at).timestamp() / _SECONDS_A_DAY if isinstance(at, date) else at for at in values]
     if wrong := [value for value in values if not (isinstance(value, Real) and isfinite(value))]:
         raise OutofError(
             f"{name} is a covariate, so at= needs finite numbers, not {listed(map(repr, wrong))}."

@@ -23,6 +23,8 @@ _RELATIVE_STEP = 1e-4  # of a covariate's range; a central difference then errs 
 
 @dataclass(frozen=True)
 class MeansRequest:
+    """The arguments of `emmeans` or `emtrends` that say what each mean is."""
+
     component: str  # a part of the model, or "response" for the mean with its extra zeros
     type: str
     weights: str
@@ -45,6 +47,8 @@ class MeansRequest:
 
 @dataclass(frozen=True)
 class MarginalMeans:
+    """The means or slopes of a grid's cells, before they are evaluated."""
+
     model: Model
     grid: Grid
     request: MeansRequest
@@ -96,16 +100,14 @@ def marginal_means(
     by: Names | None = None,
     at: Mapping[str, Any] | None = None,
 ) -> MarginalMeans:
-    design.part(request.part)
+    design.part(request.part)  # refuses a component that the model lacks
     design = design if request.random == "average" else design.without_random()
     grid = reference_grid(design, request.components(model.likelihood), specs, by, at, request.trend)
     if request.type == "response" and _has_exposure(model, design):
         grid = replace(grid, design=_without_trials(design))
-    return (
-        _means_on(model, grid, request)
-        if request.trend is None
-        else _slopes_on(model, grid, request, request.trend)
-    )
+    if request.trend is None:
+        return _means_on(model, grid, request)
+    return _slopes_on(model, grid, request, request.trend)
 
 
 def _means_on(model: Model, grid: Grid, request: MeansRequest) -> MarginalMeans:
@@ -162,7 +164,7 @@ def _has_exposure(model: Model, design: Design) -> bool:
 def _without_trials(design: Design) -> Design:
     recipe, mean = design.recipe, design.recipe.components["cond"]
     offsets = tuple(
-        own for own in mean.formula.offsets if not (own.calls("log") and own.args == (recipe.total,))
+        node for node in mean.formula.offsets if not (node.calls("log") and node.args == (recipe.total,))
     )
     mean = replace(mean, formula=replace(mean.formula, offsets=offsets))
     return replace(design, recipe=replace(recipe, components=recipe.components | {"cond": mean}))

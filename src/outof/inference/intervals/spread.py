@@ -24,7 +24,7 @@ from outof.inference.wald import infer
 WIDEST_WALD = 0.36  # the standard error of a log variance with about 15 degrees of freedom
 _MOST_PROFILES = 50  # each takes several fits
 _MOST_STALLS = 6  # searches that end short of a maximum, each after its whole budget
-_STIFFNESS = 1000  # of the penalty, at one step from its target: far above the likelihood's own curvature
+_STIFFNESS = 1000  # of the penalty, per squared step: far above the likelihood's curvature
 _AT_EDGE = 1e-3  # in steps: an estimate so near to the edge of its range has no limit on that side
 _FIT_TOLERANCE = 1e-4  # of a log-likelihood; loose, since a limit is read to a few digits
 _ROOT_TOLERANCE = 0.05  # of the root of the likelihood ratio, before one last Newton step
