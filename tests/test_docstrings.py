@@ -1,4 +1,4 @@
-"""The examples that `help()` shows all run, and print what they say."""
+"""`help()` on any public object explains each argument and the result, with examples that run."""
 
 import doctest
 import inspect
@@ -28,10 +28,10 @@ def entry_points():
         yield from (getattr(thing, key) for key in getattr(thing, "__all__", defined) if key[0] != "_")
 
 
-def methods(owner):
+def methods(cls):
     """The functions behind a class's public methods and properties, inherited ones too."""
-    for name in dir(owner):
-        member = inspect.getattr_static(owner, name)
+    for name in dir(cls):
+        member = inspect.getattr_static(cls, name)
         if isinstance(member, property | cached_property):
             member = member.fget if isinstance(member, property) else member.func
         if name[0] != "_" and name != "reported":  # that and the class methods serve the package itself
@@ -83,6 +83,33 @@ def test_the_search_reaches_the_classes_of_results():
     }
 
 
-@pytest.mark.xfail(strict=True, reason="some public docstrings have no example yet")
 def test_every_public_object_has_an_example():
     assert [name for name in PUBLIC if name not in WITH_EXAMPLES] == []
+
+
+def section(thing, title):
+    """The text under one heading of a NumPy-style docstring."""
+    _, *pieces = re.split(r"^(\w[\w ]*)\n-{3,}\n", inspect.getdoc(thing) or "", flags=re.MULTILINE)
+    return dict(zip(pieces[::2], pieces[1::2], strict=True)).get(title, "")
+
+
+def documented_arguments(thing):
+    """Each entry starts a line, and has its meaning indented below. It may name several arguments."""
+    entries = re.findall(r"^(\S[^:\n]*).*\n +\S", section(thing, "Parameters"), flags=re.MULTILINE)
+    return {name.strip(" *") for entry in entries for name in entry.split(",")}
+
+
+def is_called_by_users(thing):
+    """Results are made by the package, and priors by their users."""
+    return inspect.isfunction(thing) or thing.__module__ == "outof.priors"
+
+
+@pytest.mark.parametrize("name", [name for name, thing in PUBLIC.items() if is_called_by_users(thing)])
+def test_the_parameters_are_those_of_the_signature(name):
+    arguments = set(inspect.signature(PUBLIC[name]).parameters) - {"self"}
+    assert documented_arguments(PUBLIC[name]) == arguments
+
+
+def test_every_function_says_what_it_returns():
+    functions = {name: thing for name, thing in PUBLIC.items() if inspect.isfunction(thing)}
+    assert [name for name, function in functions.items() if not section(function, "Returns").strip()] == []

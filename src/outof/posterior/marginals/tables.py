@@ -41,7 +41,15 @@ def on_input_rows(table: pd.DataFrame, design: Design) -> pd.DataFrame:
 
 
 class Densities(Mapping[Any, pd.DataFrame]):
-    """A table of `x, y` for each name, made when it is asked for."""
+    """A table of `x, y` for each name, made when it is asked for: the values and their density.
+
+    Examples
+    --------
+    >>> import outof
+    >>> posterior = outof.bayes("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
+    >>> list(posterior.marginals_fixed), list(posterior.marginals_fixed["(Intercept)"])
+    (['(Intercept)', 'root[cucumber]'], ['x', 'y'])
+    """
 
     def __init__(self, marginals: Marginals, names: Any) -> None:
         self._marginals, self._positions = marginals, {name: position for position, name in enumerate(names)}
