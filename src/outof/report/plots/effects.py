@@ -112,16 +112,10 @@ def effect_plot(overlay: Overlay, rng: np.random.Generator, ax: Any) -> Figure:
 def draw_curve(ax: Any, across: FloatArray, values: FloatArray, series: int, **style: Any) -> None:
     """`values` has the estimate and its limits."""
     colour = style.pop("color", COLOURS[series])
-    ax.fill_between(across, values[:, 1], values[:, 2], color=colour, alpha=0.16, linewidth=0, zorder=2)
-    ax.plot(
-        across,
-        values[:, 0],
-        color=colour,
-        linestyle=_LINE_STYLES[series % len(_LINE_STYLES)],
-        linewidth=1.8,
-        zorder=3,
-        **style,
-    )
+    estimate, lower, upper = values.T
+    dashes = _LINE_STYLES[series % len(_LINE_STYLES)]
+    ax.fill_between(across, lower, upper, color=colour, alpha=0.16, linewidth=0, zorder=2)
+    ax.plot(across, estimate, color=colour, linestyle=dashes, linewidth=1.8, zorder=3, **style)
 
 
 def _draw_rows(
@@ -132,15 +126,11 @@ def _draw_rows(
     look = dots(len(rows))
     look["alpha"] = min(look["alpha"], 0.5)  # the means stand in front
     for series in range(len(overlay.by.values)):
-        of_series = rows[overlay.by.of_rows[rows] == series]
+        shown = rows[overlay.by.of_rows[rows] == series]
         label = None if overlay.by.name else "data"
+        places = across[shown] + rng.uniform(-jitter, jitter, len(shown))
         ax.scatter(
-            across[of_series] + rng.uniform(-jitter, jitter, len(of_series)),
-            observed[of_series],
-            color=COLOURS[series],
-            marker=MARKERS[series],
-            label=label,
-            **look,
+            places, observed[shown], color=COLOURS[series], marker=MARKERS[series], label=label, **look
         )
     note_sample(ax, len(rows), frequencies)
 

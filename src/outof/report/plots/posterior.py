@@ -126,8 +126,4 @@ def _density_panel(ax: Any, name: str, posterior: Marginals, prior: Marginals | 
     ax.set_xlabel(literal(textwrap.fill(name, 36)))
 
 
-PLOTS = {
-    "priors": priors_plot,
-    "fixed": fixed_plot,
-    "ppc": predictive_plot,
-}
+PLOTS = {"priors": priors_plot, "fixed": fixed_plot, "ppc": predictive_plot}

@@ -139,14 +139,8 @@ def _within_reach(ax: Any, across: FloatArray, values: FloatArray) -> FloatArray
     reach = max(_LARGEST_RESIDUAL, _REACH_OVER_BULK * bulk)
     for sign, marker in ((1, "^"), (-1, "v")):
         if len(wild := across[sign * values > reach][:MOST_POINTS]):
-            ax.plot(
-                wild,
-                np.full(len(wild), sign * reach),
-                marker,
-                color=COLOURS[0],
-                markerfacecolor="white",
-                zorder=3,
-            )
+            heights = np.full(len(wild), sign * reach)
+            ax.plot(wild, heights, marker, color=COLOURS[0], markerfacecolor="white", zorder=3)
     return np.clip(values, -reach, reach)
 
 
@@ -180,13 +174,8 @@ def qq_plot(residuals: Residuals, level: float, ax: Any) -> Figure:
             scores[ranks], *band, color=GREY, alpha=0.2, linewidth=0, label=f"{100 * level:g}% envelope"
         )
         ax.axline((0, 0), slope=1, **GUIDE)
-        ax.scatter(
-            scores[shown],
-            _within_reach(ax, scores[shown], values[shown]),
-            s=12,
-            color=COLOURS[0],
-            linewidths=0,
-        )
+        heights = _within_reach(ax, scores[shown], values[shown])
+        ax.scatter(scores[shown], heights, s=12, color=COLOURS[0], linewidths=0)
         ax.set(xlabel="normal quantile", ylabel="quantile residual")
         note_sample(ax, count, residuals.evaluator.model.frequencies)
         legend_above(ax)
@@ -220,15 +209,8 @@ def rootogram_plot(residuals: Residuals, ax: Any) -> Figure:
     centres = edges[:-1] + width / 2
     with canvas(ax) as (figure, ax):
         ax.use_sticky_edges = False
-        ax.bar(
-            centres,
-            observed,
-            0.85 * width,
-            expected - observed,
-            color=COLOURS[5],
-            alpha=0.7,
-            label="observed",
-        )
+        bottoms = expected - observed
+        ax.bar(centres, observed, 0.85 * width, bottoms, color=COLOURS[5], alpha=0.7, label="observed")
         ax.plot(centres, expected, "o-", color=COLOURS[1], markersize=3.5, label="expected")
         ax.axhline(0, **GUIDE)
         ax.xaxis.set_major_locator(MaxNLocator(7, integer=True))

@@ -25,14 +25,8 @@ def note_sample(ax: Any, shown: int, frequencies: FloatArray) -> None:
     """Say beside the axes that only some rows are drawn, if that is so."""
     if shown < _NEARLY_ALL * (total := frequencies.sum()) and total > MOST_POINTS:
         place = {"xycoords": "axes fraction", "textcoords": "offset points", "rotation": 270, "va": "bottom"}
-        ax.annotate(
-            f"a random {shown:,} of {total:,.0f} rows",
-            (1, 0),
-            (3, 0),
-            color=GREY,
-            fontsize="x-small",
-            **place,
-        )
+        note = f"a random {shown:,} of {total:,.0f} rows"
+        ax.annotate(note, (1, 0), (3, 0), color=GREY, fontsize="x-small", **place)
 
 
 def equal_bins(values: FloatArray, count: int) -> IntArray:
