@@ -30,9 +30,8 @@ class Linear:
     latent_variance: FloatArray | float = 0.0  # what the random effects add, given the parameters
 
     def take(self, rows: IntArray | BoolArray | list[int]) -> "Linear":
-        shift, variance = (
-            np.broadcast_to(part, len(self.value))[rows] for part in (self.shift, self.latent_variance)
-        )
+        shift = np.broadcast_to(self.shift, len(self.value))[rows]
+        variance = np.broadcast_to(self.latent_variance, len(self.value))[rows]
         exact = None if self.exact is None else self.exact[rows]
         return Linear(self.value[rows], self.gradient[rows], exact, shift, variance)
 
@@ -109,6 +108,5 @@ class Estimates:
         """Whether each function changes along a direction in which the likelihood does not."""
         if not self.flat.shape[1]:
             return np.zeros(len(gradient), bool)
-        return np.asarray(
-            np.linalg.norm(gradient @ self.flat, axis=1) > _FLAT_SHARE * np.linalg.norm(gradient, axis=1)
-        )
+        along_flat = np.linalg.norm(gradient @ self.flat, axis=1)
+        return np.asarray(along_flat > _FLAT_SHARE * np.linalg.norm(gradient, axis=1))

@@ -106,9 +106,8 @@ class Model:
         sums = {}
 
         def add_up(start: int, stop: int) -> None:
-            pieces = (
-                slice(first, min(first + _CACHED_ROWS, stop)) for first in range(start, stop, _CACHED_ROWS)
-            )
+            firsts = range(start, stop, _CACHED_ROWS)
+            pieces = (slice(first, min(first + _CACHED_ROWS, stop)) for first in firsts)
             sums[start] = sum(self._cross_products(rows[:, piece], piece) for piece in pieces)
 
         in_chunks(add_up, size, 2 * _CACHED_ROWS)
@@ -137,12 +136,9 @@ class Model:
             replace(predictor, columns=predictor.columns[:0]) if position in positions else predictor
             for position, predictor in enumerate(self.predictors)
         )
-        coefficients = (
-            LatentCoefficients(of_columns, np.vstack(columns), precision) if len(of_columns) else None
-        )
-        return replace(
-            self, predictors=predictors, field=_field(terms or self.terms, self.likelihood, coefficients)
-        )
+        latent = LatentCoefficients(of_columns, np.vstack(columns), precision) if len(of_columns) else None
+        field = _field(terms or self.terms, self.likelihood, latent)
+        return replace(self, predictors=predictors, field=field)
 
 
 def build_model(design: Design, likelihood: Likelihood) -> tuple[Model, tuple[Basis, ...]]:

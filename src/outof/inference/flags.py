@@ -60,7 +60,7 @@ def _separation(fitted: Fitted) -> str:
             "use outof.bayes for a finite estimate."
         )
     at_ceiling = estimates.predictors[MEAN] > _AT_CEILING
-    if likelihood.family.bounded and likelihood.link.name == "log" and at_ceiling.any():
+    if likelihood.link.reaches_one and at_ceiling.any():
         return (
             f"The log link holds the proportion at its ceiling, 1, {_where(fitted, 'cond', at_ceiling)}, "
             'so the standard errors are too small; use link="logit".'

@@ -94,7 +94,7 @@ def with_stated(known: Fitted, stated: Stated) -> Fitted:
         parameters[span] = projected(known, component, _stated_predictor(known, component, stated))
     parameters[model.theta] = stated_theta(known, stated.get("sd"), stated.get("corr"))
     predictors = model.fixed(parameters)
-    has_ceiling = known.likelihood.family.bounded and known.likelihood.link.name == "log"
+    has_ceiling = known.likelihood.link.reaches_one
     if has_ceiling and predictors[MEAN].max() > _ROUNDING:
         raise OutofError("Under the log link, coef gives some rows a proportion above 1. Lower it.")
     return replace(known, estimates=replace(known.estimates, parameters=parameters, predictors=predictors))

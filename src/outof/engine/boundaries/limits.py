@@ -59,10 +59,8 @@ def find_limits(model: Model, predictors: FloatArray, tolerance: float) -> tuple
 
 def pin(model: Model, limits: tuple[Limit, ...]) -> Model:
     """The model in the determined directions, with the rows at a limit held there."""
-    predictors = []
-    for predictor, limit, component in zip(
-        model.predictors, limits, model.likelihood.components.values(), strict=True
-    ):
+    predictors, components = [], model.likelihood.components.values()
+    for predictor, limit, component in zip(model.predictors, limits, components, strict=True):
         low, high = component.limits
         offset = np.choose(limit.sides + 1, [low - _PAST_THE_LIMIT, predictor.offset, high + _PAST_THE_LIMIT])
         pinned = Predictor(limit.free.T @ predictor.columns * (limit.sides == 0), offset)

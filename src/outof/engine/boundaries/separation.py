@@ -41,9 +41,8 @@ class Limit:
         parts = functions @ self.null
         lengths = np.linalg.norm(parts, axis=1)
         loose = np.flatnonzero(lengths > _ROUNDING * np.linalg.norm(functions, axis=1))
-        distinct, which = np.unique(
-            np.round(parts[loose] / lengths[loose, None], _FUNCTION_DIGITS), axis=0, return_inverse=True
-        )
+        directions = np.round(parts[loose] / lengths[loose, None], _FUNCTION_DIGITS)
+        distinct, which = np.unique(directions, axis=0, return_inverse=True)
         added[loose] = np.array([self._divergence(part) for part in distinct])[which]
         return added
 
@@ -84,9 +83,8 @@ def find_separation(columns: FloatArray, sides: IntArray, silent: BoolArray) -> 
         edges = columns[:, candidates].T @ null * sides[candidates, None]
         lengths = np.linalg.norm(edges, axis=1)
         moving = lengths > _UNMOVED
-        distinct, which = np.unique(
-            np.round(edges[moving] / lengths[moving, None], _EDGE_DIGITS), axis=0, return_inverse=True
-        )
+        directions = np.round(edges[moving] / lengths[moving, None], _EDGE_DIGITS)
+        distinct, which = np.unique(directions, axis=0, return_inverse=True)
         sides[candidates[~moving]] = 0
         rising = _rise_together(distinct)
         if rising.all():

@@ -12,7 +12,7 @@ from outof.engine.optimise.search import climb
 from outof.engine.optimise.trust_region import Optimum, maximise
 
 # In log-likelihood.
-_AS_HIGH = 1e-6  # a boundary this close to the optimum is preferred, as the simpler model
+_AS_HIGH, _AS_HIGH_IN_THETA = 1e-6, 1e-7  # a boundary this close to the optimum is the simpler model
 _ROW_TOLERANCES = (1e-3, 1e-5, 1e-7)  # the wide finds slow approaches; the narrow spare a peak near a plateau
 _HOPELESS_START = 1  # pinning that costs more than this has caught a wrong row
 _SAME_PEAK = 1e-4  # a pinned climb that gains less has stayed where the first converged
@@ -84,7 +84,7 @@ def _settle_variances(model: Model, integrator: Integrator, optimum: Optimum) ->
         objective = objective or integrator.objective(model)
         parameters = point.parameters.copy()
         parameters[model.theta][which] = boundary[which]
-        if (trial := objective.at(parameters, point)).value > optimum.point.value - _AS_HIGH / 10:
+        if (trial := objective.at(parameters, point)).value > optimum.point.value - _AS_HIGH_IN_THETA:
             point = trial
     if objective and np.abs(point.parameters - optimum.point.parameters).max() > _STALE_INFORMATION:
         return Optimum(point, objective.information(point), True)

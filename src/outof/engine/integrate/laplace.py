@@ -129,13 +129,10 @@ class LaplaceObjective:
             *layout, rows, self._second, self._third, inverse, scores, by_loading
         )
         adjoint = mode.factor.solve(field.score(shape, scores, latent))
-        row_loops.extrapolate(
-            rows, self._second, field.add_effects(shape.loadings, adjoint, np.zeros_like(scores)), scores
-        )
-        slot_predictors = field.slot_predictors[: field.random_slots]
-        row_loops.differentiate_loadings(
-            slot_predictors, field.columns, scores, mode.mean, mode_scores, adjoint, by_loading
-        )
+        change = field.add_effects(shape.loadings, adjoint, np.zeros_like(scores))
+        row_loops.extrapolate(rows, self._second, change, scores)
+        slots = field.slot_predictors[: field.random_slots], field.columns
+        row_loops.differentiate_loadings(*slots, scores, mode.mean, mode_scores, adjoint, by_loading)
         by_theta = field.theta_gradient(shape, by_loading, inverse, mode.mean, adjoint)
         return np.concatenate([self.model.coefficient_gradient(scores), by_theta]), adjoint
 
@@ -195,9 +192,8 @@ class LaplaceObjective:
         shape, change, score = mode.shape, self.model.change(step), np.zeros(field.size)
         if which >= theta.start:
             shape = field.shape((point.parameters + step)[theta])
-            difference = replace(
-                shape, loadings=shape.loadings - mode.shape.loadings, prior=shape.prior - mode.shape.prior
-            )
+            loadings, prior = shape.loadings - mode.shape.loadings, shape.prior - mode.shape.prior
+            difference = replace(shape, loadings=loadings, prior=prior)
             field.add_effects(difference.loadings, mode.mean, change)
             score = field.score(difference, point.rows[self._first], mode.mean)
         scores = np.zeros_like(change)

@@ -167,9 +167,9 @@ class QuadratureObjective:
     def _level_sums(self, values: FloatArray) -> FloatArray:
         """Sums over each level's rows, along the last axis."""
         layers = values.size // len(self._codes)
-        codes = (
-            self._codes if layers == 1 else (self._codes + self._levels * np.arange(layers)[:, None]).ravel()
-        )
+        codes = self._codes
+        if layers > 1:
+            codes = (codes + self._levels * np.arange(layers)[:, None]).ravel()
         sums = np.bincount(codes, values.ravel(), layers * self._levels)
         return np.asarray(sums, np.float64).reshape(*values.shape[:-1], self._levels)
 

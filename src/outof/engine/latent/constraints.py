@@ -35,9 +35,8 @@ class ConstrainedFactor(CholeskyFactor):
         variances, axes = np.linalg.eigh(np.eye(len(root)) - root.T @ self.mixing @ root)
         variances[: len(root) // 2] = 0  # along the constraints, but for rounding
         axes = np.linalg.solve(root.T, axes)
-        return np.asarray(
-            draws + (draws @ self.directions.T @ axes * (np.sqrt(variances) - 1)) @ axes.T @ self.responses
-        )
+        changes = draws @ self.directions.T @ axes * (np.sqrt(variances) - 1)
+        return np.asarray(draws + changes @ axes.T @ self.responses)
 
 
 class ConstrainedField(Field):

@@ -112,12 +112,9 @@ class Field:
         self, effects: Mapping[RandomTerm, RandomDesign], theta: FloatArray
     ) -> FloatArray:
         """What those terms add to the variance of the rows that are in new levels."""
-        return np.asarray(
-            sum(
-                term.variances(rows, theta[self.theta_spans[term]]) * ~rows.seen
-                for term, rows in effects.items()
-            )
-        )
+        spans = self.theta_spans
+        added = (term.variances(rows, theta[spans[term]]) * ~rows.seen for term, rows in effects.items())
+        return np.asarray(sum(added))
 
     def data_loadings(self, shape: Shape, predictor: int) -> Loadings:
         """What the field adds to one predictor of each fitted row."""

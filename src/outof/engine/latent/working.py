@@ -64,9 +64,8 @@ class LeastSquares:
     @cached_property
     def leverages(self) -> FloatArray:
         """The share of each row's degrees of freedom that the coefficients take."""
-        return np.asarray(
-            self.weights * np.einsum("pr,pr->r", self.covariance @ self.remainder, self.remainder)
-        )
+        variances = np.einsum("pr,pr->r", self.covariance @ self.remainder, self.remainder)
+        return np.asarray(self.weights * variances)
 
     @cached_property
     def slot_responses(self) -> FloatArray:
@@ -123,9 +122,8 @@ class WorkingModel:
             return LeastSquares(self.columns, weights, None)
         if not (factor := self.field.factorise_weighted(shape, weights[None])):
             raise np.linalg.LinAlgError
-        return LeastSquares(
-            self.columns, weights, LatentGaussian(self.field, shape, factor, np.zeros(self.field.size))
-        )
+        latent = LatentGaussian(self.field, shape, factor, np.zeros(self.field.size))
+        return LeastSquares(self.columns, weights, latent)
 
 
 _identity = lru_cache(4)(np.eye)
@@ -136,9 +134,8 @@ def _invert(information: FloatArray) -> tuple[FloatArray, float]:
     if not len(information):
         return information, 0.0
     identity = _identity(len(information))
-    factor, inverse, failed = lapack.dposv(
-        information + _RIDGE * (information.trace() + _LEAST_TRACE) * identity, identity
-    )
+    ridge = _RIDGE * (information.trace() + _LEAST_TRACE)
+    factor, inverse, failed = lapack.dposv(information + ridge * identity, identity)
     if failed or not np.isfinite(log_determinant := 2 * np.log(factor.diagonal()).sum()):
         raise np.linalg.LinAlgError
     return inverse, float(log_determinant)

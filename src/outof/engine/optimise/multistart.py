@@ -20,6 +20,7 @@ from outof.families import DISPERSION, MEAN, ZEROS
 _UNEQUAL_TRIALS = 5  # largest n over smallest; more alike, they favour the same dispersion
 _SMALL_RATIOS, _RATIO_STEP = (0.05, 0.3, 1.02, 1.3), 3.0  # the grid goes on from 2 in these multiples
 _SCANNED_ROWS, _MOST_CELLS = 1000, 50  # keep the scan cheaper than a climb
+_CELL_DIGITS = 8  # rows of one cell agree but for rounding
 _WORTH_A_CLIMB = 8.0  # refitting the other parameters may gain this much log-likelihood
 
 # When the data are too few to tell the sources of spread apart.
@@ -82,7 +83,7 @@ def _cells(columns: FloatArray) -> IntArray:
     """Each row's cell, if every cell has a dispersion of its own; else one cell for all."""
     if 1 < len(columns) <= _MOST_CELLS:
         # Irrational weights give distinct rows distinct sums.
-        fingerprints = np.round(np.sqrt(np.arange(2.0, 2 + len(columns))) @ columns, 8)
+        fingerprints = np.round(np.sqrt(np.arange(2.0, 2 + len(columns))) @ columns, _CELL_DIGITS)
         if len(distinct := np.unique(fingerprints)) == len(columns):
             return np.asarray(np.searchsorted(distinct, fingerprints))
     return np.zeros(columns.shape[1], np.intp)

@@ -26,9 +26,9 @@ class CholeskyFactor:
     def pivots(self) -> FloatArray:
         """Each variable's curvature once those before it are integrated out."""
         head = self.values[self.pattern.starts[:-1]]
-        return (
-            np.append(head, _tail(self.pattern, self.values).diagonal() ** 2) if self.pattern.tail else head
-        )
+        if not self.pattern.tail:
+            return head
+        return np.append(head, _tail(self.pattern, self.values).diagonal() ** 2)
 
     def solve(self, right: FloatArray) -> FloatArray:
         pattern, solution = self.pattern, right.copy()

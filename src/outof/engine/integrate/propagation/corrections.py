@@ -42,7 +42,7 @@ class Corrections:
         moments = {order: moment * chosen for order, moment in self._moments.items() if order > 2}
         value = 0.0
         for order in _PAIRED:
-            others = self._sum_over_others(order, moments[order][None])[0]
+            others = self._over_others(order, moments[order][None])[0]
             value += (self._weights * moments[order]) @ others / (2 * factorial(order))
         if len(self._approximation.rows[0].columns) and not self._levels_are_normal:
             pairs = zip(self.rows.columns, self._effect_correlations, strict=True)
@@ -61,13 +61,10 @@ class Corrections:
         terms = {order: moment * _power(correlations, order) for order, moment in moments.items()}
         polynomials = np.array([eval_hermitenorm(order, nodes) / factorial(order) for order in terms])
         logs = np.log(np.maximum(1 + polynomials.T @ list(terms.values()), _LEAST_FACTOR)) * weights
-        products = np.exp(
-            np.minimum([np.bincount(levels, at_node) for at_node in logs], _LARGEST_LOG_PRODUCT)
-        )
-        # Each factor's own mean is 1 but for the floor.
-        remainder = np.log(masses @ products) - np.bincount(
-            levels, weights * np.log(masses @ np.exp(logs / np.maximum(weights, 1)))
-        )
+        log_products = [np.bincount(levels, at_node) for at_node in logs]
+        remainder = np.log(masses @ np.exp(np.minimum(log_products, _LARGEST_LOG_PRODUCT)))
+        row_means = masses @ np.exp(logs / np.maximum(weights, 1))  # 1, but for the floor
+        remainder -= np.bincount(levels, weights * np.log(row_means))
         for order in _PAIRED:
             sums, squares = (np.bincount(levels, weights * terms[order] ** power) for power in (1, 2))
             remainder -= (sums**2 - squares) / (2 * factorial(order))
@@ -90,24 +87,17 @@ class Corrections:
         if self._pairs_matter and not self._levels_are_normal:
             skews, tails = moments[3] * correlations, moments[4] * correlations
             by_mean, by_variance = self._pair_terms
-            other_skews = self._sum_over_others(2, skews)
+            other_skews = self._over_others(2, skews)
             cumulants[0] += correlations @ by_mean
             cumulants[1] += (
-                correlations**2 @ by_variance + (tails * self._sum_over_others(3, tails)) @ weights / 6
+                correlations**2 @ by_variance + (tails * self._over_others(3, tails)) @ weights / 6
             )
             cumulants[2] += 1.5 * (tails * correlations * other_skews) @ weights
-            found = (
-                np.array(
-                    [
-                        skews * other_skews,
-                        skews * correlations * self._sum_over_others(1, skews * correlations),
-                    ]
-                )
-                @ weights
-            )
-            wider, longer = (
-                found if len(weights) <= _ALL_PAIRS else np.where(np.abs(found) > wider, found, wider)
-            )
+            squared = skews * correlations
+            found = np.array([skews * other_skews, squared * self._over_others(1, squared)]) @ weights
+            if len(weights) > _ALL_PAIRS:
+                found = np.where(np.abs(found) > wider, found, wider)
+            wider, longer = found
         cumulants[1] += wider / 2
         cumulants[3] += 3 * longer
         return cumulants
@@ -141,14 +131,10 @@ class Corrections:
         rows, whitening = self._approximation.rows, self._approximation.whitening
 
         def mixed(parts: list[FloatArray]) -> FloatArray:
-            return np.hstack(
-                [sum(weight * part for weight, part in zip(axis, parts, strict=True)) for axis in whitening]
-            )
+            return np.hstack([sum(map(np.multiply, weights, parts)) for weights in whitening])
 
-        columns = np.tile(rows[0].columns, len(rows))
-        return Loadings(
-            columns, mixed([axis.values for axis in rows]), mixed([axis.coefficients for axis in rows])
-        )
+        values, coefficients = [axis.values for axis in rows], [axis.coefficients for axis in rows]
+        return Loadings(np.tile(rows[0].columns, len(rows)), mixed(values), mixed(coefficients))
 
     @cached_property
     def _pairs_matter(self) -> bool:
@@ -175,11 +161,11 @@ class Corrections:
         """What each row, through its pairs, adds to a function's mean and to its variance."""
         moments = self._moments
         third, fourth = (
-            self._sum_over_others(order, moments[order][None])[0] / factorial(order) for order in (3, 4)
+            self._over_others(order, moments[order][None])[0] / factorial(order) for order in (3, 4)
         )
         return self._weights * (moments[4] * third + moments[5] * fourth), self._weights * moments[5] * third
 
-    def _sum_over_others(self, order: int, values: FloatArray) -> FloatArray:
+    def _over_others(self, order: int, values: FloatArray) -> FloatArray:
         """Σⱼ ρᵢⱼˡ valuesⱼ over the other rows, and over the other copies of a row."""
         if len(self._weights) <= _ALL_PAIRS:
             return np.asarray((values * self._weights) @ self._row_power(order) - values)
@@ -189,12 +175,10 @@ class Corrections:
 
     def _row_power(self, order: int) -> FloatArray:
         """ρˡ between all rows."""
-        if order not in self._powers:
-            self._powers[order] = (
-                self._row_power(order - 1) * self._row_power(1)
-                if order > 1
-                else self.correlations(self.rows, np.ones(len(self._weights)))
-            )
+        if not self._powers:
+            self._powers[1] = self.correlations(self.rows, np.ones(len(self._weights)))
+        for higher in range(len(self._powers) + 1, order + 1):
+            self._powers[higher] = self._powers[higher - 1] * self._powers[1]
         return self._powers[order]
 
     @cached_property
@@ -211,11 +195,8 @@ class Corrections:
     def _effect_powers(self, order: int) -> sparse.csr_array:
         """Their powers, as (rows, latent variables)."""
         slots, rows = self._effect_correlations.shape
-        entries = (
-            _power(self._effect_correlations, order).T.ravel(),
-            self.rows.columns.T.ravel(),
-            np.arange(0, slots * rows + 1, slots),
-        )
+        powers, starts = _power(self._effect_correlations, order), np.arange(0, slots * rows + 1, slots)
+        entries = powers.T.ravel(), self.rows.columns.T.ravel(), starts
         return sparse.csr_array(entries, shape=(rows, len(self._effect_sds)))
 
 

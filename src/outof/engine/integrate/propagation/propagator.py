@@ -88,9 +88,7 @@ class Approximation:
                 gaussian.covariance(loadings, other) for other in rows[: index + 1]
             ]
             covariance[index, index] = np.abs(covariance[index, index]) * (1 + _JITTER) + _LEAST_VARIANCE
-        centre = self.model.latent_field.add_effects(
-            gaussian.shape.loadings, gaussian.mean, self.fixed.copy()
-        )
+        centre = gaussian.field.add_effects(gaussian.shape.loadings, gaussian.mean, self.fixed.copy())
         return RowNormals(centre, cholesky_each(covariance))
 
     @cached_property
@@ -100,12 +98,9 @@ class Approximation:
     @cached_property
     def standard_sites(self) -> Sites:
         """The sites in each row's standard normal z, less their value at z = 0."""
-        sites, row_normals = self.sites, self.row_normals
-        slope = sites.shift - times_each(sites.precision, row_normals.centre[self.model.latent_predictors])
-        return Sites(
-            times_each(row_normals.root.swapaxes(0, 1), slope),
-            sandwich_each(row_normals.root, sites.precision),
-        )
+        sites, centre, root = self.sites, self.row_normals.centre, self.row_normals.root
+        slope = sites.shift - times_each(sites.precision, centre[self.model.latent_predictors])
+        return Sites(times_each(root.swapaxes(0, 1), slope), sandwich_each(root, sites.precision))
 
     def tilted(self, nodes: RowQuadrature) -> Iterator[tuple[RowBatch, FloatArray, FloatArray, FloatArray]]:
         """Each batch, log E[likelihood / site], and its nodes' tilted weights and log-likelihoods."""
@@ -221,9 +216,8 @@ class Propagator:
     def _distance(self, current: Approximation, following: Approximation) -> float:
         """Roughly their Kullback-Leibler divergence: each row's own, times its leverage."""
         before, after = current.row_normals, following.row_normals
-        moves = (
-            times_each(current.whitening, (after.centre - before.centre)[self.model.latent_predictors]) ** 2
-        )
+        shift = (after.centre - before.centre)[self.model.latent_predictors]
+        moves = times_each(current.whitening, shift) ** 2
         moves += 2 * (after.root.diagonal() / before.root.diagonal() - 1).T ** 2
         leverage = np.abs(current.standard_sites.precision.diagonal().T) * self.model.frequencies
         return float(max((moves * leverage).sum(), moves.max()))

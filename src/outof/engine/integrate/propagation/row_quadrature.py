@@ -104,9 +104,8 @@ def _rule(counts: tuple[int, ...]) -> ProductRule:
     nodes, orders = pairs[0], np.arange(1, ORDERS + 1)[:, None, None]
     hermite = eval_hermitenorm(orders, nodes) * (orders < np.array(counts)[:, None])
     squares = (nodes[:, None] * nodes).reshape(-1, nodes.shape[1])
-    return ProductRule(
-        nodes, np.log(pairs[1]).sum(axis=0)[:, None], squares, hermite.reshape(-1, nodes.shape[1])
-    )
+    log_weights = np.log(pairs[1]).sum(axis=0)[:, None]
+    return ProductRule(nodes, log_weights, squares, hermite.reshape(-1, nodes.shape[1]))
 
 
 def normal_rule(count: int) -> tuple[FloatArray, FloatArray]:
