@@ -123,10 +123,31 @@ def test_what_only_looks_odd_is_read(read):
     assert read("id,y\n12345678901234567,1\n,2\n12345678901234568,3\n")["id"].nunique() == 2
 
 
-@pytest.mark.parametrize("last", ["1,007,a", '1,"007","a,b"', "1, 007,a", '1,007,"a\nb"'])
+@pytest.mark.parametrize(
+    "last", ["1,007,a", "1,12345678901234567,a", '1,"007","a,b"', "1, 007,a", '1,007,"a\nb"']
+)
 def test_a_padded_id_far_down_is_seen(read, last):
     table = read("y,id,g\n" + "1,7,a\n0,8,b\n" * 100_000 + last)
     assert (table["id"].nunique(), table["y"].sum()) == (3, 100_001)
+
+
+@pytest.mark.parametrize("far_down", ["7.10", "1E2", "n.d.", "", "1.000", "1,5", "1_0", "-3"])
+@pytest.mark.parametrize("usual", ["{}", "-{},5", "0,{:06}"])
+def test_the_quick_reading_of_numbers_changes_nothing(read, usual, far_down):
+    rows = "".join(f"{usual.format(k)};0,5;3\n" for k in range(300)) + f"{far_down};1,5;4\n"
+    # With null in its first row, a column is read as text.
+    quick, as_text = (read(f"x;dose;y\n{first}{rows}") for first in ("", "null;1,5;null\n"))
+    pd.testing.assert_frame_equal(quick, as_text.iloc[1:].set_axis(quick.index), check_dtype=False)
+
+
+def test_ids_stay_apart_among_many(read):
+    ids = [f"1.{k}" for k in (*range(100_000, 100_300, 7), *range(1, 400))]
+    assert read("id,y\n" + "".join(f"{name},1\n" for name in ids))["id"].tolist() == ids
+
+
+def test_a_short_row_among_measurements_is_refused(read):
+    with pytest.raises(OutofError, match="row 302 has 2 fields"):
+        read("y,n,x\n" + "1,5,-0.5\n" * 300 + "1,-0.5\n")
 
 
 @pytest.mark.parametrize(

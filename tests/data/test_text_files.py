@@ -3,6 +3,7 @@
 import itertools
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -58,6 +59,10 @@ LAYOUTS = {
     "| south field | 10 | 14 | 25 |\n| lab | 2 | 6 | 25 |\n",
     "wide title": "Seeds, cress, May, 2024\n\n" + pd.DataFrame(PLOTS).to_csv(index=False),
     "short title": "Seeds, cress, 2024\n" + pd.DataFrame(PLOTS).to_csv(index=False),
+    "wide title, close above": "Seeds, cress, May, 2024\n" + pd.DataFrame(PLOTS).to_csv(index=False),
+    "qiime": pd.DataFrame(PLOTS)
+    .to_csv(index=False)
+    .replace("n\n", "n\n#q2:types,numeric,numeric,numeric\n", 1),
     "note with a comma": pd.DataFrame(PLOTS).to_csv(index=False) + "\nSource: Smith, 2024\n",
     "long blank row": pd.DataFrame(PLOTS).to_csv(index=False).replace("n\n", "n\n,,,,,,,\n", 1),
 }
@@ -66,6 +71,40 @@ LAYOUTS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_layouts(read, layout):
     assert read(LAYOUTS[layout]).to_dict("list") == PLOTS
+
+
+@pytest.mark.parametrize("title", ["", "Samples\n", "Samples,\n", "Samples, in May\n", "Samples,May\n\n"])
+@pytest.mark.parametrize("name", ["sample", None])
+@pytest.mark.parametrize(
+    "cells", [list("baba"), ["control", "treatment"] * 2, ["control", *"aaa"], [0.5, 2, 7, 1]], ids=str
+)
+def test_a_table_of_two_columns_keeps_its_header(read, title, name, cells):
+    sheet = pd.DataFrame({"treatment": cells}, pd.Index(["s5", "s2", "s7", "s10"], name=name))
+    found = read(title + sheet.to_csv())
+    assert found.to_dict("list") == {name or "column 1": list(sheet.index), "treatment": cells}
+
+
+@pytest.mark.parametrize("header", ["id,,g", ",,g", "id,g,"])
+def test_names_with_a_gap_above_text(read, header):
+    assert read(header + "\ns1,u,a\ns2,v,b\ns3,u,a\n").iloc[:, 0].tolist() == ["s1", "s2", "s3"]
+
+
+@pytest.mark.parametrize("text", ["s1,5,25\ns2,6,25\n", "s1,ctl\ns2,ctl\ns3,drug\n"])
+def test_a_first_sample_is_not_taken_for_the_header(read, text):
+    with pytest.raises(OutofError, match="row 1 holds values"):
+        read(text)
+
+
+def test_one_column_with_some_names_of_two_words(read):
+    sites = ["lab", "barn", "north field", "pond", "south field", "yard"]
+    assert read("\n".join(["site", *sites])).to_dict("list") == {"site": sites}
+
+
+def test_words_aligned_on_the_right_stay_in_their_column(read):
+    table = pd.DataFrame(
+        {"g": ["wild", "lab", "wild"], "note": ["It has no roots", "dry", "wet"], "y": [3, 1, 9]}
+    )
+    assert read(table.to_string(index=False)).to_dict("list") == table.to_dict("list")
 
 
 def test_an_empty_cell_among_aligned_columns_stays_in_its_column(read):
@@ -117,7 +156,19 @@ def test_random_tables_in_every_dialect(read):
 def test_a_plain_file_is_spared_the_slow_import():
     code = f"import sys, outof; outof.read_table({str(datasets.path('cbpp'))!r}); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split()
-    assert ("pandas" in modules, "clevercsv" in modules) == (True, False)
+    assert {"pandas", "clevercsv", "ftfy"} & set(modules) == {"pandas"}
+
+
+def test_an_archive_from_macos(tmp_path):
+    with zipfile.ZipFile(tmp_path / "plots.zip", "w") as archive:
+        archive.writestr("data/plots.csv", pd.DataFrame(PLOTS).to_csv(index=False))
+        for name in ("data/", "data/.DS_Store", "__MACOSX/data/._plots.csv"):
+            archive.writestr(name, b"")
+    assert read_table(tmp_path / "plots.zip").to_dict("list") == PLOTS
+    with zipfile.ZipFile(tmp_path / "plots.zip", "a") as archive:
+        archive.writestr("more.csv", "y,n\n1,2\n")
+    with pytest.raises(OutofError, match=r"holds data/plots\.csv, more\.csv"):
+        read_table(tmp_path / "plots.zip")
 
 
 @pytest.mark.parametrize("suffix", ["csv.gz", "zip", "tsv.bz2", "csv.xz"])

@@ -32,8 +32,11 @@ _TO_PLAIN = {mark: str.maketrans(f"{mark}−", ".-", f"{group}'’ \xa0\u202f") 
 _TO_ASCII = str.maketrans("０１２３４５６７８９．，－＋", "0123456789.,-+")
 _PLAIN_CHARACTERS = re.compile(r"[-+.0-9eE\n]*")
 _IDENTIFIER = re.compile(r"\n(?:0\d+|\d{16,})\n")  # padded with zeros, or more digits than a float holds
+LEAST_LONG_ID = 10**15  # the first number with those 16 digits
 _BARE_EXPONENT = re.compile(r"[eE]\d")  # as in the well 1E2; programs write 1e+02
 _MOST_SPELLINGS = 10_000  # a column with more distinct fractions is taken for a measurement
+_FRACTION = re.compile(r"\d*[.,](\d+)")
+_MEASURED_DECIMALS = 6  # ids seldom have so many
 _SPELLINGS_KEY = "outof.spellings"
 
 
@@ -59,6 +62,20 @@ def is_number(cell: object) -> bool:
     if isinstance(cell, str):
         return any(pattern.fullmatch(cell) for pattern in _NUMBER.values())
     return isinstance(cell, int | float) and not isinstance(cell, bool) and cell == cell
+
+
+def is_measurement(cells: Sequence[str]) -> bool:
+    """Whether a sample of a column shows fractions that are no ids: with a sign, or with many decimals.
+
+    A program writes all decimals or drops all final zeros. Ids such as 1.10 beside 1.9 do neither.
+    """
+    if not all(is_number(cell) or cell in MISSING for cell in cells):
+        return False
+    decimals = [match[1] for cell in cells if (match := _FRACTION.fullmatch(cell.removeprefix("-")))]
+    lengths = set(map(len, decimals))
+    is_regular = len(lengths) == 1 or not any(digits[1:].endswith("0") for digits in decimals)
+    is_signed = any(cell.startswith("-") for cell in cells)
+    return bool(lengths) and (is_signed or (is_regular and max(lengths) >= _MEASURED_DECIMALS))
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:

@@ -78,15 +78,17 @@ def _at_gutters(lines: list[str]) -> list[list[str]] | None:
 def _column_starts(lines: list[str], spans: list[list[int]]) -> list[int]:
     """A span with no name or no values is part of a neighbouring column, unless it holds row names."""
     starts: list[int] = []
-    awaits_right, left_end, left_is_text = False, 0, False
+    awaits_right, left_end, left_runs_on = False, 0, False
     for (start, end), (right_start, _) in pairwise([*spans, [0, 0]]):
         name, *cells = (line[start:end].strip() for line in lines if line)
         is_close = start == left_end + 1 and left_end > 0
-        continues_left = is_close and (not any(cells) if name else left_is_text)
+        continues_left = is_close and (not any(cells) if name else left_runs_on and not awaits_right)
         if not (awaits_right or continues_left):
             starts.append(start)
         are_row_names = left_end == 0 and len(set(cells) - {""}) == len(cells)
         is_whole = any(cells) if name else are_row_names
         awaits_right = not (is_whole or continues_left) and (not name or right_start == end + 1)
-        left_end, left_is_text = end, not all(is_number(cell) for cell in cells if cell)
+        # Only text that is aligned on the left has its further words on the right.
+        is_flush_left = not any(line[starts[-1] : end].rstrip().startswith(" ") for line in lines)
+        left_end, left_runs_on = end, is_flush_left and not all(is_number(cell) for cell in cells if cell)
     return starts

@@ -15,11 +15,11 @@ import pandas as pd
 from pandas.io.common import get_handle
 
 from outof.data.files.delimited import read_delimited
-from outof.errors import OutofError, suggestion
+from outof.errors import OutofError, listed, suggestion
 
 MAX_TEXT_BYTES = 2 * 10**9  # its cells take several times as much memory
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-# pandas raises ValueError for an archive of several files, and zipfile RuntimeError for a password.
+# ValueError stands for an archive of several files, and RuntimeError for a password.
 _UNPACKING_ERRORS = (
     *(ValueError, RuntimeError, ImportError, EOFError),
     *(zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError),
@@ -117,8 +117,7 @@ def _unpacked(file: Path) -> bytes:
     content = b""
     if fits := file.stat().st_size <= MAX_TEXT_BYTES:
         try:
-            with get_handle(file, "rb", compression="infer", is_text=False) as opened:
-                content = opened.handle.read(MAX_TEXT_BYTES + 1)
+            content = _first_bytes(file, MAX_TEXT_BYTES + 1)
         except _UNPACKING_ERRORS as error:
             raise OutofError(
                 f"it cannot be unpacked to one table ({error}). Unpack it, and give the table's own file."
@@ -126,6 +125,19 @@ def _unpacked(file: Path) -> bytes:
     if not fits or len(content) > MAX_TEXT_BYTES:
         raise OutofError(f"it holds more text than the limit of {MAX_TEXT_BYTES / 1e9:g} GB. Use parquet.")
     return content
+
+
+def _first_bytes(file: Path, count: int) -> bytes:
+    if file.suffix.lower() != ".zip":
+        with get_handle(file, "rb", compression="infer", is_text=False) as opened:
+            return bytes(opened.handle.read(count))
+    with zipfile.ZipFile(file) as archive:
+        # Folders, and the hidden files that macOS adds, are no tables.
+        names = [name for name in archive.namelist() if name.rpartition("/")[2][:1] not in ("", ".")]
+        if len(names) != 1:
+            raise ValueError(f"it holds {listed(names) or 'no file'}")
+        with archive.open(names[0]) as member:
+            return member.read(count)
 
 
 def _import_extra(module: str, extra: str) -> Any:

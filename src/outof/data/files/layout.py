@@ -1,6 +1,5 @@
-"""Finds the table in a grid of cells, and refuses rows that are not observations."""
+"""Makes a table of the cells under a header, and refuses rows that are not observations."""
 
-from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -8,57 +7,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from outof.data.cells import MISSING, Numeral, Parsed, is_number, parse_column, record_spellings
+from outof.data.files.header import Row, likeness_to_values
 from outof.data.files.totals import check_totals
 from outof.errors import OutofError
 
 HEAD_ROWS = 200  # the header is sought among this many rows that are not blank
-Row = list[str]
-Head = dict[int, Row]  # those rows, by their number in the file
-
-
-def find_header(head: Head, chosen: bool) -> int:
-    """The number of the row that names the columns: the first if `chosen`, else the first past any title."""
-    if not head:
-        raise OutofError("it has no table. It needs a row of column names, and rows of values under it.")
-    if chosen:
-        return min(head)
-    filled = {number: {k for k, cell in enumerate(row) if cell} for number, row in head.items()}
-    widest = max(map(len, filled.values()))
-    wide = [number for number, cells in filled.items() if len(cells) >= min(2, widest)]
-    uses = Counter(k for number in wide for k in filled[number])
-    mostly_filled = sorted(k for k, count in uses.items() if 2 * count > len(wide))
-    # The first column may have no name, as when it holds row names.
-    header = next((number for number in wide if filled[number] >= set(mostly_filled[1:])), wide[0])
-    header = _past_wide_title(header, head, wide)
-    if any(map(is_number, head[header])):  # a row of values: then the names above it have a gap
-        above = [n for n in wide if n < header and 2 * len(filled[n]) > len(mostly_filled)]
-        header = next((n for n in reversed(above) if not any(map(is_number, head[n]))), header)
-    _check_is_header(header, head)
-    return header
-
-
-def _past_wide_title(first: int, head: Head, wide: list[int]) -> int:
-    """A title may split into as many cells as the header has. Then a blank row and the real names follow."""
-    values = next((number for number in wide if number > first and any(map(is_number, head[number]))), 0)
-    names = head.get(values - 1, ())
-    is_set_apart = values - 1 > first and values - 2 not in head
-    are_names = all(cell not in MISSING for cell in names[1:]) and len(names) == len(head.get(values, ()))
-    return values - 1 if names and is_set_apart and are_names else first
-
-
-def _check_is_header(header: int, head: Head) -> None:
-    names = [(k, cell) for k, cell in enumerate(head[header]) if cell]
-    numbers = [cell for _, cell in names if is_number(cell)]
-    words = [pair for pair in names if not is_number(pair[1])]
-    if numbers and (not words or _recurs(*words[0], [row for n, row in head.items() if n > header])):
-        raise OutofError(
-            f"row {header} holds values where the column names should be. Add a row of names above it, "
-            f"or give skip={header - 1} if these are the names."
-        )
-
-
-def _recurs(position: int, cell: str, rows: list[Row]) -> bool:
-    return any(position < len(row) and row[position] == cell for row in rows)
 
 
 def make_table(
@@ -143,7 +96,8 @@ def _check_units_row(body: pd.DataFrame, names: Row) -> None:
     if any(map(is_number, first_row)):
         return
     rows = [first_row, *(row for _, row in top)]
-    if len(rows) < 2 or sum(map(is_number, rows[1])) < 2:
+    # One word above numbers may be a slip, such as n.d.; unless the cell beside it is out of place too.
+    if len(rows) < 2 or (sum(map(is_number, rows[1])) < 2 and not _are_both_names(rows)):
         return
     for name, (first, *others) in zip(names, zip(*rows, strict=True), strict=True):
         values = [cell for cell in others if cell == cell and cell not in MISSING]
@@ -152,6 +106,15 @@ def _check_units_row(body: pd.DataFrame, names: Row) -> None:
                 f"row {number} has {first!r} under {name!r}, above numbers, so it looks like a row "
                 f"of units or a second header. Delete it, or give skip={number - 1} to use it."
             )
+
+
+def _are_both_names(rows: list[list[Any]]) -> bool:
+    """Whether a table of two columns starts with a second header, as under a title with a comma in it."""
+    first, *others = ([str(cell) for cell in row] for row in rows)
+    columns = range(len(first))
+    return len(first) == 2 and all(
+        likeness_to_values([first[k]], [[row[k]] for row in others]) < 0 for k in columns
+    )
 
 
 def _without_blank_rows(columns: dict[str, NDArray[Any]], index: pd.Index) -> pd.DataFrame:

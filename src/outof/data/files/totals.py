@@ -69,9 +69,9 @@ def _summary_labels(table: pd.DataFrame, last: int) -> dict[int, str]:
 
 def _log_chance(value: float, column: FloatArray, label: str | None) -> float:
     """What one cell says, given the column's other values. It is negative if it speaks for a summary."""
-    column = column[~np.isnan(column)]
+    column = column[np.isfinite(column)]
     nonzero = np.count_nonzero(column)
-    if np.isnan(value) or nonzero == 0:
+    if not np.isfinite(value) or nonzero == 0:
         return 0.0
     if isclose(column.sum(), value):
         # A draw from an exponential distribution passes the sum of k others once in 2^k.

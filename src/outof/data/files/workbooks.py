@@ -12,7 +12,8 @@ import pandas as pd
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from outof.data.cells import decimal_marks, is_number
-from outof.data.files.layout import HEAD_ROWS, Head, find_header, make_table
+from outof.data.files.header import Head, find_header
+from outof.data.files.layout import HEAD_ROWS, make_table
 from outof.errors import OutofError, listed, suggestion
 
 MAX_UNPACKED_BYTES = 10**9  # a small archive can unpack to more than the memory holds
