@@ -130,6 +130,15 @@ def test_iso_dates_are_dates(read, first, second, days):
         assert np.diff(matrix("~ 0 + as.numeric(day)", data).ravel()) == pytest.approx([days])
 
 
+def test_dates_as_text_in_memory_are_a_factor_until_made_numbers():
+    data = {"day": ["2024-05-10", "2024-05-01"] * 2, "y": [15, 5, 15, 5], "n": [20] * 4}
+    fit = outof.fit(COUNTS + "day", data, "binomial").update(". ~ .")
+    means = fit.emmeans("day", type="response").table()["estimate"]
+    np.testing.assert_allclose(means, [0.25, 0.75], atol=1e-6)
+    slope = fit.update(". ~ as.numeric(day)").fixef()["estimate"].iloc[1]
+    assert slope == pytest.approx(np.log(9) / 9, rel=1e-4)
+
+
 @pytest.mark.parametrize("cell", ["2024-02-30", "01/05/2024", "unknown"])
 def test_the_cell_that_is_no_date_is_named(read, cell):
     table = read(f"day,y\n2024-05-01,1\n2024-05-02,7\n{cell},2\n")
@@ -187,6 +196,7 @@ def test_summary_rows(read, rows, number):
         "none,2,25\npartial,9,25\ntotal,20,25\n",
         "none,2,25\npartial,9,25\ntotal,11,25\n",
         "poor,3,25\ngood,9,25\naverage,6,25\n",
+        "a,3,inf\nb,4,10\nc,2,inf\n",
         "a,3,10\nb,4,10\nc,7,20\n",
     ],
 )

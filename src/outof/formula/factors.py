@@ -144,7 +144,7 @@ def from_objects(codes: IntArray, distinct: list[Any]) -> Factor:
         levels = sorted(filter(None, dict.fromkeys(keys)))
         if (dates := iso_dates(levels)) is None:
             source = "text"
-        else:
-            keys, levels = list(map(dict(zip(levels, dates, strict=True)).get, keys)), sorted(set(dates))
+        else:  # they stay text, which as a term is a factor
+            levels = [levels[position] for position in dates.argsort()]
     positions = {level: position for position, level in enumerate(levels)}
     return Factor(np.array([*(positions.get(key, -1) for key in keys), -1])[codes], levels, source)

@@ -81,7 +81,7 @@ def _learn_variable(node: Node, scope: Scope) -> tuple[Variable, FloatArray | In
 
 
 def _check_factor(name: str, factor: Factor, scope: Scope) -> None:
-    if factor.source == "date":
+    if factor.source == "date" and not isinstance(factor.levels[0], str):
         raise OutofError(
             f"{name} holds dates. Write as.numeric({name}) for a trend in days, "
             f"or factor({name}) for a level a date."

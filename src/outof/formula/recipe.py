@@ -84,12 +84,13 @@ def _factor_columns(node: Node, inside: bool = False) -> Iterator[str]:
 def _raw_levels(formula: Formula, fixed: Layout, columns: Columns) -> dict[str, tuple[Any, ...]]:
     levels = {}
     for node in (*formula.fixed.variables, *formula.offsets):
-        declared = set(_factor_columns(node))
+        declared, is_bare = set(_factor_columns(node)), node.bare().kind == "name"
         for name in node.columns:
             values = columns.values[name]
-            if name in declared or (
-                values.source != "date" if isinstance(values, Factor) else values.dtype == bool
-            ):
+            is_labels = (
+                values.source != "date" or is_bare if isinstance(values, Factor) else values.dtype == bool
+            )
+            if name in declared or is_labels:
                 factor = columns.factor(name).without_unused()
                 by_label = dict(zip(factor.labels, factor.levels, strict=True))
                 order = fixed.variables[node.text].labels if node.text in fixed.variables else None
