@@ -119,6 +119,7 @@ def test_a_slip_in_any_input_is_refused_by_name(container, names, slip):
         (range(101, 109), GROUPS.assign(tag=[f"M{k}" for k in range(108, 100, -1)])),
         ([f"X{k}" for k in range(101, 109)], GROUPS.assign(tag=range(108, 100, -1))),
         ([f"{k:02}" for k in range(1, 9)], GROUPS.assign(tag=range(8, 0, -1))),
+        ([f"{k}_L001" for k in range(101, 109)], GROUPS.assign(tag=range(108, 100, -1))),
         (NAMES, GROUPS.set_axis([name.upper() for name in NAMES])),
         (NAMES, GROUPS.set_axis(range(108, 100, -1))),
         (pd.date_range("2024-05-01", periods=8), GROUPS.assign(day=pd.date_range("2025-05-01", periods=8))),
@@ -161,6 +162,33 @@ def test_the_name_of_the_index_picks_among_columns_of_ids(right):
     np.testing.assert_allclose(estimates(labelled(Y, range(1, 9), "mouse"), N, samples), right)
     with pytest.raises(outof.OutofError, match="both 'run' and 'mouse'"):
         estimates(labelled(Y, range(1, 9)), N, samples)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize("in_files", [False, True])
+def test_row_numbers_never_win_over_a_column_of_ids(first, in_files, right, tmp_path):
+    def saved(table):
+        table.to_csv(tmp_path / "table.csv")
+        return outof.read_table(tmp_path / "table.csv") if in_files else table
+
+    rows = np.arange(8) + first
+    samples = saved(GROUPS.assign(mouse=rows).iloc[SHUFFLE].set_axis(rows))
+    np.testing.assert_allclose(estimates(saved(labelled(Y, rows)[::-1]), N[::-1], samples), right)
+    with pytest.raises(outof.OutofError, match=r"rename_axis\('mouse'\)"):  # both may be row numbers
+        estimates(saved(labelled(Y, rows)), N, samples)
+
+
+def test_named_counts_are_paired_in_order_aloud():
+    with pytest.warns(outof.OutofWarning, match="taken to be s0, s1, s2"):
+        estimates(labelled(Y), N, GROUPS)
+
+
+@pytest.mark.parametrize("position", [0, 5])
+def test_a_column_that_holds_the_index_of_the_samples_is_no_outcome(position):
+    counts = pd.DataFrame(Y, columns=SITES)
+    counts.insert(position, "tube", range(11, 19))
+    with pytest.raises(outof.OutofError, match="same numbers as the index"):
+        shares(counts, samples=GROUPS.set_axis(range(11, 19)).iloc[SHUFFLE])
 
 
 def test_a_column_of_numbered_ids_is_never_an_outcome(right):

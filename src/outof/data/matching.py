@@ -17,6 +17,11 @@ from outof.errors import OutofError, listed
 
 UNLABELLED = "(position)"  # the name of an axis that only says where rows stood, in a file or an array
 SAMPLE_ID = re.compile(r"sample[ _.]?(id|no|number|name)?|id", re.I)
+DONOR = re.compile(
+    r"(donor|patient|subject|individual|participant|mouse|animal|pair)[ _.]?(id|no|number)?", re.I
+)
+UNNAMED = re.compile(r"column 1|Unnamed: 0|")  # a first column with no name, as readers call it
+_FIRST_ROW_NUMBERS = (0, 1, 2)  # in pandas, in R, and under a file's header
 _MOST = 0.5  # labels that share more than this part with others are meant to be the same ones
 
 
@@ -73,25 +78,33 @@ def find_ids(table: pd.DataFrame, labels: pd.Index, name: str) -> pd.Index:
     Where several could, the one with the name of `labels` wins. `name` is what a refusal calls the table.
     """
     if not has_labels(labels):
+        _check_not_renumbered(table, labels, name)
         return table.index
     is_numbered = labels.dtype.kind in "iuf"
     if not is_numbered:  # a file's 1.10 is not the id 1.1
         likely = [column for column in table if column in labels.names or SAMPLE_ID.fullmatch(str(column))]
         table = with_spellings(table, [table.index.name, *(likely or table.columns[:1])])
     for ids in _with_names(table, list(labels.names)):
-        if is_numbered or _share(labels, ids):
+        if (is_numbered or _share(labels, ids)) and not _are_row_numbers(ids):
             return ids
-    if has_labels(table.index) and table.index.equals(labels):
+    if has_labels(table.index) and table.index.equals(labels) and not _are_row_numbers(labels):
         return table.index
     candidates = list(_candidates(table, labels))
     shares = [_share(labels, ids) for ids in candidates]
     if holding := [ids for ids, share in zip(candidates, shares, strict=True) if share == 1]:
+        if any(map(_is_named_as_id, holding)) and not _are_row_numbers(labels):
+            holding = [ids for ids in holding if not _are_row_numbers(ids)]
         return _only_reading([ids for ids in holding if ids.is_unique] or holding[:1], labels, name)
     # From here on `match` will refuse the ids that are returned, and name the labels that differ.
     for share, ids in sorted(zip(shares, candidates, strict=True), key=lambda pair: -pair[0]):
         if has_labels(ids) and (share > _MOST * is_numbered or _are_other_names(ids, labels, table)):
             return ids
     return pd.RangeIndex(len(table), name=UNLABELLED) if not is_numbered else table.index
+
+
+def holds_same_ids(labels: pd.Index, ids: pd.Index) -> bool:
+    """Whether `ids` are the distinct `labels` in any order."""
+    return len(labels) == len(ids) and _share(labels, ids) == 1
 
 
 def in_order_of(table: pd.DataFrame, values: pd.Series, name: str) -> pd.Series:
@@ -132,6 +145,34 @@ def _goes_by_position(have: pd.Index, wanted: pd.Index) -> bool:
     return not (is_shuffled and share > _MOST)
 
 
+def _are_row_numbers(ids: pd.Index) -> bool:
+    """Whether they have no name and count the rows, so that they may have come after the rows were sorted."""
+    if ids.nlevels > 1 or not len(ids) or not UNNAMED.fullmatch(str(ids.name or "")):
+        return False
+    numbers = pd.to_numeric(ids, errors="coerce").to_numpy(float, na_value=np.nan)
+    return bool(numbers[0] in _FIRST_ROW_NUMBERS and (np.diff(numbers) == 1).all())
+
+
+def _is_named_as_id(ids: pd.Index) -> bool:
+    return any(pattern.fullmatch(str(ids.name)) for pattern in (SAMPLE_ID, DONOR))
+
+
+def _check_not_renumbered(table: pd.DataFrame, labels: pd.Index, name: str) -> None:
+    """Refuse 0, 1, 2, ... on one side, which may be ids, if a column holds just those in another order."""
+    if labels.name == UNLABELLED or len(labels) != len(table):
+        return
+    is_in_place = _goes_by_position(table.index, labels)
+    order = np.arange(len(table)) if is_in_place else pd.to_numeric(table.index, errors="coerce")
+    for ids in _candidates(table, labels):
+        may_be_ids = ids.name is not None and holds_same_ids(labels, ids)
+        if may_be_ids and not np.array_equal(pd.to_numeric(ids, errors="coerce"), order):
+            raise OutofError(
+                f"In {name}, {ids.name!r} holds 0, 1, 2, ... in another order than the rows. If those are "
+                f"the ids on the other side too, name them there with .rename_axis({ids.name!r}). To pair "
+                "the rows in order, give that side with no labels, as .to_numpy() does."
+            )
+
+
 def _with_names(table: pd.DataFrame, names: list[Any]) -> Iterator[pd.Index]:
     """The levels of the index, then the columns, that have these names."""
     if None not in names and set(names) <= set(table.index.names):
@@ -161,7 +202,7 @@ def _only_reading(holding: list[pd.Index], labels: pd.Index, name: str) -> pd.In
             raise OutofError(
                 f"In {name}, both {one} and {two} hold the ids {listed(map(name_of, labels), 3)}, in "
                 "different orders. Give the ids the same name on both sides, as in "
-                f".rename_axis({other.name!r})."
+                f".rename_axis({other.name!r}), or in a file by the column's name."
             )
     return first
 
@@ -174,6 +215,10 @@ def _are_other_names(ids: pd.Index, labels: pd.Index, table: pd.DataFrame) -> bo
     are_dates = ids.dtype.kind == labels.dtype.kind == "M"
     if ids.dtype.kind not in "biufmM" or are_dates or SAMPLE_ID.fullmatch(str(ids.name)):
         return bool(_as_text(ids).is_unique)
-    # Such as 101 beside "M101" or "0101". In the same order, position pairs them rightly.
-    numbers = [re.sub(r"^\D*0*(?=\d)", "", label) for label in _as_text(labels)]
-    return numbers != list(_as_text(ids)) and set(numbers) <= set(_as_text(ids))
+    # Such as 101 beside "M101", "0101" or "101_L001". In the same order, position pairs them rightly.
+    numbers_of = (re.findall(r"0*(\d+)", label) for label in _as_text(labels))
+    written = list(_as_text(ids))
+    return any(
+        list(numbers) != written and len(set(numbers)) == len(numbers) and set(numbers) <= set(written)
+        for numbers in zip(*numbers_of, strict=False)
+    )

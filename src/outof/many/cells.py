@@ -13,12 +13,11 @@ import pandas as pd
 
 from outof.arrays import IntArray
 from outof.data.cells import with_spellings
-from outof.data.counts.advice import DONOR
 from outof.data.counts.containers import as_sample_table
 from outof.data.counts.samples import SampleTable, match_samples
 from outof.data.counts.wide import CellCounts, whole_numbers, with_totals
 from outof.data.frames import label_of, library_of
-from outof.data.matching import find_ids, has_labels
+from outof.data.matching import DONOR, find_ids, has_labels
 from outof.errors import OutofError
 from outof.formula.columns import check_spelling, read_columns
 from outof.formula.factors import Factor

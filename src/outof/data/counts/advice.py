@@ -7,12 +7,9 @@ from typing import Any
 import pandas as pd
 
 from outof.arrays import FloatArray
-from outof.data.matching import SAMPLE_ID
+from outof.data.matching import DONOR, SAMPLE_ID
 from outof.errors import OutofError, listed
 
-DONOR = re.compile(
-    r"(donor|patient|subject|individual|participant|mouse|animal|pair)[ _.]?(id|no|number)?", re.I
-)
 LABEL = re.compile(rf"{DONOR.pattern}|{SAMPLE_ID.pattern}|(batch|plate|lane|pool)[ _.]?(id|no|number)?", re.I)
 TOTAL = re.compile(r"(?-i:n)|sum|all|totals?|(total|n)[ _.]?(cells|counts?|reads)", re.I)
 _COVARIATE = re.compile(

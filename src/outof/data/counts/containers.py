@@ -11,11 +11,10 @@ import pandas as pd
 from outof.data.cells import Numeral, is_number, with_spellings
 from outof.data.counts.advice import LABEL, TOTAL
 from outof.data.frames import as_frame, label_of, library_of
-from outof.data.matching import SAMPLE_ID, UNLABELLED, has_labels
+from outof.data.matching import SAMPLE_ID, UNLABELLED, UNNAMED, has_labels, holds_same_ids
 from outof.errors import OutofError
 
-_UNNAMED = re.compile(r"column 1|Unnamed: 0|")  # a first column with no name, as readers call it
-_FEW_SAMPLES = 6  # among fewer, counts could equal a set of ids by chance
+_FEW_SAMPLES = 4  # among fewer, counts could equal a set of ids by chance
 
 
 @dataclass(frozen=True)
@@ -109,13 +108,14 @@ def id_column(frame: pd.DataFrame, samples: pd.DataFrame | None, covariates: Col
         *(name for name in text if holds_labels(frame[name])),
         *(name for name in shared if len(shared) == 1 and not TOTAL.fullmatch(str(name))),
         *(name for name in frame.columns if isinstance(name, str) and SAMPLE_ID.fullmatch(name)),
-        *([first] if _UNNAMED.fullmatch(str(first)) else []),
+        *([first] if UNNAMED.fullmatch(str(first)) else []),
     ]
     choices = [name for name in choices if name not in covariates or name == first or name in text]
     if distinct := [name for name in choices if frame[name].is_unique]:
         return distinct[0]
-    if samples is not None and shared.empty and first not in covariates:
-        _check_not_ids(frame[first], samples)
+    for name in (first, frame.columns[-1]):
+        if samples is not None and shared.empty and name not in covariates:
+            _check_not_ids(frame[name], samples)
     # Ids with a slip in them must be refused, or the rows would be paired by position.
     nearly = (name for name in choices if 2 * frame[name].nunique() > len(frame) and name not in covariates)
     return None if samples is None else next(nearly, None)
@@ -126,10 +126,11 @@ def _check_not_ids(counts: pd.Series, samples: pd.DataFrame) -> None:
     if len(counts) < _FEW_SAMPLES or not counts.is_unique:
         return
     for name, ids in [*samples.items(), *([(samples.index.name, samples.index)] * has_labels(samples.index))]:
-        if name is not None and ids.dtype.kind in "iuf" and set(ids) == set(counts):
+        if holds_same_ids(pd.Index(counts), pd.Index(ids)):
+            place = "the index" if name in (None, "") else repr(name)
             raise OutofError(
-                f"The column {counts.name!r} of the counts holds the same numbers as {name!r} in samples. "
-                "If they are ids, give both the same name. If they are counts, put another column first."
+                f"The column {counts.name!r} of the counts holds the same numbers as {place} in samples. "
+                "If they are ids, give both the same name. If they are counts, move that column inwards."
             )
 
 
@@ -153,7 +154,7 @@ def read_ids(frame: pd.DataFrame, name: Any) -> pd.Index:
 
 def without_ids(frame: pd.DataFrame, ids: Any) -> pd.DataFrame:
     """Also without the row numbers that R and pandas write in an unnamed first column."""
-    unnamed = [name for name in frame.columns[:1] if _UNNAMED.fullmatch(str(name))]
+    unnamed = [name for name in frame.columns[:1] if UNNAMED.fullmatch(str(name))]
     return frame if ids is None else frame.drop(columns=[ids, *unnamed])
 
 

@@ -49,8 +49,17 @@ def match_samples(samples: pd.DataFrame, names: pd.Index, outcomes: int) -> Samp
         check_distinct(names, "the counts")
         if len(unused := ids[~np.isin(np.arange(len(ids)), order)]):
             notes.append(f"Left out for having no counts: {listed(map(name_of, unused))}.")
+    elif has_labels(names) and not has_labels(ids) and not _are_left_by_filter(names):
+        notes.append(
+            f"The counts name their samples, but no column of samples does, so its rows were taken to be "
+            f"{listed(map(name_of, names), 4)}, in that order. Give it a column of these names to be sure."
+        )
     shown = for_display(names if has_labels(names) else matched.index)
     return SampleTable(matched.set_axis(shown), matched.index, tuple(notes))
+
+
+def _are_left_by_filter(names: pd.Index) -> bool:
+    return names.name is None and names.dtype.kind in "iu" and names.is_monotonic_increasing
 
 
 def _if_transposed(samples: int, rows: int, columns: int) -> str:
