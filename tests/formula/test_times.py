@@ -30,6 +30,7 @@ def steps_of(times, term="ar1(t)"):
         DAYS,
         DAYS.date,
         DAYS.tz_localize("UTC"),
+        (DAYS + pd.Timedelta(days=92)).tz_localize("Europe/Berlin"),  # the clocks change
         DAYS.strftime("%Y-%m-%d"),
         [f"t{step}" for step in STEPS],
         [f"day-{step} rep 2" for step in STEPS],
@@ -68,6 +69,10 @@ def test_the_levels_of_a_declared_factor_are_consecutive():
         (["2 days", "1 week", "3 weeks"], "ar1(t)"),
         (["t1", "t01", "t2"], "ar1(t)"),
         ([20240130, 20240131, 20240201], "ar1(t)"),
+        (["22:00", "23:00", "00:00"], "ar1(t)"),
+        (["30min", "1h", "2h", "12h"], "ar1(factor(t))"),
+        (["baseline", "wk2", "wk10"], "ar1(factor(t))"),
+        (["W202052", "W202053", "W202101"], "ar1(t)"),
         ([202311, 202312, 202401], "ar1(t)"),
     ],
 )
@@ -116,3 +121,36 @@ def test_an_update_keeps_the_gaps_of_ordered_categories():
     data = panel(STEPS, 0.8, 30)
     fit = series(data.assign(t=pd.Categorical(data["t"], range(14), ordered=True)))
     assert fit.update(nagq=1).loglik == pytest.approx(series(data).loglik)
+
+
+def test_rounding_noise_makes_no_time_points():
+    data = panel(np.arange(6), 0.8, 40)
+    entry = np.random.default_rng(0).uniform(20, 60, 40)[data["g"]]
+    noisy = data.assign(t=(entry + data["t"] / 10) - entry)
+    assert noisy["t"].nunique() > 6
+    assert series(noisy).predict(noisy).to_numpy() == pytest.approx(
+        series(data).predict().to_numpy(), rel=1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    "moved",
+    [
+        lambda rows: rows["t"] + 0.5 * (rows.index == 3),
+        lambda rows: 7 * rows["t"] + rows["g"] % 7,
+        lambda rows: pd.date_range("2023-01-01", periods=12, freq="MS")[rows["t"]],
+    ],
+    ids=["one visit off the grid", "each on its own weekday", "months"],
+)
+def test_a_negative_correlation_alternates_with_the_usual_step(moved):
+    data = panel(np.array([0, 1, 2, 3, 9, 10, 11]), -0.8, 60)
+    fit = series(data.assign(t=moved(data)))
+    assert fit.varcorr()["estimate"].iloc[1] < -0.7 and fit.loglik == pytest.approx(
+        series(data).loglik, abs=2
+    )
+
+
+def test_a_factor_does_not_close_up_a_time_that_was_dropped():
+    data = panel(np.arange(5), 0.8, 10)
+    with pytest.raises(outof.OutofError, match="t = 2 is left out"):
+        outof.fit("y ~ ar1(factor(t) + 0 | g)", data.assign(y=data["y"].where(data["t"] != 2)), trials=40)

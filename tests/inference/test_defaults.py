@@ -71,3 +71,24 @@ def test_no_proportion_passes_one_under_the_log_link(verb, random):
     for table in tables:
         ends = table[["lower", "estimate", "upper"]].to_numpy()
         assert (ends <= 1).all() and ends[-1, -1] == pytest.approx(1) and ends[0, -1] < 0.5
+
+
+def test_a_number_is_a_base_level_only_where_it_is_clear():
+    rows = ROWS.assign(week=[0, 2, 4, 6, 11] * 8)
+    for base, control in ((0, 0), (11, 11), ('"4"', 4), (3, 4)):
+        contrasts = outof.fit(f"{COUNTS} + C(week, base = {base})", rows).emmeans("week").contrast("control")
+        assert contrasts["contrast"].str.endswith(f"- week={control}").all()
+    for term in ("C(week, base = 4)", "relevel(week, 4)"):
+        with pytest.raises(outof.OutofError, match="Put the level in quotes"):
+            outof.fit(f"{COUNTS} + {term}", rows)
+
+
+def test_a_ratio_test_says_when_the_default_families_differ():
+    larger = outof.fit(COUNTS + " + (1 | g/id)", ROWS)
+    with pytest.raises(outof.OutofError, match="name the same family"):
+        outof.lrt(larger.update(". ~ . - (1 | g:id)"), larger)
+
+
+def test_a_posterior_gives_the_variance_ratio_of_its_rho():
+    row = outof.bayes(COUNTS, ROWS[:8]).dispersion().iloc[0]
+    assert row["variance_ratio"] == pytest.approx(1 + 29 * row["estimate"])

@@ -28,15 +28,18 @@ def dispersion_table(evaluator: Evaluator, level: float) -> pd.DataFrame:
     results = dict(zip(_ENDS, ends, strict=True))
     if dispersion.modelled != dispersion.parameter:
         results[dispersion.modelled] = dispersion.link.inverse(dispersion.scale.forward(results["estimate"]))
-    ratios = _variance_ratios(evaluator, settings)
+    ratios = _variance_ratios(evaluator, settings, dispersion.scale.forward(results["estimate"]))
     results["variance_ratio"] = np.where(np.isnan(results["estimate"]), np.nan, ratios)
     return beside(settings.table, pd.DataFrame(results).assign(at_boundary=at_boundary))
 
 
-def _variance_ratios(evaluator: Evaluator, settings: Settings) -> FloatArray:
+def _variance_ratios(evaluator: Evaluator, settings: Settings, by_setting: FloatArray) -> FloatArray:
     """A row's variance over a binomial's of the same mean (a Poisson's, with no trials), by setting."""
     counts, plain = evaluator.design.counts, replace(evaluator.likelihood, zero_inflated=False)
-    mean, variance = plain.moments(counts.trials, evaluator.fitted_predictors()[: DISPERSION + 1])
+    predictors = evaluator.fitted_predictors()[: DISPERSION + 1].copy()
+    if not evaluator.design.parts["disp"].random:  # so that the ratio is that of the estimate beside it
+        predictors[DISPERSION] = np.where(np.isnan(by_setting), 0, by_setting)[settings.of_row]
+    mean, variance = plain.moments(counts.trials, predictors)
     binomial = mean * (1 - np.nan_to_num(mean / counts.trials))
     ratios = variance / np.where(binomial > 0, binomial, np.nan)
     weights = evaluator.model.frequencies * np.isfinite(ratios)

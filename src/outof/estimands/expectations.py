@@ -60,6 +60,11 @@ def linear_predictor(model: Model, component: str, part: Part, random: str) -> L
         designs = [rows.with_new_levels() if random == "new" else rows for rows in part.random]
         effects = dict(zip(terms, designs, strict=True))
     for term, rows in effects.items():
+        if random == "new" and not term.is_proper:
+            raise OutofError(
+                f"The walk {term.name} has no distribution for a new level, so it cannot be drawn afresh or "
+                'averaged over. Keep its fitted values, or leave it out with random="zero".'
+            )
         if not (term.is_proper or rows.seen[np.isfinite(rows.values).all(axis=1)].all()):
             raise OutofError(
                 f"The walk {term.name} is known only at its fitted time points. To forecast, fit with the "

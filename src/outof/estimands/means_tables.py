@@ -11,6 +11,7 @@ from outof.estimands.marginal.contrast_weights import contrast_table
 from outof.estimands.marginal.contrasts import Contrasts
 from outof.estimands.marginal.means import MarginalMeans
 from outof.estimands.settings import beside
+from outof.families.links import LogOfProportion
 from outof.formula.factors import label_of
 from outof.formula.parsing import columns_of
 from outof.validation import check_level
@@ -22,6 +23,11 @@ def means_table(evaluator: Evaluator, means: MarginalMeans, level: float) -> pd.
     check_level(level)
     results, notes = evaluator.means(means, level)
     notes = [f"Scale: {scale_words(means)}.", *_setting_notes(means, evaluator.converged), *notes]
+    is_capped = isinstance(means.estimand.link, LogOfProportion) and means.on_response_scale
+    if is_capped and (results["upper"] == 1).any():
+        notes.append(
+            'The log link can pass a proportion of 1, where means and limits are held. link="logit" cannot.'
+        )
     return _with_notes(beside(means.grid.table(means.grid.shown), results), notes)
 
 

@@ -14,7 +14,7 @@ from outof.data.matching import in_order_of
 from outof.errors import OutofError
 from outof.formula.columns import Column, Columns, as_column, read_columns, spread
 from outof.formula.design import Design, Dropped
-from outof.formula.evaluation import Scope, evaluate
+from outof.formula.evaluation import FACTOR_MAKERS, Scope, evaluate
 from outof.formula.parsing import (
     Formula,
     Node,
@@ -76,6 +76,8 @@ def build_design(
     scope = Scope(scope.columns.take(usable), state, True, counts.weights)
     _check_some_left(scope.columns, dropped)
     learnt = {name: PartRecipe.learn(formula, scope) for name, formula in parsed.items()}
+    if dropped:
+        _check_no_time_lost(parsed.values(), columns, scope.columns)
     if not bounded:
         _check_single_exposure(parsed["cond"], counts, scope)
     known_total = response.total or (constant(1.0) if bounded else None)
@@ -177,6 +179,21 @@ def _check_single_exposure(formula: Formula, counts: Counts, scope: Scope) -> No
             "The trials already give this family an offset of log n. "
             f"Remove offset({alike[0].text}), or give the counts alone as the response."
         )
+
+
+def _check_no_time_lost(formulas: Iterable[Formula], whole: Columns, used: Columns) -> None:
+    """factor(year) has only the levels of the rows used, so a series would close up a dropped year."""
+    for time in (spec.time for formula in formulas for spec in formula.random if spec.time):
+        if time.calls(*FACTOR_MAKERS) and len(time.args) == 1 and time.args[0].kind == "name":
+            times, kept = whole.values[time.args[0].name], used.values[time.args[0].name]
+            if isinstance(times, np.ndarray) and isinstance(kept, np.ndarray):
+                lost = np.setdiff1d(times[(times > kept.min()) & (times < kept.max())], kept)
+                if len(lost):
+                    raise OutofError(
+                        f"Every row with {time.args[0].text} = {lost[0]:g} is left out, so {time.text} would "
+                        f"take the times on either side as neighbours. Use {time.args[0].text} itself, or "
+                        "list its values: factor(..., levels = c(...))."
+                    )
 
 
 def _dropped(reason: str, names: Iterable[str], rows: BoolArray, columns: Columns) -> Dropped:

@@ -23,13 +23,14 @@ _MAX_POLYNOMIAL_LEVELS = 20  # beyond this the recurrence loses its orthogonalit
 @dataclass(frozen=True)
 class Contrast:
     kind: str = "treatment"
-    base: int | str = 1  # the reference level: its position from 1, or its label
+    base: float | str | None = None  # the reference level, by its label or its position; else the first
 
     def coding(self, name: str, labels: Sequence[str]) -> tuple[FloatArray, list[str]]:
         """The (levels, levels - 1) matrix, and what each of its columns is called."""
         size = len(labels)
         if self.kind in ("treatment", "SAS"):
-            base = size - 1 if self.kind == "SAS" else level_position(name, labels, self.base)
+            base = 0 if self.base is None else level_position(name, labels, self.base)
+            base = size - 1 if self.kind == "SAS" else base
             kept = [position for position in range(size) if position != base]
             return np.eye(size)[:, kept], [labels[position] for position in kept]
         if self.kind == "poly" and size > _MAX_POLYNOMIAL_LEVELS:
@@ -50,15 +51,22 @@ class Contrast:
 TREATMENT = Contrast()
 
 
-def level_position(name: str, labels: Sequence[str], level: int | str) -> int:
-    """Where a level stands, given its label or its position from 1."""
+def level_position(name: str, labels: Sequence[str], level: float | str) -> int:
+    """Where a level stands, given its label or, as in R, its position from 1."""
+    label = label_of(level)
+    is_position = not isinstance(level, str) and level in range(1, len(labels) + 1)
+    if is_position and label in labels and labels[int(level) - 1] != label:
+        raise OutofError(
+            f"For {name}, {label} could be that level, or level number {label}, which is "
+            f'{labels[int(level) - 1]}. Put the level in quotes, as in "{label}".'
+        )
+    if is_position:
+        return int(level) - 1
+    if label in labels:
+        return labels.index(label)
     if isinstance(level, str):
-        if level not in labels:
-            raise OutofError(f"{name} has no level {level!r}. {suggestion(level, labels)}")
-        return labels.index(level)
-    if not 1 <= level <= len(labels):
-        raise OutofError(f"{name} has no level number {level}. Put one of these in quotes: {listed(labels)}.")
-    return level - 1
+        raise OutofError(f"{name} has no level {level!r}. {suggestion(level, labels)}")
+    raise OutofError(f"{name} has no level number {label}. Put one of these in quotes: {listed(labels)}.")
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ import pandas as pd
 from outof.arrays import FloatArray, IntArray
 from outof.errors import OutofError
 from outof.formula.columns import Columns, check_spelling, spread
-from outof.formula.evaluation import Operand, Scope, evaluate
+from outof.formula.evaluation import Scope, evaluate
 from outof.formula.factors import Factor, as_factor
 from outof.formula.matrices import Layout
 from outof.formula.parsing import Node, RandomSpec
-from outof.formula.times import time_points
+from outof.formula.times import time_points, without_noise
 from outof.terms import STRUCTURES, RandomDesign, Series
 
 
@@ -53,19 +53,22 @@ def _factor(node: Node, scope: Scope) -> Factor:
     return factor
 
 
-def _times(operand: Operand) -> Factor:
+def _times(time: Node, scope: Scope) -> Factor:
     """Numbers are times by their value, so that 0.5 and 0.50 are one."""
-    return operand.factor() if operand.is_labels else as_factor(operand.finite())
+    operand = evaluate(time, scope)
+    if operand.is_labels:
+        return operand.factor()
+    numbers = operand.finite()
+    span = scope.state.setdefault(f"the span of {time.text}", float(np.ptp(numbers)))
+    return as_factor(without_noise(numbers, span))
 
 
 def _time_points(spec: RandomSpec, time: Node, scope: Scope) -> tuple[Factor, Series]:
-    operand = evaluate(time, scope)
-    factor = _times(operand)
+    factor = _times(time, scope)
     if (count := len(factor.without_unused().levels)) < (least := STRUCTURES[spec.structure].fewest_times):
         raise OutofError(f"{spec} needs {least} or more time points, and has {count}. Remove it.")
-    is_declared = operand.is_labels and (factor.source == "formula" or factor.ordered)
-    factor, positions = time_points(time.text, factor, is_declared)
-    return factor, Series(time.text, positions)
+    is_declared = evaluate(time, scope).is_labels and (factor.source == "formula" or factor.ordered)
+    return time_points(time.text, factor, is_declared)
 
 
 def _check_effects(spec: RandomSpec, layout: Layout) -> None:
@@ -123,7 +126,7 @@ class RandomRecipe:
                 self.grouping.codes(scope) if self.grouping else times, self.spec.group, scope
             )
             if self.spec.time:
-                times = _times(evaluate(self.spec.time, scope)).positions_in(self.time_points)
+                times = _times(self.spec.time, scope).positions_in(self.time_points)
                 # A time that was not fitted gets an effect apart from the series.
                 codes = self._codes(np.where(times < 0, -1, codes), (*self.spec.group, self.spec.time), scope)
         # A row that lacks its label shares a level with no other.

@@ -9,16 +9,19 @@ from outof.terms.series import SeriesTerm
 from outof.terms.term import Precision, VarianceParameter
 
 _LARGEST_SINE = 1 - 1e-7  # Q is infinite at a correlation of ±1
-_GAP_DIGITS = 9  # so that 0.1, 0.2, 0.3 are evenly spaced
+_LEAST_CORRELATION = 1e-12  # a fractional power has no slope at zero
 _START = np.sin(0.3)  # a mild correlation between typical neighbours
+_RARE = 0.05  # this share of the gaps may be odd ones, shorter than the usual step
+_ONE_STEP = 1.15  # gaps within this factor are one usual step, as months of 28 and 31 days are
+_GAP_DIGITS = 9  # so that 0.1, 0.2 and 0.3 are evenly spaced
 
 
 class Autoregressive(SeriesTerm):
-    """Times that are k of the smallest steps apart have the correlation rᵏ.
+    """Times that are k of the smallest steps apart have a correlation of size |r|ᵏ.
 
-    θ is the standard deviation and an angle, with tan(arcsin r) = √m tan(angle) for a median gap of m
-    steps. So the angle follows the correlation of typical neighbours, however small the smallest step is.
-    A negative r changes sign with each whole step.
+    A negative r changes sign with each usual step: the smallest gap that is not rare. θ is the standard
+    deviation and an angle. With ρ the correlation of a usual step, and m such steps in the median gap,
+    tan(arcsin ρ) = √m tan(angle). So the angle follows the correlation of typical neighbours.
     """
 
     structure = "ar1"
@@ -30,38 +33,40 @@ class Autoregressive(SeriesTerm):
 
     def theta_for(self, natural: FloatArray) -> FloatArray:
         sd, correlation = natural
-        cosine = np.sqrt(max((1 - correlation) * (1 + correlation), 0) * self._median_gap)
-        return np.array([sd, np.arctan2(correlation, cosine)])
+        return self._theta(sd, np.copysign(abs(correlation) ** (1 / self._gaps.min()), correlation))
 
     def natural(self, theta: FloatArray) -> FloatArray:
-        return np.array([abs(theta[0]), self._correlation(np.sin(theta[1])) if theta[0] else np.nan])
+        usual = self._usual_correlation(np.sin(theta[1])) if theta[0] else np.nan
+        return np.array([abs(theta[0]), np.copysign(abs(usual) ** self._gaps.min(), usual)])
 
     def start(self, sds: FloatArray) -> FloatArray:
-        return self.theta_for(np.append(sds, _START ** (1 / self._median_gap)))
+        return self._theta(sds[0], _START ** (1 / self._median_gap))
 
     def nearest_boundary(self, theta: FloatArray) -> FloatArray:
         return np.array([0.0, np.pi * (np.floor(theta[1] / np.pi) + 0.5)])
 
     def precision(self, theta: FloatArray) -> Precision:
-        """Each effect is c times the one before plus noise of variance 1 − c², where c = r to the gap."""
-        gaps, median = self._gaps, self._median_gap
-        sine = _LARGEST_SINE * np.sin(theta[1])
-        magnitude, stretch = abs(self._correlation(sine)), 1 + (median - 1) * sine**2
-        signs = (-1.0) ** np.rint(gaps) if sine < 0 else 1.0
-        carried = signs * magnitude**gaps
+        """Each effect is c times the one before plus noise of variance 1 − c², where c is ρ to the gap."""
+        sine, gaps, median = _LARGEST_SINE * np.sin(theta[1]), self._gaps, self._median_gap
+        size = max(abs(self._usual_correlation(sine)), _LEAST_CORRELATION)
+        stretch, signs = 1 + (median - 1) * sine**2, self._signs if sine < 0 else 1.0
+        carried = signs * size**gaps
         by_angle = np.copysign(np.sqrt(median / stretch**3), sine) * _LARGEST_SINE * np.cos(theta[1])
-        carried_slopes = signs * gaps * magnitude ** (gaps - 1) * by_angle
-        with np.errstate(divide="ignore"):  # at r = 0
-            # 1 − r² is known without subtraction, which matters where r is within rounding of 1.
-            precisions = -1 / np.expm1(gaps * np.log1p(-(1 - sine) * (1 + sine) / stretch))
-        values = self._tridiagonal(carried**2 * precisions, -carried * precisions)
+        carried_slopes = signs * gaps * size ** (gaps - 1) * by_angle
+        # 1 − ρ² is known without subtraction, which matters where ρ is within rounding of 1.
+        log_square = 2 * np.log(size) if size < 0.5 else np.log1p(-(1 - sine) * (1 + sine) / stretch)
+        gains = -1 / np.expm1(gaps * log_square)
+        values = self._tridiagonal(carried**2 * gains, -carried * gains)
         values[: self.width] += 1
-        slopes = self._tridiagonal(*np.array([2 * carried, -1 - carried**2]) * precisions**2 * carried_slopes)
-        determinant_slopes = np.array([0.0, 2 * (carried * precisions) @ carried_slopes])
-        return Precision(values, np.outer([0, 1], slopes), np.log(precisions).sum(), determinant_slopes)
+        slopes = self._tridiagonal(*np.array([2 * carried, -1 - carried**2]) * gains**2 * carried_slopes)
+        determinant_slopes = np.array([0.0, 2 * (carried * gains) @ carried_slopes])
+        return Precision(values, np.outer([0, 1], slopes), np.log(gains).sum(), determinant_slopes)
 
-    def _correlation(self, sine: float) -> float:
-        """r, from the sine of the angle."""
+    def _theta(self, sd: float, usual: float) -> FloatArray:
+        cosine = np.sqrt(max((1 - usual) * (1 + usual), 0) * self._median_gap)
+        return np.array([sd, np.arctan2(usual, cosine)])
+
+    def _usual_correlation(self, sine: float) -> float:
         median = self._median_gap
         return float(np.clip(sine * np.sqrt(median / (1 + (median - 1) * sine**2)), -1, 1))
 
@@ -72,15 +77,31 @@ class Autoregressive(SeriesTerm):
         return values
 
     @cached_property
+    def _observed_gaps(self) -> FloatArray:
+        """Between a level's consecutive observations, since levels may each have times of their own."""
+        assert self.design.times is not None
+        levels, times = np.divmod(np.unique(self.design.codes * self.width + self.design.times), self.width)
+        gaps = np.diff(self.series.positions[times])[levels[1:] == levels[:-1]]
+        return gaps if len(gaps) else np.diff(self.series.positions)
+
+    @cached_property
+    def _usual_step(self) -> float:
+        gaps = self._observed_gaps
+        least = np.quantile(gaps, _RARE, method="lower")
+        return float(gaps[(gaps >= least) & (gaps <= _ONE_STEP * least)].mean())
+
+    @cached_property
     def _gaps(self) -> FloatArray:
-        """Between neighbouring time points, in smallest steps."""
-        gaps = np.diff(self.series.positions)
-        return np.asarray((gaps / gaps.min()).round(_GAP_DIGITS))
+        """Between neighbouring time points, in usual steps."""
+        gaps = np.diff(self.series.positions) / self._usual_step
+        return np.where(gaps > 0.5, gaps.round(_GAP_DIGITS), gaps)
+
+    @cached_property
+    def _signs(self) -> FloatArray:
+        """Of each gap's correlation, if ρ is negative."""
+        steps = np.floor(np.append(0, np.cumsum(self._gaps)).round(_GAP_DIGITS - 3) + 0.5)
+        return np.asarray((-1.0) ** np.diff(steps))
 
     @cached_property
     def _median_gap(self) -> float:
-        """Between a level's consecutive observations; levels may each have times of their own."""
-        assert self.design.times is not None
-        levels, times = np.divmod(np.unique(self.design.codes * self.width + self.design.times), self.width)
-        gaps = np.diff(np.append(0, np.cumsum(self._gaps))[times])[levels[1:] == levels[:-1]]
-        return float(np.median(gaps)) if len(gaps) else 1.0
+        return max(round(float(np.median(self._observed_gaps)) / self._usual_step, _GAP_DIGITS), 1.0)

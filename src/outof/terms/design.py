@@ -14,6 +14,7 @@ class Series:
 
     variable: str
     positions: FloatArray  # of the time points, rising; in days for dates
+    unit: str = ""
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,10 @@ class SeriesTerm(RandomTerm):
         time, step = self.series.variable, np.diff(self.series.positions).min()
         for place, parameter in enumerate(self.parameters):
             yield TableRow(
-                time, f"{time} + {step:g}" if parameter.kind == "corr" else None, parameter.kind, place
+                time,
+                f"{time} + {step:g} {self.series.unit}".strip() if parameter.kind == "corr" else None,
+                parameter.kind,
+                place,
             )
 
     def log_variance_of_sum(self, theta: FloatArray) -> float:

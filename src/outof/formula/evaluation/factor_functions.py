@@ -15,7 +15,6 @@ from outof.formula.limits import MAX_COLUMNS
 from outof.formula.parsing import Node
 
 _SECONDS_A_DAY = 86_400
-_MOST_LEVELS = 10**9  # no table has more; the factor's real number is checked later
 _CUT_MARGIN_DIVISOR = 1000  # R's cut() widens the outer intervals by a thousandth of the range
 _CUT_DIGITS = range(3, 18)  # R's default for its labels, up to all that a float holds
 
@@ -72,8 +71,8 @@ def factor(
     return result
 
 
-def _level(setting: Operand) -> int | str:
-    return setting.value if isinstance(setting.value, str) else setting.whole(1, _MOST_LEVELS)
+def _level(setting: Operand) -> float | str:
+    return setting.value if isinstance(setting.value, str) else setting.number()
 
 
 def relevel(scope: Scope, node: Node, x: Operand, ref: Operand) -> Value:
@@ -98,7 +97,7 @@ def _contrast(node: Node, name: str, base: Setting) -> Contrast:
         raise OutofError(f"In {node.text}, the contrast {name!r} is not known. {suggestion(kind, CONTRASTS)}")
     if base and kind != "treatment":
         raise OutofError(f"In {node.text}, only treatment contrasts have a base. Remove it.")
-    return Contrast(kind, _level(base) if base else 1)
+    return Contrast(kind, _level(base) if base else None)
 
 
 def with_contrast(

@@ -26,9 +26,14 @@ class Nesting:
 def nesting(smaller: Fitted, larger: Fitted, names: tuple[str, str]) -> Nesting:
     """Refuses fits that are not nested."""
     if reason := next(_differences(smaller, larger), None):
+        remedy = "use outof.compare to rank them by AIC"
+        if smaller.options.family != larger.options.family and (
+            chosen := larger.options.family_reason or smaller.options.family_reason
+        ):
+            remedy = f"one is binomial only because {chosen}, so name the same family in both"
         raise OutofError(
             f"{names[0]!r} is not nested in {names[1]!r}: {reason}. A likelihood-ratio test needs one model "
-            "to be a special case of the other; use outof.compare to rank them by AIC."
+            f"to be a special case of the other; {remedy}."
         )
     gradients, on_boundary = [], _added_variances(smaller, larger)
     for component, described in larger.likelihood.components.items():
