@@ -303,6 +303,17 @@ def test_the_row_numbers_that_r_writes_are_neither_ids_nor_counts(right_shares, 
     np.testing.assert_allclose(found, right_shares)
 
 
+@pytest.mark.parametrize(
+    "names", [[f"{k}E1" for k in range(1, 9)], [f"{k}.10" for k in range(1, 9)], range(1, 9)]
+)
+def test_ids_that_look_like_numbers_are_found_anywhere(names, right, tmp_path, capsys):
+    y, n, s = (tmp_path / f"{name}.csv" for name in "yns")
+    labelled(Y, names).T.to_csv(y), labelled(N, names).T.to_csv(n)
+    GROUPS.assign(well=names).iloc[SHUFFLE].to_csv(s, index=False)
+    found = printed(capsys, "many", y, "~ x", "--samples", s, "--trials", n, "--transpose")
+    np.testing.assert_allclose(found, right)
+
+
 def test_remarks_are_no_outcome_but_counts_with_commas_are_never_passed_over(right, tmp_path, capsys):
     table = labelled(Y, name="tube").assign(x=GROUPS["x"].to_numpy(), remark=["late", ""] * 4)
     table.to_csv(tmp_path / "y.csv"), labelled(N, name="tube").to_csv(tmp_path / "n.csv")

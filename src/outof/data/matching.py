@@ -81,9 +81,7 @@ def find_ids(table: pd.DataFrame, labels: pd.Index, name: str) -> pd.Index:
         _check_not_renumbered(table, labels, name)
         return table.index
     is_numbered = labels.dtype.kind in "iuf"
-    if not is_numbered:  # a file's 1.10 is not the id 1.1
-        likely = [column for column in table if column in labels.names or SAMPLE_ID.fullmatch(str(column))]
-        table = with_spellings(table, [table.index.name, *(likely or table.columns[:1])])
+    table = table if is_numbered else _with_ids_as_spelt(table, labels)
     for ids in _with_names(table, list(labels.names)):
         if (is_numbered or _share(labels, ids)) and not _are_row_numbers(ids):
             return ids
@@ -143,6 +141,18 @@ def _goes_by_position(have: pd.Index, wanted: pd.Index) -> bool:
         return not (share == 1 and labelled[0] is wanted)
     is_shuffled = not pd.to_numeric(labelled[0], errors="coerce").is_monotonic_increasing
     return not (is_shuffled and share > _MOST)
+
+
+def _with_ids_as_spelt(table: pd.DataFrame, labels: pd.Index) -> pd.DataFrame:
+    """A file's 1.10 is not the id 1.1. Measurements stay numbers, so that they are never taken for ids."""
+    likely = [column for column in table if column in labels.names or SAMPLE_ID.fullmatch(str(column))]
+    spelt = with_spellings(table, table.columns)
+    sharing = [
+        column
+        for (column, cells), dtype in zip(spelt.items(), table.dtypes, strict=True)
+        if cells.dtype != dtype and _share(labels, pd.Index(cells)) > _MOST
+    ]
+    return with_spellings(table, [table.index.name, *(likely or table.columns[:1]), *sharing])
 
 
 def _are_row_numbers(ids: pd.Index) -> bool:

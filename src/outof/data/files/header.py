@@ -81,12 +81,13 @@ def _past_wide_title(first: int, head: Head, wide: list[int]) -> int:
 
 
 def _check_is_header(header: int, head: Head) -> None:
-    """Numbers can be names, as doses are; but not beside words that resemble the values."""
+    """Numbers can be names, as doses are; beside a word or a gap that is unlike the values under it."""
     names = head[header]
     words = ["NA" if is_number(name) else name for name in names]
     below = [row for number, row in head.items() if number > header]
     if words != names:
-        are_values = set(words) <= {"", "NA"} or likeness_to_values(words, below) > 0
+        likeness = likeness_to_values(words, below)
+        are_values = likeness > 0 or (likeness == 0 and set(words) <= {"", "NA"})
     else:  # a repeated header is refused later, by its row
         are_values = names not in below and likeness_to_values(names, below) >= _WEIGHT_OF_DIGITS
     if are_values:
