@@ -1,6 +1,7 @@
 """Imports point down the list of layers, never up."""
 
 import ast
+import re
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -47,7 +48,9 @@ def imported_layers(path):
             yield node.module.split(".")[1]
         elif isinstance(node, ast.Import):
             yield from (
-                f"{own.name}.__init__".split(".")[1] for own in node.names if own.name.startswith("outof")
+                f"{alias.name}.__init__".split(".")[1]
+                for alias in node.names
+                if alias.name.startswith("outof")
             )
 
 
@@ -83,3 +86,14 @@ def test_no_modules_import_each_other():
         for name, path in paths.items()
     }
     assert set(TopologicalSorter(graph).static_order()) >= set(paths)
+
+
+def test_the_architecture_page_names_real_paths():
+    root = Path(__file__).parents[1]
+    page = (root / "docs" / "architecture.md").read_text(encoding="utf-8")
+    named = set(re.findall(r"`([\w/]+(?:\.py|/))`", page))
+    paths = [
+        path.as_posix() + "/" * path.is_dir() for top in ("src", "tests") for path in (root / top).rglob("*")
+    ]
+    assert len(named) > 50
+    assert [name for name in named if not any(path.endswith(f"/{name}") for path in paths)] == []
