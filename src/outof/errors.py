@@ -1,6 +1,8 @@
 """The one exception, the one warning, and the wording that refusals share."""
 
-from collections.abc import Collection, Iterable
+import sys
+import warnings
+from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
 
 
@@ -36,6 +38,20 @@ class OutofWarning(UserWarning):
     >>> list(fit.flags)
     ['rows_dropped']
     """
+
+
+def warn(*messages: str) -> None:
+    """Each points at the user's line that led to it, however deep in the package it arose."""
+    frame, stacklevel = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("outof."):
+        frame, stacklevel = frame.f_back, stacklevel + 1
+    for message in messages:
+        warnings.warn(message, OutofWarning, stacklevel=stacklevel)
+
+
+def flag_lines(flags: Mapping[str, str]) -> list[str]:
+    """As warnings and summaries give them."""
+    return [f"{flag}: {sentence}" for flag, sentence in flags.items()]
 
 
 def listed(items: Iterable[object], most: int = 8) -> str:

@@ -92,3 +92,10 @@ def test_a_ratio_test_says_when_the_default_families_differ():
 def test_a_posterior_gives_the_variance_ratio_of_its_rho():
     row = outof.bayes(COUNTS, ROWS[:8]).dispersion().iloc[0]
     assert row["variance_ratio"] == pytest.approx(1 + 29 * row["estimate"])
+
+
+@pytest.mark.parametrize("verb", [outof.fit, outof.bayes, outof.compare_families, outof.dispersion_index])
+def test_a_warning_points_at_the_callers_line(verb):
+    with pytest.warns(outof.OutofWarning) as caught:
+        verb("cbind(y, n - y) ~ g", ROWS.assign(g=ROWS["g"].mask(ROWS.index == 3)))
+    assert {warning.filename for warning in caught} == {__file__}

@@ -206,3 +206,20 @@ def test_what_a_model_lacks_is_refused(results):
     for draw in (lambda: binomial.plot("dispersion"), lambda: binomial.plot("ranef"), tests.plot):
         with pytest.raises(outof.OutofError, match=r"has no|needs a ranking"):
             draw()
+
+
+@pytest.mark.parametrize(
+    ("family", "left", "arguments", "percent"),
+    [
+        ("betabinomial", RESPONSE, {"type": "response"}, True),
+        ("betabinomial", RESPONSE, {"type": "link"}, False),
+        ("betabinomial", RESPONSE, {"type": "response", "component": "zi"}, True),
+        ("compois", RESPONSE, {"type": "response"}, True),
+        ("compois", RESPONSE, {"type": "response", "component": "disp"}, False),
+        ("compois", "y ~ ", {"type": "response"}, False),
+    ],
+)
+def test_only_means_that_are_proportions_are_drawn_in_percent(family, left, arguments, percent):
+    fit = outof.fit(left + "root", outof.datasets.load("orob2"), family, ziformula="~ 1")
+    ax = fit.emmeans("1", **arguments).plot().axes[0]
+    assert ax.xaxis.get_major_formatter()(0.5).endswith("%") == percent

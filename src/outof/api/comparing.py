@@ -1,19 +1,18 @@
 """`outof.compare`, `outof.lrt` and `outof.compare_families`, which set fits side by side."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from outof.api.results.comparison import Comparison
 from outof.api.results.fit import Fit, compared
-from outof.errors import OutofError, OutofWarning, check_choice
+from outof.errors import OutofError, check_choice, warn
 from outof.inference.comparison import comparable, criteria_table
 from outof.inference.fitted import fit_design
 from outof.inference.tests.likelihood_ratio import ratio_table
-from outof.options import Options, on_same_rows
+from outof.options import ARGUMENTS, Options, on_same_rows
 
-_SHARED = ("trials", "link", "displink", "ziformula", "weights", "reml", "nagq", "inference")
+_SHARED = [name for name in ARGUMENTS if name not in ("formula", "family", "dispformula")]
 
 
 def compare(fits: Mapping[str, Fit]) -> Comparison:
@@ -162,7 +161,7 @@ def compare_families(formula: str, data: Any, dispformula: str = "~ 1", **argume
         options, data = on_same_rows(options, design, data, {})
     for name, candidate in _candidates(options):
         try:
-            if candidate.reml and candidate.family == "compois":
+            if candidate.reml and not candidate.likelihood().family.bounded:
                 raise OutofError(
                     "Its link differs, so its REML likelihood cannot be compared. Use reml=False."
                 )
@@ -175,8 +174,7 @@ def compare_families(formula: str, data: Any, dispformula: str = "~ 1", **argume
     notes += [
         f"{name!r} did not converge: do not rely on it." for name, fit in fits.items() if not fit.converged
     ]
-    for note in notes:
-        warnings.warn(note, OutofWarning, stacklevel=2)
+    warn(*notes)
     ranked = compare(fits)
     table = ranked.reindex([*ranked.index, *failures])
     table["converged"] = table["converged"].eq(True)

@@ -1,6 +1,5 @@
 """`outof.abundance` and `outof.fit_many`, and their results."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -10,7 +9,7 @@ import pandas as pd
 from outof.api.results.reportable import Reportable
 from outof.data.counts.matrix import join_counts
 from outof.data.counts.wide import CellCounts, read_wide
-from outof.errors import OutofError, OutofWarning
+from outof.errors import OutofError, flag_lines, warn
 from outof.formula import parse_formula
 from outof.many.analysis import Analysis, AnalysisOptions, analyse
 from outof.many.cells import count_cells
@@ -250,8 +249,7 @@ class Abundance(Outcomes):
 
 
 def _warned(analysis: Analysis) -> Analysis:
-    for sentence in (*(f"{flag}: {text}" for flag, text in analysis.flags.items()), *analysis.notes):
-        warnings.warn(sentence, OutofWarning, stacklevel=3)
+    warn(*flag_lines(analysis.flags), *analysis.notes)
     return analysis
 
 

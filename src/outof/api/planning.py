@@ -1,6 +1,5 @@
 """`outof.simulate` and `outof.power`, for planning a study."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import product
@@ -11,7 +10,7 @@ import pandas as pd
 
 from outof.api.results.fit import Fit
 from outof.api.results.noted import noted
-from outof.errors import OutofError, OutofWarning, check_choice
+from outof.errors import OutofError, check_choice, warn
 from outof.families.likelihood import dispersion_names
 from outof.formula import as_frame
 from outof.inference.evaluator import FitEvaluator
@@ -143,7 +142,7 @@ def simulate(
     """
     if isinstance(formula, Fit) and family is None and not arguments:
         return formula.simulate(n_sim, data, seed)
-    truth = _truth(formula, None if isinstance(formula, Fit) else data, family, arguments, _OF_THE_MODEL)
+    truth = _truth(formula, data, family, arguments, _OF_THE_MODEL)
     newdata = data if isinstance(formula, Fit) else None
     return simulated_counts(FitEvaluator(truth), n_sim, newdata, "new", seed)
 
@@ -238,14 +237,13 @@ def power(
     options = analysis_options(template.options, analysis or {})
     studies = [Study.plan(truth, template, options, question, size) for size in sizes]
     table = power_table(studies, question, n_sim, seed, cores)
-    notes = [
+    note = (
         f"{n_sim:,} simulated studies a row, tested at p < {1 - level:.3g}, with Monte Carlo "
         "standard errors. Donors count all groups together."
-    ]
-    for doubt in _doubts(formula, arguments, table):
-        warnings.warn(doubt, OutofWarning, stacklevel=2)
-        notes.append(doubt)
-    return Power(noted(table, notes))
+    )
+    doubts = _doubts(formula, arguments, table)
+    warn(*doubts)
+    return Power(noted(table, [note, *doubts]))
 
 
 def _tried(argument: str, values: Any) -> list[int | None]:
@@ -285,7 +283,7 @@ def _truth(
         settings.setdefault("family", DEFAULT_FAMILY)
     known = blank_design(Options.of(model, **settings), as_frame(data))
     for dropped in known.design.dropped:
-        warnings.warn(f"rows_dropped: The design leaves out {dropped}.", OutofWarning, stacklevel=3)
+        warn(f"rows_dropped: The design leaves out {dropped}.")
     return with_stated(known, stated)
 
 

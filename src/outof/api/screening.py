@@ -1,6 +1,5 @@
 """Looking at the data before trusting one model: `dispersion_index` and `sensitivity`."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import fields
 from functools import partial
@@ -11,20 +10,20 @@ import pandas as pd
 
 from outof.api.results.noted import NotedTable, noted
 from outof.diagnostics.dispersion_index import cell_design, index_table
-from outof.errors import OutofError, OutofWarning, check_choice, listed, suggestion
+from outof.errors import OutofError, check_choice, listed, suggestion, warn
 from outof.formula import Design, Part
 from outof.inference.coefficients import coefficient_table
 from outof.inference.fitted import fit_design
 from outof.inference.flags import find_flags
 from outof.inference.proportions import arcsine, donor_level
 from outof.inference.wald import Inferred
-from outof.options import QUASI, Options
+from outof.options import ARGUMENTS, QUASI, Options
 from outof.validation import check_level
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_SHARED = ("trials", "link", "dispformula", "displink", "ziformula", "weights", "reml", "nagq", "inference")
+_SHARED = [name for name in ARGUMENTS if name not in ("formula", "family")]
 _COLUMNS = [field.name for field in fields(Inferred)]
 
 
@@ -223,6 +222,5 @@ def _coefficient(part: Part, term: str) -> int:
 def _warn_of_dropped(design: Design) -> list[str]:
     """The same sentences come back as notes."""
     notes = [f"Left out: {dropped}." for dropped in design.dropped]
-    for note in notes:
-        warnings.warn(f"rows_dropped: {note}", OutofWarning, stacklevel=3)
+    warn(*(f"rows_dropped: {note}" for note in notes))
     return notes

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from outof import __version__
+from outof.cli.files import check_files
 from outof.cli.output import say
 from outof.errors import OutofError, OutofWarning
 
@@ -38,6 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         from outof.compiled import on_first_compilation
 
+        check_files(options)
         with warnings.catch_warnings(), on_first_compilation(_say_compiling):
             warnings.simplefilter("always", OutofWarning)
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
@@ -65,7 +67,7 @@ def _parser() -> argparse.ArgumentParser:
         summary = str(module.__doc__).splitlines()[0]
         command = commands.add_parser(name, help=summary, description=summary)
         module.add_arguments(command)
-        command.set_defaults(run=module.run)
+        command.set_defaults(run=module.run, plot=None, report=None)
     return parser
 
 

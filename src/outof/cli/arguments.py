@@ -6,8 +6,6 @@ from typing import Any
 
 import outof
 
-NOT_CONVERGED = 3  # the exit status
-
 
 def add_table(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", help="a CSV, TSV, xlsx, ods, parquet or h5ad file")
@@ -50,13 +48,13 @@ def add_model(
     example: str = "cbind(y, n - y) ~ group + (1 | id)",
 ) -> None:
     parser.add_argument("formula", help=f'such as "{example}"')
-    for name, settings in MODEL.items():
-        if name not in without:
-            parser.add_argument(f"--{name}", default=argparse.SUPPRESS, **settings)
+    add_options(parser, {name: settings for name, settings in MODEL.items() if name not in without})
 
 
-def model_arguments(options: argparse.Namespace) -> dict[str, Any]:
-    return given(options, MODEL)
+def add_options(parser: "argparse._ActionsContainer", options: dict[str, dict[str, Any]]) -> None:
+    """With no defaults, so that `given` finds only those that were typed."""
+    for name, settings in options.items():
+        parser.add_argument(f"--{name.replace('_', '-')}", default=argparse.SUPPRESS, **settings)
 
 
 def given(options: argparse.Namespace, names: Container[str]) -> dict[str, Any]:

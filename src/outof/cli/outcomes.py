@@ -4,12 +4,11 @@ import argparse
 from typing import Any
 
 import outof
-from outof.cli.arguments import NOT_CONVERGED, add_table, given, read
-from outof.cli.output import add_format, write
-from outof.cli.pictures import add_plot, check_plot, save_plot
-from outof.cli.reports import add_report, check_report, save_report
+from outof.cli.arguments import add_options, add_table, read
+from outof.cli.files import add_plot, add_report, save_plot, save_report
+from outof.cli.output import NOT_CONVERGED, add_format, write
 
-_SHARED: dict[str, dict[str, Any]] = {
+ANALYSIS: dict[str, dict[str, Any]] = {
     "test": {"metavar": "TERM", "help": "the term to test, if the formula has several"},
     "family": {"help": "betabinomial (default) or cmb"},
     "contrasts": {"help": "with three or more groups: pairs (default), control or none"},
@@ -22,21 +21,13 @@ def add_shared(parser: argparse.ArgumentParser) -> None:
     add_table(parser)
     parser.add_argument("formula", help='with no response, such as "~ condition + (1 | donor)"')
     parser.add_argument("--samples", metavar="FILE", help="the covariates, if they are in another table")
-    for name, settings in _SHARED.items():
-        parser.add_argument(f"--{name}", default=argparse.SUPPRESS, **settings)
+    add_options(parser, ANALYSIS)
     add_plot(parser)
     parser.add_argument(
         "--kind", choices=["proportions", "effects", "dispersion"], default="proportions", help="of the plot"
     )
     add_report(parser)
     add_format(parser)
-
-
-def shared_arguments(options: argparse.Namespace) -> dict[str, Any]:
-    """Those for the library. The files to write are checked first, so that no work is lost."""
-    check_plot(options)
-    check_report(options)
-    return given(options, _SHARED)
 
 
 def read_counts(options: argparse.Namespace) -> Any:

@@ -9,7 +9,6 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -19,6 +18,7 @@ from outof.report.text.tables import printable, section, table_text
 Tables = Mapping[str, Any]  # DataFrames. A named index is the first column, and attrs["notes"] are sentences.
 Cell = str | bool | int | float | None
 
+NOT_CONVERGED = 3  # the exit status
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")  # to a spreadsheet
 
 
@@ -131,11 +131,7 @@ def _records(table: Any) -> list[dict[str, Cell]]:
 
 def _plain(value: Any) -> Cell:
     value = value.item() if hasattr(value, "item") else value
-    if value is None or isinstance(value, bool):
-        return value
-    if isinstance(value, Integral):
-        return int(value)
-    return float(value) if isinstance(value, Real) else str(value)
+    return value if isinstance(value, Cell) else str(value)
 
 
 def _json_cell(value: Cell) -> Cell:

@@ -59,16 +59,19 @@ def _with_dispformula(fitted: Fitted, term: str) -> str:
     return f"{family}{term} in the dispformula"
 
 
-def _groupings(fitted: Fitted) -> Iterator[tuple[str, str, IntArray, list[object]]]:
-    """Each factor and grouping: its name, its term in a formula, its codes and its levels."""
+def _groupings(fitted: Fitted) -> dict[str, tuple[str, IntArray, list[object]]]:
+    """By name, each factor and grouping: its term in a formula, its codes and its levels."""
     design = fitted.design
+    found: dict[str, tuple[str, IntArray, list[object]]] = {}
     for component, part in design.parts.items():
         for name, levels in design.recipe.variables(component).fixed.items():
             if levels and 1 < len(levels) <= _MOST_LEVELS:
-                yield name, name, pd.Index(levels).get_indexer(design.frame[name]), list(levels)
+                codes = pd.Index(levels).get_indexer(design.frame[name])
+                found.setdefault(name, (name, codes, list(levels)))
         for term in part.random:
             if 1 < len(term.levels) <= _MOST_LEVELS:
-                yield term.group, f"(1 | {term.group})", term.codes, list(term.levels)
+                found.setdefault(term.group, (f"(1 | {term.group})", term.codes, list(term.levels)))
+    return found
 
 
 class _LevelSpread(NamedTuple):
@@ -81,11 +84,7 @@ class _LevelSpread(NamedTuple):
 def _level_spreads(evidence: Evidence) -> Iterator[_LevelSpread]:
     """A test for each level that has enough rows, of each factor and grouping."""
     frequencies, copies = evidence.counts.frequencies, len(evidence.simulated)
-    seen = set()
-    for name, term, codes, levels in _groupings(evidence.fitted):
-        if name in seen:
-            continue
-        seen.add(name)
+    for name, (term, codes, levels) in _groupings(evidence.fitted).items():
         members = membership(codes, len(levels))
         df = frequencies * (evidence.informative - evidence.leverages) @ members
         excess = frequencies * (evidence.spread.observed.mean(axis=0) + evidence.leverages) @ members
@@ -170,10 +169,8 @@ def _at_end(evidence: Evidence, value: FloatArray, name: str, remedy: str) -> Ve
     if np.isnan(variance_ratio(evidence)):
         return _NO_SPREAD
     indicator, chance = evidence.at_value(value)
-    sums, weights = (
-        evidence.given_coefficients.sums(indicator),
-        evidence.counts.frequencies * evidence.informative,
-    )
+    sums = evidence.given_coefficients.sums(indicator)
+    weights = evidence.counts.frequencies * evidence.informative
     observed, expected = weights @ (evidence.counts.successes == value), weights @ chance
     p_value = float(sums.p_values(continuity=0.5)[0])
     rows = "1 count is" if observed == 1 else f"{observed:,.0f} counts are"

@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator
 
-import pandas as pd
-
 from outof.errors import listed
-from outof.estimands.evaluator import Evaluator
+from outof.estimands.evaluator import Evaluator, Noted
 from outof.estimands.marginal.averaging import WEIGHTS
 from outof.estimands.marginal.contrast_weights import contrast_table
 from outof.estimands.marginal.contrasts import Contrasts
@@ -19,7 +17,7 @@ from outof.validation import check_level
 _MOST_NAMED = 20  # variables in one note
 
 
-def means_table(evaluator: Evaluator, means: MarginalMeans, level: float) -> pd.DataFrame:
+def means_table(evaluator: Evaluator, means: MarginalMeans, level: float) -> Noted:
     check_level(level)
     results, notes = evaluator.means(means, level)
     notes = [f"Scale: {scale_words(means)}.", *_setting_notes(means, evaluator.converged), *notes]
@@ -28,12 +26,10 @@ def means_table(evaluator: Evaluator, means: MarginalMeans, level: float) -> pd.
         notes.append(
             'The log link can pass a proportion of 1, where means and limits are held. link="logit" cannot.'
         )
-    return _with_notes(beside(means.grid.table(means.grid.shown), results), notes)
+    return Noted(beside(means.grid.table(means.grid.shown), results), notes)
 
 
-def contrasts_table(
-    evaluator: Evaluator, contrasts: Contrasts, adjust: str | None, level: float
-) -> pd.DataFrame:
+def contrasts_table(evaluator: Evaluator, contrasts: Contrasts, adjust: str | None, level: float) -> Noted:
     check_level(level)
     means = contrasts.means
     results, notes = evaluator.contrasts(contrasts, adjust, level)
@@ -44,12 +40,7 @@ def contrasts_table(
         "ratio": f"ratios of {_quantity(means)}",
     }[contrasts.effect]
     notes = [f"Scale: {kind}.", *_setting_notes(means, evaluator.converged), *notes]
-    return _with_notes(contrast_table(means.grid, contrasts.labels, results), notes)
-
-
-def _with_notes(table: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
-    table.attrs["notes"] = notes
-    return table
+    return Noted(contrast_table(means.grid, contrasts.labels, results), notes)
 
 
 def scale_words(means: MarginalMeans) -> str:

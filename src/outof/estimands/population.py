@@ -2,9 +2,7 @@
 
 from typing import Any
 
-import pandas as pd
-
-from outof.estimands.evaluator import Evaluator
+from outof.estimands.evaluator import Evaluator, Noted
 from outof.estimands.marginal.grid import Grid, reference_grid
 from outof.estimands.marginal.means import MeansRequest, marginal_means
 from outof.estimands.means_tables import means_table
@@ -22,9 +20,7 @@ def mean_variables(evaluator: Evaluator) -> tuple[Grid, list[str]]:
     return reference_grid(design, components, []), list(names)
 
 
-def population_means(
-    evaluator: Evaluator, names: list[str], at: dict[str, Any], level: float
-) -> pd.DataFrame:
+def population_means(evaluator: Evaluator, names: list[str], at: dict[str, Any], level: float) -> Noted:
     """Over the random effects, and over other factors as they occur in each cell."""
     grid, _ = mean_variables(evaluator)
     model = evaluator.model

@@ -1,11 +1,9 @@
 """Counts simulated from a fit or a posterior, as a table."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 
-from outof.errors import OutofError, OutofWarning, check_choice
+from outof.errors import OutofError, check_choice, warn
 from outof.estimands.evaluator import Evaluator
 from outof.estimands.rows import TargetRows
 from outof.validation import check_count, generator
@@ -27,11 +25,9 @@ def simulated_counts(
         )
     counts = evaluator.draw_counts(rows, random, n_sim, generator(seed))
     if above := int((counts > rows.trials).sum()):
-        warnings.warn(
+        warn(
             f"{above:,} of the {counts.size:,} simulated counts went above n, since the "
-            f'{evaluator.likelihood.family.title} has no upper end. family="cmb" has one.',
-            OutofWarning,
-            stacklevel=3,
+            f'{evaluator.likelihood.family.title} has no upper end. family="cmb" has one.'
         )
     table = rows.table(counts.T, (f"sim_{number + 1}" for number in range(n_sim)))
     return table.astype(np.int64) if (table.to_numpy() < np.iinfo(np.int64).max).all() else table

@@ -1,6 +1,5 @@
 """`Fit`, the result of `outof.fit`."""
 
-import warnings
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -13,7 +12,7 @@ from outof.api.results.checks import Checks, checks_of
 from outof.api.results.comparison import Comparison
 from outof.api.results.model_result import ModelResult
 from outof.diagnostics.residuals import residuals
-from outof.errors import OutofWarning
+from outof.errors import flag_lines, warn
 from outof.formula import update_formula
 from outof.inference import comparison
 from outof.inference.coefficients import coefficient_covariance, coefficient_table
@@ -79,10 +78,9 @@ class Fit(ModelResult):
         """Fit, and warn of each flag."""
         options, design = options.with_design(data)
         fit = cls.keeping(fit_design(design, options), data)
-        for flag, sentence in fit.flags.items():
-            warnings.warn(f"{flag}: {sentence}", OutofWarning, stacklevel=3)
+        warn(*flag_lines(fit.flags))
         if not fit.converged:
-            warnings.warn("The fit did not converge: do not rely on it.", OutofWarning, stacklevel=3)
+            warn("The fit did not converge: do not rely on it.")
         return fit
 
     def __reduce__(self) -> tuple[type["Fit"], tuple[Fitted]]:
@@ -530,8 +528,7 @@ class Fit(ModelResult):
 
 def compared(tested: Tested, given: Mapping[str, Fit] | None = None) -> Comparison:
     """Warn of each doubt, and keep the fits."""
-    for doubt in tested.doubts:
-        warnings.warn(doubt, OutofWarning, stacklevel=3)
+    warn(*tested.doubts)
     fits = {
         name: replace(given[name], model=model) if given else Fit(model)
         for name, model in tested.fits.items()

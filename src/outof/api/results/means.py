@@ -72,7 +72,7 @@ class Means:
         0      bean      0.38  0.04  16.15   0.31   0.44
         1  cucumber      0.62  0.04  15.63   0.56   0.68
         """
-        return noted(means_table(self._evaluator, self._means, self._level if level is None else level))
+        return noted(*means_table(self._evaluator, self._means, self._level if level is None else level))
 
     def pairs(
         self,
@@ -174,7 +174,7 @@ class Means:
         """
         contrasts = contrasts_of(self._means, method, effect, control, reverse)
         return noted(
-            contrasts_table(self._evaluator, contrasts, adjust, self._level if level is None else level)
+            *contrasts_table(self._evaluator, contrasts, adjust, self._level if level is None else level)
         )
 
     def plot(self, kind: str = "means", ax: Any = None) -> "Figure":

@@ -20,8 +20,7 @@ class NotedTable(pd.DataFrame):  # type: ignore[misc]
         return table and str(table) + "".join(f"<p>{escape(note)}</p>" for note in self.attrs["notes"])
 
 
-def noted(table: pd.DataFrame, notes: list[str] | None = None) -> NotedTable:
-    """With these notes, or else those that it has."""
+def noted(table: pd.DataFrame, notes: list[str]) -> NotedTable:
     result = NotedTable(table)
-    result.attrs["notes"] = table.attrs["notes"] if notes is None else notes
+    result.attrs["notes"] = notes
     return result

@@ -1,6 +1,5 @@
 """`Posterior`, the result of `outof.bayes` and `outof.inla`."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -10,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from outof.api.results.model_result import ModelResult
-from outof.errors import OutofWarning
+from outof.errors import flag_lines, warn
 from outof.options import Options
 from outof.posterior import exports
 from outof.posterior.bayesian_model import Conventions, build_bayesian_model
@@ -77,8 +76,7 @@ class Posterior(ModelResult):
         options, design = options.with_design(data, keep_missing_response=True)
         joint = JointPosterior.of(build_bayesian_model(design, options.likelihood(), priors, conventions))
         posterior = cls(options, joint, dict(priors or {}))
-        for flag, sentence in posterior.flags.items():
-            warnings.warn(f"{flag}: {sentence}", OutofWarning, stacklevel=3)
+        warn(*flag_lines(posterior.flags))
         return posterior
 
     def __reduce__(self) -> tuple[type["Posterior"], tuple[Any, ...]]:

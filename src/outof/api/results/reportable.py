@@ -5,14 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import pandas as pd
+
 from outof.report.files import Target, check_writable, write_whole
 from outof.report.text.blocks import Table
 from outof.report.text.tables import capitalised
 from outof.validation import check_level
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from outof.report.html.pages import Content, Report
 
 
@@ -54,7 +54,7 @@ def write_report(
     result: Reportable,
     path: Target,
     level: float | None = None,
-    asked: Mapping[str, "pd.DataFrame"] | None = None,
+    asked: Mapping[str, pd.DataFrame] | None = None,
     command: str | None = None,
 ) -> Path:
     """`asked` are further tables to show, and `command` is the command line that made the result."""

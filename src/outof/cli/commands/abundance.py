@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import outof
-from outof.cli.outcomes import add_shared, read_counts, read_samples, shared_arguments, show
+from outof.cli.arguments import given
+from outof.cli.outcomes import ANALYSIS, add_shared, read_counts, read_samples, show
 
 _COLUMNS = {
     "sample": "the column that names the samples",
@@ -28,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    arguments = shared_arguments(options) | {name: getattr(options, name) for name in _COLUMNS | _LISTS}
+    arguments = given(options, {*ANALYSIS, *_COLUMNS, *_LISTS})
     samples = read_samples(options)
     return show(outof.abundance(_read_data(options), options.formula, samples=samples, **arguments), options)
 

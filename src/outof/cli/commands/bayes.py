@@ -6,11 +6,11 @@ from typing import Any
 
 import outof
 from outof import priors
-from outof.cli.arguments import NOT_CONVERGED, add_level, add_model, add_table, model_arguments, read
-from outof.cli.output import add_format, write
-from outof.cli.reports import add_report, check_report, save_report
+from outof.cli.arguments import MODEL, add_level, add_model, add_table, given, read
+from outof.cli.files import add_report, save_report
+from outof.cli.output import NOT_CONVERGED, add_format, write
 from outof.errors import OutofError, suggestion
-from outof.report.text.tables import printable, section
+from outof.report.text.tables import section
 
 _USUAL = ("fixed", "hyperpar", "priors", "criteria")  # the summary, as JSON or CSV
 _TABLES = (*_USUAL, "random", "fitted", "cpo", "emmeans")
@@ -43,16 +43,15 @@ def run(options: argparse.Namespace) -> int:
         raise OutofError(
             "--level sets the summary's intervals and the means'. The other tables have INLA's columns."
         )
-    check_report(options)
     chosen = dict(map(parse_prior, options.prior))
-    posterior = outof.bayes(options.formula, read(options), priors=chosen, **model_arguments(options))
+    posterior = outof.bayes(options.formula, read(options), priors=chosen, **given(options, MODEL))
     if options.table:
         names = [options.table]
     else:
         names = [] if is_summary else list(_USUAL)
         names += ["emmeans"] if options.emmeans else []
     tables = {name: _table(posterior, name, options) for name in names}
-    sections = [section(printable(name), table) for name, table in tables.items()] if is_summary else []
+    sections = [section(name, table) for name, table in tables.items()] if is_summary else []
     asked = {"emmeans": _table(posterior, "emmeans", options)} if options.emmeans and options.report else None
     save_report(options, posterior, asked)
     text = "\n\n".join([posterior.summary(options.level), *sections]) if is_summary else None

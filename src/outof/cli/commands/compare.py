@@ -3,9 +3,9 @@
 import argparse
 
 import outof
-from outof.cli.arguments import NOT_CONVERGED, add_model, add_table, model_arguments, read
-from outof.cli.output import add_format, write
-from outof.cli.reports import add_report, check_report, save_report
+from outof.cli.arguments import MODEL, add_model, add_table, given, read
+from outof.cli.files import add_report, save_report
+from outof.cli.output import NOT_CONVERGED, add_format, write
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,8 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    check_report(options)
-    table = outof.compare_families(options.formula, read(options), **model_arguments(options))
+    table = outof.compare_families(options.formula, read(options), **given(options, MODEL))
     save_report(options, table)
     write(options.format, {"compare": table})
     return 0 if all(fit.converged for fit in table.fits.values()) else NOT_CONVERGED

@@ -5,9 +5,9 @@ import warnings
 from typing import Any
 
 import outof
+from outof.cli.files import add_report, save_report
 from outof.cli.outcomes import show
 from outof.cli.output import add_format, write
-from outof.cli.reports import add_report, check_report, save_report
 from outof.report.text.tables import paragraph, table_text
 
 _FORMULA = "cbind(y, n - y) ~ species + exposure + humidity + temp"
@@ -17,11 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", nargs="?", default="snails", choices=["snails", "donors"])
     add_format(parser)
     add_report(parser)
-    parser.set_defaults(plot=None)
 
 
 def run(options: argparse.Namespace) -> int:
-    check_report(options)
     warnings.simplefilter("ignore", outof.OutofWarning)  # the output lists the flags
     return _donors(options) if options.name == "donors" else _snails(options)
 

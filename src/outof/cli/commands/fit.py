@@ -6,11 +6,11 @@ from contextlib import suppress
 from typing import Any
 
 import outof
-from outof.cli.arguments import NOT_CONVERGED, add_level, add_model, add_table, given, model_arguments, read
-from outof.cli.output import add_format, write
-from outof.cli.reports import add_report, check_report, save_report
+from outof.cli.arguments import MODEL, add_level, add_model, add_options, add_table, given, read
+from outof.cli.files import add_report, save_report
+from outof.cli.output import NOT_CONVERGED, add_format, write
 from outof.errors import OutofError
-from outof.report.text.tables import printable, section
+from outof.report.text.tables import section
 
 _TABLES = ("model", "fixef", "varcorr", "dispersion", "anova", "emmeans", "pairs")
 _MEANS: dict[str, dict[str, Any]] = {
@@ -44,26 +44,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     means.add_argument(
         "--emmeans", action="append", metavar="SPECS", help='such as "a * b | c"; may be repeated'
     )
-    for name, settings in (_MEANS | _PAIRS).items():
-        means.add_argument(f"--{name}", default=argparse.SUPPRESS, **settings)
+    add_options(means, _MEANS | _PAIRS)
 
 
 def run(options: argparse.Namespace) -> int:
     _check_needs(options)
-    check_report(options)
     at = _split_at(getattr(options, "at", []))
-    fit = outof.fit(options.formula, read(options), **model_arguments(options))
+    fit = outof.fit(options.formula, read(options), **given(options, MODEL))
     asked = _asked_tables(fit, options, at)
     save_report(options, fit, asked)
     if options.format == "text" and not options.table:
-        sections = (section(printable(name), table) for name, table in asked.items())
+        sections = (section(name, table) for name, table in asked.items())
         write("text", {}, "\n\n".join([fit.summary(options.level), *sections]))
     else:
         tables = _model_tables(fit, options.level) | asked
-        write(
-            options.format,
-            {name: table for name, table in tables.items() if name.startswith(options.table or "")},
-        )
+        chosen = {name: table for name, table in tables.items() if name.startswith(options.table or "")}
+        write(options.format, chosen)
     return 0 if fit.converged else NOT_CONVERGED
 
 

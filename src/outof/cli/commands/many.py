@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 
 import outof
-from outof.cli.outcomes import add_shared, read_counts, read_samples, shared_arguments, show
+from outof.cli.arguments import given
+from outof.cli.outcomes import ANALYSIS, add_shared, read_counts, read_samples, show
 from outof.errors import OutofError
 
 
@@ -29,19 +30,18 @@ def run(options: argparse.Namespace) -> int:
     from outof.data.counts import layouts
     from outof.formula import parse_formula
 
-    arguments = shared_arguments(options)
     samples = read_samples(options)
     if Path(options.file).suffix.lower() == ".h5ad":
         if options.prefixes or options.transpose:
             raise OutofError("An h5ad has a row a sample already. Leave out --prefixes and --transpose.")
-        given = layouts.from_h5ad(options.file, options.layer, options.trials, samples)
+        found = layouts.from_h5ad(options.file, options.layer, options.trials, samples)
     elif options.layer:
         raise OutofError("--layer is for an h5ad file. Leave it out.")
     elif options.prefixes:
-        given = layouts.from_prefixes(read_counts(options), options.prefixes[0], options.prefixes[1], samples)
+        found = layouts.from_prefixes(read_counts(options), options.prefixes[0], options.prefixes[1], samples)
     else:
         needed = parse_formula(options.formula).columns
-        given = layouts.from_table(read_counts(options), needed, options.trials, samples, options.transpose)
-    return show(
-        outof.fit_many(given.successes, given.trials, options.formula, given.samples, **arguments), options
-    )
+        found = layouts.from_table(read_counts(options), needed, options.trials, samples, options.transpose)
+    arguments = given(options, ANALYSIS)
+    result = outof.fit_many(found.successes, found.trials, options.formula, found.samples, **arguments)
+    return show(result, options)

@@ -5,9 +5,9 @@ from itertools import product
 from typing import Any
 
 import outof
-from outof.cli.arguments import add_layout, add_level, add_model, given, model_arguments, read
+from outof.cli.arguments import MODEL, add_layout, add_level, add_model, add_options, given, read
+from outof.cli.files import add_plot, save_plot
 from outof.cli.output import add_format, write
-from outof.cli.pictures import add_plot, check_plot, save_plot
 from outof.errors import OutofError
 
 
@@ -67,18 +67,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--trials", nargs="+", default=[], metavar="N", help="numbers to try, their column, or both"
     )
-    for name, meaning in _PARAMETERS.items():
-        parser.add_argument(
-            f"--{name}",
-            type=_named_number,
-            nargs="+",
-            action="extend",
-            metavar="VALUE",
-            help=meaning,
-            default=argparse.SUPPRESS,
-        )
-    for name, settings in _PASSED.items():
-        parser.add_argument(f"--{name.replace('_', '-')}", default=argparse.SUPPRESS, **settings)
+    values = {"type": _named_number, "nargs": "+", "action": "extend", "metavar": "VALUE"}
+    add_options(parser, {name: values | {"help": meaning} for name, meaning in _PARAMETERS.items()})
+    add_options(parser, _PASSED)
     add_level(parser)
     add_plot(parser)
     add_format(parser)
@@ -116,8 +107,7 @@ def _design(options: argparse.Namespace) -> Any:
 
 
 def run(options: argparse.Namespace) -> int:
-    check_plot(options)
-    model, data = model_arguments(options), _design(options)
+    model, data = given(options, MODEL), _design(options)
     numbers = [int(text) for text in model.pop("trials") if text.isdecimal()]
     columns = [text for text in options.trials if not text.isdecimal()]
     if len(columns) > 1:
@@ -126,9 +116,8 @@ def run(options: argparse.Namespace) -> int:
     arguments = {name: _parameter(name, entries) for name, entries in given(options, _PARAMETERS).items()}
     arguments |= given(options, _PASSED) | {"level": options.level}
     if options.pilot:
-        result = outof.power(
-            outof.fit(options.formula, data, trials=column, **model), trials=numbers or None, **arguments
-        )
+        pilot = outof.fit(options.formula, data, trials=column, **model)
+        result = outof.power(pilot, trials=numbers or None, **arguments)
     else:
         result = outof.power(options.formula, data, trials=numbers or column, **model, **arguments)
     save_plot(options, result.plot)

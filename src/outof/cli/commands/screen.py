@@ -3,9 +3,9 @@
 import argparse
 
 import outof
-from outof.cli.arguments import MODEL, add_level, add_model, add_table, model_arguments, read
+from outof.cli.arguments import MODEL, add_level, add_model, add_table, given, read
+from outof.cli.files import add_plot, save_plot
 from outof.cli.output import add_format, write
-from outof.cli.pictures import add_plot, check_plot, save_plot
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,9 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    check_plot(options)
     table = outof.dispersion_index(
-        options.formula, read(options), level=options.level, **model_arguments(options)
+        options.formula, read(options), level=options.level, **given(options, MODEL)
     )
     save_plot(options, table.plot)
     write(options.format, {"dispersion_index": table})

@@ -71,6 +71,13 @@ class MarginalMeans:
     def is_per_trial(self) -> bool:
         return self.on_response_scale and _has_exposure(self.model, self.grid.design)
 
+    @property
+    def are_proportions(self) -> bool:
+        """Or probabilities of an extra zero. Counts, dispersions, links and slopes are not."""
+        if self.request.trend or not self.on_response_scale or self.request.part == "disp":
+            return False
+        return self.request.part == "zi" or self.model.likelihood.family.bounded or self.is_per_trial
+
 
 @dataclass(frozen=True, kw_only=True)
 class Slope(Function):

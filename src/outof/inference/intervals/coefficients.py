@@ -1,6 +1,5 @@
 """Intervals for the coefficients: Wald's, the profile's, and the percentile bootstrap's (Efron, 1981)."""
 
-import warnings
 from dataclasses import replace
 from functools import partial
 
@@ -8,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from outof.arrays import FloatArray
-from outof.errors import OutofError, OutofWarning, check_choice
+from outof.errors import OutofError, check_choice, warn
 from outof.inference.fitted import Fitted, fit_design
 from outof.inference.intervals.profile import LikelihoodSurface, Profile
 from outof.inference.reference.distribution import critical_value
@@ -94,5 +93,5 @@ def _bootstrap(
         f"{failed:,} of the {len(draws):,} refits did not converge or left a coefficient undetermined; "
         "its interval rests on the others."
     )
-    warnings.warn(note, OutofWarning, stacklevel=4)
+    warn(note)
     return [note]

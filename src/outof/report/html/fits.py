@@ -18,8 +18,7 @@ from outof.inference.fitted import Fitted
 from outof.inference.flags import find_flags
 from outof.inference.tests.anova import anova_table
 from outof.report.html import findings, methods
-from outof.report.html.pages import Caution, Content, Picture, Report, Verdicts
-from outof.report.html.parts import cautions, in_python, picture, without_flags
+from outof.report.html.pages import Caution, Content, Picture, Report, Verdicts, cautions, in_python, picture
 from outof.report.plots import residuals as residual_plots
 from outof.report.plots.estimates import aic_plot
 from outof.report.plots.intervals import MOST_SERIES
@@ -47,10 +46,11 @@ CAPTIONS = {
 
 def fit_report(fitted: Fitted, level: float) -> Report:
     evaluator, flags = FitEvaluator(fitted), find_flags(fitted)
-    checks, tests = check_fit(fitted, generator(0)).table(), anova_table(fitted, 2, "cond")
+    checks = check_fit(fitted, generator(0)).table().rename(index=lambda name: name.replace("_", " "))
+    tests = anova_table(fitted, 2, "cond")
     names = _by_evidence(evaluator, tests)
     (headline, *sentences), tables = _findings(evaluator, tests, names, level)
-    verdict = finding(checks.rename(index=lambda name: name.replace("_", " ")))
+    verdict = finding(checks)
     failed = (checks["status"] == "problem").any()
     lead, *pictures = _mean_pictures(evaluator, names, level)
     kinds = ["observed"]
@@ -65,7 +65,7 @@ def fit_report(fitted: Fitted, level: float) -> Report:
         headline=headline,
         finding=[*sentences, Caution(verdict) if failed else verdict, *cautions(flags)],
         lead=lead,
-        tables=[*without_flags(fit_summary(fitted, flags, level).blocks, flags), *tables],
+        tables=[*fit_summary(fitted, {}, level).blocks, *tables],
         plots=pictures,
         checks=[*_verdicts(checks), *_residual_pictures(evaluator, level)],
         methods=methods.fit_methods(fitted, level),
@@ -106,7 +106,8 @@ def _findings(
     sentences = list(findings.terms_headline(fitted, tests, level))
     if (factor := [name for name in names[:1] if name in grid.discrete]) or not sentences:
         try:
-            means = population_means(evaluator, factor, {}, level)
+            means, notes = population_means(evaluator, factor, {}, level)
+            means.attrs["notes"] = notes
             tables.append(Table("Fitted means", means))
             sentences.append(findings.means_sentence(fitted, means, level))
         except OutofError as error:
@@ -143,7 +144,6 @@ def _residual_pictures(evaluator: Evaluator, level: float) -> Iterator[Content]:
 
 
 def _verdicts(checks: pd.DataFrame) -> Iterator[Content]:
-    checks = checks.rename(index=lambda name: name.replace("_", " "))
     skipped = checks["status"] == "skipped"
     shown = checks[~skipped]
     p_values = ["" if np.isnan(p_value) else findings.p_text(p_value) for p_value in shown["p_value"]]

@@ -96,8 +96,8 @@ def ranking_methods(fits: Mapping[str, Fitted], best: str, level: float) -> str:
     return f"{ranking} {fit_methods(fits[best], level)}"
 
 
-def posterior_methods(options: Options, reported: ReportedQuantities, family: str, level: float) -> str:
-    bayesian = reported.bayesian
+def posterior_methods(options: Options, reported: ReportedQuantities, level: float) -> str:
+    bayesian, family = reported.bayesian, options.family_title
     priors = listed((f"{name} ~ {prior}" for name, prior in reported.priors().items()), _MOST_PRIORS)
     integrated = " and numerical integration over the hyperparameters" if bayesian.size else ""
     sampled = ", with an importance-sampling correction" if reported.joint.sample else ""
@@ -114,8 +114,8 @@ def posterior_methods(options: Options, reported: ReportedQuantities, family: st
     )
 
 
-def outcomes_methods(analysis: Analysis, family: str) -> str:
-    plan, units = analysis.job.plan, noun(analysis)
+def outcomes_methods(analysis: Analysis) -> str:
+    plan, units, family = analysis.job.plan, noun(analysis), analysis.job.family.title
     is_composition = "centred_p_value" in analysis.table
     sentences = [
         f"For each of {len(analysis.table):,} {units} we fitted a {family} regression with a logit link, "

@@ -1,13 +1,13 @@
 """The report of many outcomes, or of cell types."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from outof.errors import OutofError
 from outof.many.analysis import Analysis
 from outof.report.html import findings, methods
-from outof.report.html.pages import Content, Picture, Report
-from outof.report.html.parts import cautions, in_python, picture, without_flags
+from outof.report.html.pages import Content, Picture, Report, cautions, in_python, picture
 from outof.report.plots.outcomes import plot_outcomes
 from outof.report.text.outcomes import outcomes_summary
 
@@ -37,10 +37,10 @@ def outcomes_report(analysis: Analysis, is_abundance: bool, level: float | None)
         headline=headline,
         finding=[*sentences, *cautions(analysis.flags)],
         lead=pictures["effects"] if isinstance(pictures["effects"], Picture) else None,
-        tables=without_flags(outcomes_summary(analysis, _MOST_OUTCOMES).blocks, analysis.flags),
+        tables=outcomes_summary(replace(analysis, flags={}), _MOST_OUTCOMES).blocks,
         plots=[pictures["proportions"]],
         checks=[f"Tested: {tested:,} of {len(table):,}. Flagged: {flagged:,}.", pictures["dispersion"]],
-        methods=methods.outcomes_methods(analysis, job.family.title),
+        methods=methods.outcomes_methods(analysis),
         reproduce=_reproduce(analysis, is_abundance),
     )
 

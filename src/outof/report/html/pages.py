@@ -1,7 +1,7 @@
-"""Blocks set as HTML: a whole report, or a fragment for a notebook."""
+"""The pieces of a report, and how they are set as HTML: a whole page, or a fragment for a notebook."""
 
 import base64
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 
 from outof import __version__
+from outof.errors import OutofError
 from outof.report.text.blocks import Block, Table
 from outof.report.text.tables import column_cells, printable
 
@@ -130,3 +131,19 @@ def _style(kind: str, cells: list[str]) -> str:
     if kind in "fiu":
         return "number"
     return "long" if any(len(text) > _LONG_TEXT for text in cells) else "text"
+
+
+def picture(draw: Callable[[], Any], caption: str) -> Content:
+    """A plot that these data do not allow gives its reason, and the report goes on."""
+    try:
+        return Picture.of(draw(), caption)
+    except OutofError as error:
+        return f"Not drawn: “{caption.partition('. ')[0].rstrip('.')}”. {error}"
+
+
+def in_python(source: str, names: str = "data as the table") -> list[Content]:
+    return [f"In Python, with {names}:", Code(f"import outof\n\n{source}")]
+
+
+def cautions(flags: Mapping[str, str]) -> list[Content]:
+    return [Caution(f"{flag.replace('_', ' ').capitalize()}: {sentence}") for flag, sentence in flags.items()]

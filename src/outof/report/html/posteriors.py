@@ -8,8 +8,7 @@ from outof.posterior.reported import ReportedQuantities
 from outof.priors import Prior
 from outof.report.html import findings, methods
 from outof.report.html.fits import CAPTIONS
-from outof.report.html.pages import Content, Report
-from outof.report.html.parts import cautions, in_python, picture, without_flags
+from outof.report.html.pages import Content, Report, cautions, in_python, picture
 from outof.report.plots.estimates import coefficients_plot
 from outof.report.plots.model import model_plot
 from outof.report.plots.posterior import PLOTS
@@ -52,12 +51,10 @@ def posterior_report(
             partial(coefficients_plot, findings.medians(reported, level), likelihood.link.name, level),
             "The coefficients' posterior medians.",
         ),
-        tables=[*without_flags(posterior_summary(options, reported, flags, level).blocks, flags), criteria],
-        plots=pictures("fixed", "priors", "observed")
-        if reported.hyper_names
-        else pictures("fixed", "observed"),
+        tables=[*posterior_summary(options, reported, {}, level).blocks, criteria],
+        plots=pictures("fixed", *(["priors"] if reported.hyper_names else []), "observed"),
         checks=pictures("ppc", "residuals"),
-        methods=methods.posterior_methods(options, reported, family, level),
+        methods=methods.posterior_methods(options, reported, level),
         reproduce=_reproduce(evaluator, priors),
     )
 

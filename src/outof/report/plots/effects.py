@@ -49,10 +49,6 @@ class Overlay:
     held: tuple[str, ...]  # covariates that sit at their means
 
     @property
-    def observed(self) -> FloatArray:
-        return self.counts.proportions
-
-    @property
     def sizes(self) -> FloatArray:
         return self.counts.denominators * self.counts.frequencies
 
@@ -71,7 +67,7 @@ def groups_plot(overlay: Overlay, rng: np.random.Generator, ax: Any) -> Figure:
     with canvas(ax) as (figure, ax):
         if overlay.is_pooled:
             cells = x.of_rows * count + by.of_rows
-            seen = bin_means(cells, overlay.observed, overlay.sizes)
+            seen = bin_means(cells, overlay.counts.proportions, overlay.sizes)
             across, colours = np.divmod(np.arange(len(seen)), count)
             _draw_pooled(ax, across + dodge(colours, count), seen, colours)
         else:
@@ -95,7 +91,7 @@ def effect_plot(overlay: Overlay, rng: np.random.Generator, ax: Any) -> Figure:
             bins = int(np.clip(len(x.of_rows) // (ROWS_PER_BIN * count), *_POOLED_BINS))
             cells = equal_bins(x.of_rows, bins) * count + by.of_rows
             across = bin_means(cells, x.of_rows, overlay.sizes)
-            seen = bin_means(cells, overlay.observed, overlay.sizes)
+            seen = bin_means(cells, overlay.counts.proportions, overlay.sizes)
             _draw_pooled(ax, across, seen, np.arange(len(seen)) % count)
         else:
             _draw_rows(ax, overlay, x.of_rows, rng)
@@ -121,7 +117,7 @@ def draw_curve(ax: Any, across: FloatArray, values: FloatArray, series: int, **s
 def _draw_rows(
     ax: Any, overlay: Overlay, across: FloatArray, rng: np.random.Generator, jitter: float = 0
 ) -> None:
-    frequencies, observed = overlay.counts.frequencies, overlay.observed
+    frequencies, observed = overlay.counts.frequencies, overlay.counts.proportions
     rows = sample_rows(frequencies, MOST_POINTS, rng)
     look = dots(len(rows))
     look["alpha"] = min(look["alpha"], 0.5)  # the means stand in front

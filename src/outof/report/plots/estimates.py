@@ -68,9 +68,8 @@ def index_plot(table: pd.DataFrame, level: float, ax: Any) -> Figure:
 
 
 def means_plot(means: MarginalMeans, table: pd.DataFrame, level: float, ax: Any) -> Figure:
-    words, is_slope = scale_words(means), means.request.trend is not None
-    percent = words.startswith(("proportions", "probabilities"))
-    scale = Scale(_axis_label(words, level), percent=percent, reference=0 if is_slope else None)
+    label, reference = _axis_label(scale_words(means), level), 0 if means.request.trend else None
+    scale = Scale(label, percent=means.are_proportions, reference=reference)
     variables = variables_of(table)
     if len(variables.columns) and _is_curve(variables.iloc[:, 0]):
         others = variables.iloc[:, 1:]
@@ -133,10 +132,8 @@ def ranef_plot(evaluator: Evaluator, level: float, ax: Any) -> Figure:
         with canvas(ax, (SIZE[0], forest_height(len(table)))) as (figure, ax):
             _draw_effects(ax, table, level)
         return figure
-    with panels(len(pieces), (3.1, max(forest_height(len(piece)) for piece in pieces) - 0.6)) as (
-        figure,
-        axes,
-    ):
+    height = max(forest_height(len(piece)) for piece in pieces) - 0.6
+    with panels(len(pieces), (3.1, height)) as (figure, axes):
         for panel, piece in zip(axes, pieces, strict=True):
             _draw_effects(panel, piece, level)
     return figure

@@ -41,7 +41,7 @@ def overlay(
         for variable in shown
         if variable.name not in grid.discrete or (variable is along and kind == "effect")
     }
-    table = population_means(evaluator, [variable.name for variable in shown], at, level)
+    table, _ = population_means(evaluator, [variable.name for variable in shown], at, level)
     means = table[ESTIMATE_AND_LIMITS].to_numpy(float).reshape(len(colour.values), -1, 3)
     held = tuple(name for name in names if name not in (x, by, *grid.discrete))
     return kind, Overlay(evaluator.model.counts, along, colour, means, level, held)

@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from outof.report.text.tables import printable, section
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -26,11 +24,11 @@ class Facts:
 @dataclass(frozen=True)
 class Table:
     title: str
-    table: "pd.DataFrame"
+    table: pd.DataFrame
     most_rows: int | None = None
 
     def __str__(self) -> str:
-        return section(printable(self.title), self.table, self.most_rows)
+        return section(self.title, self.table, self.most_rows)
 
 
 Block = Facts | Table | str

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from outof.errors import flag_lines
 from outof.estimands.dispersion import dispersion_table
 from outof.estimands.random_effects import variance_table
 from outof.inference.coefficients import coefficient_table
@@ -14,9 +15,8 @@ from outof.report.text.blocks import Block, Facts, Table
 from outof.report.text.summary import Summary, model_facts
 from outof.report.text.tables import number
 
-_MOST_ROWS = (
-    20  # of a table of variances or dispersions, and of profiles, so that a summary is short and quick
-)
+# Of a table of variances or dispersions, and of profiles, so that a summary is short and quick.
+_MOST_ROWS = 20
 _FAILED = (
     "NOT CONVERGED: the optimiser stopped short of a maximum, so do not rely on the numbers below. "
     "Simplify the model, starting with its random effects, dispformula or ziformula."
@@ -27,7 +27,7 @@ def fit_summary(fitted: Fitted, flags: dict[str, str], level: float) -> Summary:
     blocks: list[Block] = [] if fitted.estimates.converged else [_FAILED]
     blocks += [_heading(fitted), *_tables(fitted, level)]
     blocks.append(f"Intervals are {100 * level:g}%. Reference: {fitted.reference.description}.")
-    return Summary.of([*blocks, *(f"{flag}: {sentence}" for flag, sentence in flags.items())])
+    return Summary.of([*blocks, *flag_lines(flags)])
 
 
 def method_title(fitted: Fitted) -> str:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from outof.arrays import IntArray
 from outof.data.matching import name_of
-from outof.errors import listed
+from outof.errors import flag_lines, listed
 from outof.many.analysis import Analysis
 from outof.report.text.blocks import Facts, Table
 from outof.report.text.labels import ESTIMATE_AND_LIMITS
@@ -34,7 +34,7 @@ def effect_title(analysis: Analysis) -> str:
 
 def outcomes_summary(analysis: Analysis, top: int) -> Summary:
     check_count("top", top)
-    flags = (f"{flag}: {sentence}" for flag, sentence in analysis.flags.items())
+    flags = flag_lines(analysis.flags)
     return Summary.of(
         [_heading(analysis), *_tables(analysis, top), *_readings(analysis), *flags, *analysis.notes]
     )

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from outof.errors import flag_lines
 from outof.options import Options
 from outof.posterior.hyperparameters.named import PRECISION
 from outof.posterior.marginals.quantiles import Marginals
@@ -26,7 +27,7 @@ def posterior_summary(
         blocks.append(Table("Hyperparameters", _table(reported.hyper.take(shown), names, "parameter", level)))
     blocks.append(Table("Priors", _priors(reported), _MOST_PRIORS))
     blocks.append(f"Intervals are {100 * level:g}% credible, with equal tails.")
-    return Summary.of([*blocks, *(f"{flag}: {sentence}" for flag, sentence in flags.items())])
+    return Summary.of([*blocks, *flag_lines(flags)])
 
 
 def _heading(options: Options, reported: ReportedQuantities) -> Facts:

@@ -1,16 +1,13 @@
 """The summary of any result."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
+from outof.options import Options
 from outof.report.text.blocks import Block
-from outof.report.text.tables import Text, paragraph
-
-if TYPE_CHECKING:
-    from outof.options import Options
+from outof.report.text.tables import paragraph
 
 
-class Summary(Text):
+class Summary(str):
     """The summary of a result: a string, which a prompt shows without quotes and a notebook as tables.
 
     Examples
@@ -32,13 +29,16 @@ class Summary(Text):
         summary.blocks = blocks
         return summary
 
+    def __repr__(self) -> str:
+        return str(self)
+
     def _repr_html_(self) -> str:
         from outof.report.html.pages import fragment
 
         return fragment(self.blocks)
 
 
-def model_facts(options: "Options") -> dict[str, str | None]:
+def model_facts(options: Options) -> dict[str, str | None]:
     """The lines that open the summary of a fit or a posterior."""
     likelihood, reason = options.likelihood(), options.family_reason
     return {

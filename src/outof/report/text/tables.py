@@ -16,13 +16,6 @@ _DECIMALS = {"loglik": 2, "aic": 2, "delta_aic": 2, "aicc": 2, "bic": 2, "weight
 _DECIMALS |= dict.fromkeys(("statistic", "t", "z"), 2)
 
 
-class Text(str):
-    """Text that a prompt or a notebook shows as it is, without quotes."""
-
-    def __repr__(self) -> str:
-        return str(self)
-
-
 def number(value: float, digits: int = 4) -> str:
     """Significant digits, in fixed notation unless that would be long."""
     if not math.isfinite(value):
@@ -89,7 +82,7 @@ def table_text(table: "pd.DataFrame", most_rows: int | None = None) -> str:
 
 
 def section(title: str, table: "pd.DataFrame", most_rows: int | None = None) -> str:
-    return f"{title}\n{textwrap.indent(table_text(table, most_rows), '  ')}"
+    return f"{printable(title)}\n{textwrap.indent(table_text(table, most_rows), '  ')}"
 
 
 def paragraph(text: str) -> str:
