@@ -10,7 +10,7 @@ from outof.estimands.settings import beside
 from outof.families.binomial import saturated_rows
 from outof.formula import Design, build_design, parse_formula
 from outof.formula.evaluation import Scope, evaluate
-from outof.formula.parsing import label
+from outof.formula.parsing.algebra import label
 from outof.validation import check_level
 
 _SPARSE = 1.0  # an expected count of successes or failures below which χ² no longer has the variance 2 df

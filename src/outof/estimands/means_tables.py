@@ -11,7 +11,7 @@ from outof.estimands.marginal.means import MarginalMeans
 from outof.estimands.settings import beside
 from outof.families.links import LogOfProportion
 from outof.formula.factors import label_of
-from outof.formula.parsing import columns_of
+from outof.formula.parsing.tree import columns_of
 from outof.validation import check_level
 
 _MOST_NAMED = 20  # variables in one note

@@ -2,20 +2,17 @@
 
 from outof.data.frames import as_frame
 from outof.formula.build import FORMULAS, build_design, design_matrix
-from outof.formula.design import Design, Dropped
-from outof.formula.parsing import Formula, parse_formula, update_formula
+from outof.formula.design import Design
+from outof.formula.parsing.formula import parse_formula, update_formula
 from outof.formula.parts import FixedTerm, Part
-from outof.formula.recipe import Recipe, Variables
+from outof.formula.recipe import Recipe
 
 __all__ = [
     "FORMULAS",
     "Design",
-    "Dropped",
     "FixedTerm",
-    "Formula",
     "Part",
     "Recipe",
-    "Variables",
     "as_frame",
     "build_design",
     "design_matrix",

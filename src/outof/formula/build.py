@@ -15,16 +15,8 @@ from outof.errors import OutofError
 from outof.formula.columns import Column, Columns, as_column, read_columns, spread
 from outof.formula.design import Design, Dropped
 from outof.formula.evaluation import FACTOR_MAKERS, Scope, evaluate
-from outof.formula.parsing import (
-    Formula,
-    Node,
-    call,
-    column,
-    columns_of,
-    constant,
-    parse_formula,
-    update_formula,
-)
+from outof.formula.parsing.formula import Formula, parse_formula, update_formula
+from outof.formula.parsing.tree import Node, call, column, columns_of, constant
 from outof.formula.parts import Part
 from outof.formula.recipe import PartRecipe, Recipe
 from outof.formula.response import Response, check_most, read_counts, read_weights

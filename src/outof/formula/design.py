@@ -96,4 +96,5 @@ class Design:
 
     def sum_coded(self, component: str = "cond") -> Part:
         """A part with its fixed factors under sum-to-zero contrasts, for type III tests."""
-        return self.recipe.with_sum_contrasts().components[component].rebuild(self.columns)
+        recipe = self.recipe.components[component]
+        return replace(recipe, fixed=recipe.fixed.with_sum_contrasts()).rebuild(self.columns)

@@ -12,7 +12,8 @@ from outof.formula.columns import Columns, check_spelling, spread
 from outof.formula.evaluation import Scope, evaluate
 from outof.formula.factors import Factor, as_factor
 from outof.formula.matrices import Layout
-from outof.formula.parsing import Node, RandomSpec
+from outof.formula.parsing.random_terms import RandomSpec
+from outof.formula.parsing.tree import Node
 from outof.formula.times import time_points, without_noise
 from outof.terms import STRUCTURES, RandomDesign, Series
 
@@ -122,9 +123,8 @@ class RandomRecipe:
         codes: IntArray = np.full(rows, len(self.levels))
         times: IntArray = np.zeros(rows, dtype=np.intp)
         if labelled and rows:
-            codes = self._codes(
-                self.grouping.codes(scope) if self.grouping else times, self.spec.group, scope
-            )
+            known = self.grouping.codes(scope) if self.grouping else times
+            codes = self._codes(known, self.spec.group, scope)
             if self.spec.time:
                 times = _times(self.spec.time, scope).positions_in(self.time_points)
                 # A time that was not fitted gets an effect apart from the series.

@@ -11,7 +11,8 @@ from outof.formula.columns import check_not_numbers, check_spelling
 from outof.formula.evaluation import Operand, Scope, evaluate
 from outof.formula.factors import TREATMENT, Contrast, Factor
 from outof.formula.limits import MAX_COLUMNS, check_size
-from outof.formula.parsing import Node, TermList, label
+from outof.formula.parsing.algebra import TermList, label
+from outof.formula.parsing.tree import Node
 from outof.formula.parts import FixedTerm
 
 Values = dict[str, FloatArray | IntArray]  # a variable's (rows, columns) numbers, or each row's level
@@ -128,9 +129,8 @@ class Layout:
 
     def likely_cause(self) -> str:
         """Why the matrix is so wide, and what to do."""
-        width, term = max(
-            zip(self.widths, self.terms.terms, strict=True), key=lambda x: x[0], default=(0, ())
-        )
+        terms = zip(self.widths, self.terms.terms, strict=True)
+        width, term = max(terms, key=lambda pair: pair[0], default=(0, ()))
         sizes = {node.text: len(self.variables[node.text].labels or ()) for node in term}
         for name, size in sizes.items():
             if size > _SUSPECT_WIDTH:
@@ -169,17 +169,14 @@ def _multiply(
     blocks: list[tuple[FloatArray | None, FloatArray | IntArray]], out: FloatArray, name: str
 ) -> None:
     """Fill `out` with all products of one column from each block, the first block changing fastest."""
-    filled = 0
-    for coding, values in blocks:
-        if not filled and coding is not None:
-            filled = len(coding)
-            coding.take(np.asarray(values, dtype=np.intp), axis=1, out=out[:filled], mode="clip")
-            continue
+    (coding, values), *others = blocks
+    filled = values.shape[1] if coding is None else len(coding)
+    if coding is None:
+        out[:filled] = values.T
+    else:
+        coding.take(np.asarray(values, dtype=np.intp), axis=1, out=out[:filled], mode="clip")
+    for coding, values in others:
         block = values.T if coding is None else coding.take(np.asarray(values, dtype=np.intp), axis=1)
-        if not filled:
-            filled = len(block)
-            out[:filled] = block
-            continue
         try:
             with np.errstate(over="raise"):
                 for k in reversed(range(len(block))):  # the product so far is overwritten last

@@ -25,6 +25,10 @@ class Part:
     random: tuple[RandomDesign, ...] = ()
     terms: tuple[FixedTerm, ...] = ()  # in column order; the intercept is not among them
 
+    def containing(self, term: FixedTerm) -> list[FixedTerm]:
+        """The terms of higher order that hold this one."""
+        return [other for other in self.terms if term.factors < other.factors]
+
     def take(self, rows: IntArray | BoolArray | slice) -> "Part":
         random = tuple(term.take(rows) for term in self.random)
         return replace(self, matrix=self.matrix[rows], offset=self.offset[rows], random=random)

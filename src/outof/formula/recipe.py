@@ -1,7 +1,7 @@
 """What a design learnt from its data, so that the same columns can be built on other rows."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ from outof.formula.evaluation import FACTOR_MAKERS, Scope, evaluate
 from outof.formula.factors import TREATMENT, Factor
 from outof.formula.groups import RandomRecipe
 from outof.formula.matrices import Layout, Values
-from outof.formula.parsing import COMPARISONS, Formula, Node, columns_of
+from outof.formula.parsing.formula import Formula
+from outof.formula.parsing.tree import COMPARISONS, Node, columns_of
 from outof.formula.parts import Part
 from outof.formula.response import numbers_where_present, whole_trials
 
@@ -155,13 +156,6 @@ class Recipe:
     def base_levels(self, component: str = "cond") -> dict[str, Any]:
         """The control of each raw column that enters as a factor: one of its levels in `variables`."""
         return dict(self._component(component).base_levels)
-
-    def with_sum_contrasts(self) -> "Recipe":
-        """The same model with every fixed factor coded to sum to zero, for type III tests."""
-        recoded = {
-            name: replace(r, fixed=r.fixed.with_sum_contrasts()) for name, r in self.components.items()
-        }
-        return replace(self, components=recoded)
 
     def _component(self, name: str) -> PartRecipe:
         check_choice("component", name, self.components)

@@ -9,7 +9,7 @@ from outof.errors import OutofError
 from outof.formula.columns import spread
 from outof.formula.evaluation import Scope, evaluate
 from outof.formula.factors import label_of
-from outof.formula.parsing import Node, call, constant, signed_sum
+from outof.formula.parsing.tree import Node, call, constant, signed_sum
 
 _NEARLY_WHOLE = 1e-7  # R's tolerance for a count, as in dbinom
 _FLOAT_ERROR = 1e-15  # relative; it matters for counts in the billions

@@ -15,9 +15,8 @@ from outof.terms import Series
 # A minus sign counts only where it cannot be a hyphen, and a point only where it cannot be part of a date.
 _NUMBER = re.compile(r"((?:(?<!\w)-)?(?:(?<![\d.])\d+\.\d+(?![\d.])|\d+))")
 _ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([ T].*)?)?")
-_DATE_AS_NUMBER = re.compile(
-    r"((?:19|20)\d\d)((0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])|[0-4]\d|5[0-3])"
-)  # or weeks
+# A year with its month and day, or with its week.
+_DATE_AS_NUMBER = re.compile(r"((?:19|20)\d\d)((0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])|[0-4]\d|5[0-3])")
 _CALENDAR_WORDS = "|".join([*calendar.month_abbr[1:], *calendar.day_abbr])
 _CALENDAR_TEXT = re.compile(rf"\b({_CALENDAR_WORDS})", re.IGNORECASE)
 _CLOCK_TIME = re.compile(r"\d:\d\d")

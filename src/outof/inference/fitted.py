@@ -13,8 +13,8 @@ from outof.engine.quasi import with_pearson_scale
 from outof.errors import OutofError
 from outof.families import Likelihood
 from outof.formula import Design, Part
-from outof.inference.reference.distribution import FixedDf, Reference
-from outof.inference.reference.small_sample import small_sample
+from outof.inference.reference.distribution import FixedDf
+from outof.inference.reference.small_sample import Satterthwaite, small_sample
 from outof.options import Options
 
 
@@ -39,7 +39,8 @@ class Fitted:
         return int(self.estimates.whole.size)
 
     @cached_property
-    def reference(self) -> Reference:
+    def reference(self) -> Satterthwaite | FixedDf:
+        """The covariance and the degrees of freedom that its tests and intervals use."""
         if self.options.inference == "asymptotic":
             return FixedDf(self.estimates.covariance)
         return small_sample(self.estimates)

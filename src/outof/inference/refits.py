@@ -8,16 +8,15 @@ from outof.arrays import Counts, FloatArray
 from outof.engine.model import build_model
 from outof.errors import OutofError
 from outof.inference.fitted import Fitted, fit_model
-from outof.options import Options
 
 _MOST_REPEATED_ROWS = 5_000_000  # bounds the memory of one refit
 
 
-def refit(fitted: Fitted, successes: FloatArray, options: Options | None = None) -> Fitted:
+def refit(fitted: Fitted, successes: FloatArray) -> Fitted:
     """The same design fitted to other counts. Its `design.frame` still holds the first response."""
     counts, estimates = replace(fitted.design.counts, successes=successes), fitted.estimates
     design, model = replace(fitted.design, counts=counts), replace(estimates.whole, counts=counts)
-    return fit_model(design, options or fitted.options, model, estimates.bases)
+    return fit_model(design, fitted.options, model, estimates.bases)
 
 
 def unweighted(fitted: Fitted) -> Fitted:
@@ -32,7 +31,6 @@ def unweighted(fitted: Fitted) -> Fitted:
         )
     rows = np.repeat(np.arange(len(weights)), weights.astype(np.intp))
     counts = Counts(design.counts.successes[rows], design.counts.trials[rows])
-    design = replace(
-        design, counts=counts, parts={name: part.take(rows) for name, part in design.parts.items()}
-    )
+    parts = {name: part.take(rows) for name, part in design.parts.items()}
+    design = replace(design, counts=counts, parts=parts)
     return fit_model(design, fitted.options, *build_model(design, fitted.likelihood))

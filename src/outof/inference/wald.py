@@ -92,9 +92,8 @@ def joint_test(fitted: Fitted, linear: Linear) -> Joint:
     finite = np.isfinite(linear.value)
     if linear.exact is not None and (undetermined := ~finite & moves_limit(fitted, linear.exact)).any():
         kept, shift = finite | undetermined, np.broadcast_to(linear.shift, finite.shape)
-        ratio, num_df = likelihood_ratio(
-            LikelihoodSurface.of(fitted.estimates), linear.exact[kept], -shift[kept]
-        )
+        surface = LikelihoodSurface.of(fitted.estimates)
+        ratio, num_df = likelihood_ratio(surface, linear.exact[kept], -shift[kept])
         return from_ratio(fitted, ratio, num_df, linear.gradient[kept])
     whitening = _whitening(fitted, linear.gradient[finite])
     chi_squared = float(np.sum((whitening @ linear.value[finite]) ** 2))

@@ -24,10 +24,7 @@ from outof.many.job import screen_counts
 from outof.many.kernel.loops import OutcomeBatch
 from outof.many.plan import Hypothesis
 
-_DRAWS, _LEAST_ROUNDS = (
-    10_000,
-    50,
-)  # normal draws in all, and for each type; they give a variance to a few percent
+_DRAWS, _LEAST_ROUNDS = 10_000, 50  # in all, and for each type; they give a variance to a few percent
 _VAGUE = 1e4  # the variance of an infinite estimate is above this
 _CLEAR_GAP = 2  # standard errors from the median, past which an effect is taken to be real
 _DISAGREEMENTS = (
@@ -96,9 +93,8 @@ def _with_centred(
         null = np.array([_median(column) for column in effects.T])
         tests, df = job.test(hypothesis, batch, np.flatnonzero(usable), null), hypothesis.model.tested
         last = tests.coefficients[:, hypothesis.model.matrix.shape[1] - 1]
-        p_value = special.chdtrc(
-            df, special.chdtri(df, tests.p_value) / _median_inflation(last, tests.variance)
-        )
+        statistic = special.chdtri(df, tests.p_value) / _median_inflation(last, tests.variance)
+        p_value = special.chdtrc(df, statistic)
         return np.column_stack([estimates - null[0], spread(p_value, usable)])
 
     estimates = table["estimate"].to_numpy()
@@ -111,12 +107,8 @@ def _with_centred(
     ]
     stacked = np.stack(pairs, axis=1).reshape(-1, 2) if pairs else main[: len(contrasts)]
     for frame, (estimate, p_value) in ((table, main.T), (contrasts, stacked.T)):
-        place = frame.columns.get_loc("q_value") + 1
-        for name, values in (
-            ("q_value", false_discovery_rates(p_value)),
-            ("p_value", p_value),
-            ("estimate", estimate),
-        ):
+        columns = {"estimate": estimate, "p_value": p_value, "q_value": false_discovery_rates(p_value)}
+        for place, (name, values) in enumerate(columns.items(), frame.columns.get_loc("q_value") + 1):
             frame.insert(place, f"centred_{name}", values)
     return table, contrasts
 
@@ -131,9 +123,8 @@ def _median_inflation(effects: FloatArray, variances: FloatArray) -> FloatArray:
         return np.ones(len(effects))
     order = np.flatnonzero(known)[np.argsort(variances[known])]  # so that the types' order does not matter
     gaps, errors = effects[order] - np.median(effects[order]), np.sqrt(variances[order])
-    noise = (
-        np.random.default_rng(0).standard_normal((_DRAWS // len(order) + _LEAST_ROUNDS, len(order))) * errors
-    )
+    rounds = _DRAWS // len(order) + _LEAST_ROUNDS
+    noise = np.random.default_rng(0).standard_normal((rounds, len(order))) * errors
     noise = np.vstack([noise, -noise])
     medians = np.median(np.where(np.abs(gaps) > _CLEAR_GAP * errors, gaps, 0.0) + noise, axis=1)
     factors = np.ones(len(effects))

@@ -31,10 +31,8 @@ def donors_of(analysis: Analysis) -> tuple[IntArray, list[str]]:
         settings = plan.settings.of_samples
         # Along a covariate whose values are mostly distinct, any batch would pass for repeated measures.
         settings_recur = 2 * len(set(settings)) <= len(names)
-        is_repeated_measures = settings_recur and len(set(zip(blocks.codes, settings, strict=True))) == len(
-            names
-        )
-        if blocks.random or np.bincount(blocks.codes).max() == 2 or is_repeated_measures:
+        is_once_each = len(set(zip(blocks.codes, settings, strict=True))) == len(names)
+        if blocks.random or np.bincount(blocks.codes).max() == 2 or (settings_recur and is_once_each):
             return blocks.codes, list(blocks.labels)
     return np.arange(len(names)), [*map(name_of, names)]
 
@@ -55,11 +53,8 @@ def _outlying_donor(successes: FloatArray, trials: FloatArray) -> int | None:
     """The donor whose share is many times any other's, and so sets the type's mean and dispersion."""
     shares = (successes + 0.5) / (trials + 1) * (successes > 0)
     second, first = np.argsort(shares)[-2:]
-    return (
-        int(first)
-        if successes[first] >= _SOME_CELLS and shares[first] > _OUTLYING_FOLD * shares[second]
-        else None
-    )
+    stands_apart = successes[first] >= _SOME_CELLS and shares[first] > _OUTLYING_FOLD * shares[second]
+    return int(first) if stands_apart else None
 
 
 def _influential_donor(
@@ -90,8 +85,7 @@ def _suspects(successes: FloatArray, trials: FloatArray, codes: IntArray, main: 
         if model.n_blocks and not model.random:
             values = values - (np.bincount(model.blocks, values) / np.bincount(model.blocks))[model.blocks]
         residuals = values - model.matrix @ (values @ model.matrix) / len(values)
-        residuals /= 1 - np.minimum(
-            (model.matrix**2).sum(axis=1) / len(values), _MOST_LEVERAGE
-        )  # as if left out
+        leverages = np.minimum((model.matrix**2).sum(axis=1) / len(values), _MOST_LEVERAGE)
+        residuals /= 1 - leverages  # as if left out
         ranks.append(np.argsort(-np.bincount(codes, residuals**2), kind="stable")[:_SUSPECTS])
     return np.unique(ranks)

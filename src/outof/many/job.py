@@ -60,9 +60,8 @@ def batch_size(plan: AnalysisPlan, dispersion: DispersionModel) -> int:
     """Outcomes that take a fraction of a second."""
     samples, columns = plan.main.model.matrix.shape
     cost = samples * (1 + columns**2 / _PRODUCTS_IN_A_ROW) * (1 + len(plan.contrasts))
-    return max(
-        int(_ROWS_IN_A_BATCH / cost / (_RANDOM_COST if plan.main.model.random else 1) / dispersion.cost), 1
-    )
+    cost *= _RANDOM_COST if plan.main.model.random else 1
+    return max(int(_ROWS_IN_A_BATCH / cost / dispersion.cost), 1)
 
 
 @dataclass(frozen=True)

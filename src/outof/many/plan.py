@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from outof.arrays import FloatArray, IntArray
-from outof.basis import orthogonalise
+from outof.basis import Basis, orthogonalise
 from outof.data.counts.advice import check_not_numbered_labels, notes_on_ignored_donors
 from outof.data.counts.samples import SampleTable
 from outof.errors import OutofError
@@ -15,7 +15,6 @@ from outof.many.kernel.newton import OutcomeDesign
 from outof.many.question import TermSettings, TestedTerm, read_test
 
 _ROUNDING = 1e-12  # a column that the blocks' means reduce to this share of its size is constant within them
-_ESTIMABLE = 1e-7  # the largest cosine between a contrast and a direction that the data cannot show
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ def make_plan(
     matrix = part.matrix - means
     matrix[:, np.abs(matrix).max(axis=0) <= _ROUNDING * np.abs(part.matrix).max(axis=0)] = 0.0
     basis = orthogonalise(matrix)
-    _check_estimable(question, basis.aliases, basis.scales, blocks)
+    _check_estimable(question, basis, blocks)
     rank, tested = basis.transform.shape[1], len(question.joint)
     used = rank + (len(blocks.labels) if blocks and not blocks.random else 0)
     if used >= len(matrix):
@@ -91,16 +90,8 @@ def make_plan(
     wanted = question.contrasts if tested > 1 and contrasts != "none" else {}
     singles = tuple(hypothesis(label, row[None])[0] for label, row in wanted.items())
     matrices = (question.matrices - means) @ transform
-    return AnalysisPlan(
-        formula,
-        question.term.label,
-        main,
-        singles,
-        question.settings,
-        matrices,
-        blocks,
-        (*samples.notes, *notes, *advice),
-    )
+    label, notes = question.term.label, (*samples.notes, *notes, *advice)
+    return AnalysisPlan(formula, label, main, singles, question.settings, matrices, blocks, notes)
 
 
 def _advice(part: Part, recipe: Recipe, samples: pd.DataFrame) -> tuple[str, ...]:
@@ -133,7 +124,7 @@ def _find_blocks(
         (term, labels)
         for term in part.terms
         if term != question.term
-        and not any(term.factors < other.factors for other in part.terms)
+        and not part.containing(term)
         and term.label in variables
         and len(labels := variables[term.label].labels or ()) > 2
     ]
@@ -169,13 +160,9 @@ def _check_replicates(question: TestedTerm, blocks: SampleBlocks | None, names: 
         )
 
 
-def _check_estimable(
-    question: TestedTerm, aliases: FloatArray, scales: FloatArray, blocks: SampleBlocks | None
-) -> None:
-    scales = np.where(scales > 0, scales, 1.0)
-    rows, flat = question.joint / scales, aliases * scales[:, None]
-    sizes = np.outer(np.linalg.norm(rows, axis=1), np.linalg.norm(flat, axis=0))
-    if (np.abs(rows @ flat) > _ESTIMABLE * sizes).any() or np.linalg.matrix_rank(rows) < len(rows):
+def _check_estimable(question: TestedTerm, basis: Basis, blocks: SampleBlocks | None) -> None:
+    rows = question.joint / np.where(basis.scales > 0, basis.scales, 1.0)
+    if not basis.estimable(question.joint).all() or np.linalg.matrix_rank(rows) < len(rows):
         remedy = "Drop the term that it repeats, or add samples that tell them apart."
         if blocks and not blocks.random:
             remedy += f" If it is constant within each {blocks.name}, write (1 | {blocks.name})."

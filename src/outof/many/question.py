@@ -11,6 +11,7 @@ from outof.data.frames import label_of
 from outof.errors import OutofError, listed, suggestion
 from outof.formula import FixedTerm, Part, Recipe
 from outof.formula.columns import read_columns
+from outof.formula.parsing.tree import columns_of
 
 _CURVE_POINTS = 9  # enough to draw a smooth curve along a covariate
 _MOST_GROUPS = 100  # their pairs already make 4,950 contrasts
@@ -39,10 +40,7 @@ def read_test(
     test: str | None, contrasts: str, part: Part, recipe: Recipe, samples: pd.DataFrame
 ) -> TestedTerm:
     formula = recipe.components["cond"].formula
-    terms = dict(zip(part.terms, formula.fixed.terms, strict=True))
-    sources = {
-        term: tuple(dict.fromkeys(c for node in nodes for c in node.columns)) for term, nodes in terms.items()
-    }
+    sources = {term: columns_of(*nodes) for term, nodes in zip(part.terms, formula.fixed.terms, strict=True)}
     term = _find_term(test, sources)
     levels = recipe.variables().fixed
     columns = read_columns(samples, formula.columns)
@@ -50,7 +48,11 @@ def read_test(
     if factors := [name for name in names if levels[name] is not None]:
         codes = [columns.positions(name, _control_first(name, recipe)) for name in factors]
         _, first, groups = np.unique(np.column_stack(codes), axis=0, return_index=True, return_inverse=True)
-        _check_group_count(term, len(first))
+        if len(first) > _MOST_GROUPS:
+            raise OutofError(
+                f"{term.label} makes {len(first):,} groups, and the limit for a test is {_MOST_GROUPS}. "
+                "If it is a quantity, store it as numbers."
+            )
         rows = [{name: frame[name].iloc[row] for name in factors} for row in first]
         labels = tuple(":".join(map(label_of, row.values())) for row in rows)
         settings = TermSettings(":".join(factors), labels, groups.ravel())
@@ -63,7 +65,7 @@ def read_test(
         pairs = [(a, b) for a, b in combinations(range(len(means)), 2) if a == 0 or contrasts == "pairs"]
         named = {f"{settings.labels[b]} - {settings.labels[a]}": means[b] - means[a] for a, b in pairs}
         return TestedTerm(term, means[1:] - means[0], named, settings, matrices)
-    if outer := [other.label for other in part.terms if term.factors < other.factors]:
+    if outer := [other.label for other in part.containing(term)]:
         raise OutofError(
             f"The effect of {term.label} depends on the other variables of {outer[0]}. "
             f'Test that term, with test="{outer[0]}", or take it out of the formula.'
@@ -102,11 +104,3 @@ def _along(name: str, values: FloatArray) -> TermSettings:
     if len(points) > _CURVE_POINTS:
         points = np.linspace(points[0], points[-1], _CURVE_POINTS)
     return TermSettings(name, tuple(map(label_of, points)), values, points)
-
-
-def _check_group_count(term: FixedTerm, count: int) -> None:
-    if count > _MOST_GROUPS:
-        raise OutofError(
-            f"{term.label} makes {count:,} groups, and the limit for a test is {_MOST_GROUPS}. "
-            "If it is a quantity, store it as numbers."
-        )

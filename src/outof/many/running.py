@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from outof.arrays import FloatArray
+from outof.arrays import FloatArray, chunks
 from outof.compiled import CORES, in_chunks
 from outof.data.counts.matrix import CountMatrix, by_outcome
 from outof.progress import Advance, open_bar
@@ -109,7 +109,4 @@ def _on_dask(work: Work[Result], source: CountMatrix, size: int, advance: Advanc
 
 def _task(work: Work[Result], successes: Any, trials: Any, start: int, size: int) -> list[Result]:
     y, n = by_outcome(successes, trials)
-    return [
-        work(y[first : first + size], n[first : first + size], start + first)
-        for first in range(0, len(y), size)
-    ]
+    return [work(y[part], n[part], start + part.start) for part in chunks(len(y), size)]

@@ -44,16 +44,13 @@ def compare_variability(
     members = groups == np.arange(count)[:, None]
 
     def peak(has_theta: FloatArray, shifts: FloatArray) -> tuple[FloatArray, FloatArray]:
-        curves, grid = refine(
-            profile_dispersion(model, batch, family, _GRID, has_theta, np.ascontiguousarray(shifts)), _GRID
-        )
+        coarse = profile_dispersion(model, batch, family, _GRID, has_theta, np.ascontiguousarray(shifts))
+        curves, grid = refine(coarse, _GRID)
         best = curves.argmax(axis=1)
-        low, top, high = np.take_along_axis(
-            curves, np.clip(best[:, None] + [-1, 0, 1], 0, len(grid) - 1), 1
-        ).T
-        move = np.where(
-            (best > 0) & (best < len(grid) - 1), (high - low) / (2 * (2 * top - low - high) + 1e-12), 0
-        )
+        around = np.clip(best[:, None] + [-1, 0, 1], 0, len(grid) - 1)
+        low, top, high = np.take_along_axis(curves, around, 1).T
+        is_inside = (best > 0) & (best < len(grid) - 1)
+        move = np.where(is_inside, (high - low) / (2 * (2 * top - low - high) + 1e-12), 0)
         # A likelihood that only rises towards no extra variation has its peak at −∞.
         place = np.where(top - curves[:, 0] < _FLAT_PEAK, -np.inf, grid[best] + move * (grid[1] - grid[0]))
         return place, top + move * (high - low) / 4
@@ -72,7 +69,6 @@ def compare_variability(
     with np.errstate(invalid="ignore"):  # no group may vary more than a binomial
         ratio = thetas[:, 1] - thetas[:, 0] if count == 2 else np.ptp(thetas, axis=1)
     p_value = special.chdtrc(count - 1, 2 * np.maximum(full - null, 0) / correction)
-    seen = ((batch.successes @ members.T > 0) & ((batch.trials - batch.successes) @ members.T > 0)).all(
-        axis=1
-    )
+    successes, trials = batch.successes @ members.T, batch.trials @ members.T
+    seen = ((successes > 0) & (successes < trials)).all(axis=1)
     return np.where(seen, ratio, np.nan), np.where(seen, p_value, np.nan)

@@ -129,9 +129,8 @@ class BayesianModel:
         theta = self.theta(hyper) if predictor.effects else hyper[:0]
         loadings = self.field.loadings(predictor.effects, theta, len(predictor))
         if (component := predictor.component) in self.latent:
-            loadings.coefficients[self.span(component)] = (
-                predictor.matrix @ self.coefficient_priors[component].transform
-            ).T
+            transform = self.coefficient_priors[component].transform
+            loadings.coefficients[self.span(component)] = (predictor.matrix @ transform).T
         return loadings
 
     def predictor_at(self, predictor: LinearPredictor, hyper: FloatArray, latent: FloatArray) -> FloatArray:

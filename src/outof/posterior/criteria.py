@@ -58,7 +58,7 @@ class Criteria:
         self._joint, self._bayesian = joint, joint.bayesian
 
     def table(self) -> pd.Series:
-        values = self.log_marginal_likelihood, self.dic[0], self.waic[0], self.total_log_cpo
+        values = self.log_marginal_likelihood, self.dic[0], self.waic[0], self._total(self.log_cpo)
         return pd.Series(values, ["mlik", "dic", "waic", "log_cpo"])
 
     @property
@@ -89,17 +89,13 @@ class Criteria:
         """NaN for a row with no response, or one without which the posterior is improper."""
         return np.asarray(np.where(self._bayesian.weights > 0, self._moments[_LOG_CPO], np.nan))
 
-    @property
-    def total_log_cpo(self) -> float:
-        return self._total(self.log_cpo)
-
     @cached_property
     def pit(self) -> FloatArray:
         """Each row's probability of a count no larger than its own, given the other rows."""
         model, cdf = self._bayesian.model, self._bayesian.likelihood.cdf
         tilted_rule, cavity_rule = RowQuadrature(model), RowQuadrature(model)
         total = np.zeros(len(model.counts))
-        for weight, approximation in self._approximations():
+        for weight, approximation in self._joint.approximations():
             cavity, below = _Cavity.of(approximation), np.empty(len(total))
             for batch, predictors in cavity_rule.place(cavity.normals, _CDF_SHARPNESS * cavity.widths):
                 weights = np.exp(batch.rule.log_weights[:, 0])
@@ -132,7 +128,7 @@ class Criteria:
         moments = np.zeros((_PREDICTORS.start + len(bayesian.design.parts), len(bayesian.weights)))
         moments[[_LOG_MEAN, _LOG_CPO]] = -np.inf
         proper = np.zeros(len(bayesian.weights))  # the weight of the nodes where a row's cavity is proper
-        for weight, approximation in self._approximations():
+        for weight, approximation in self._joint.approximations():
             log_mean, mean_log, mean_square, log_over_site = _row_moments(approximation, quadrature)
             cavity = _Cavity.of(approximation)
             log_inverse_cpo = np.nan_to_num(cavity.log_mean - log_over_site, nan=-np.inf)
@@ -172,9 +168,6 @@ class Criteria:
             predictors = np.array([bayesian.predictor_at(part, hyper, latent).ravel() for part in linear])
             values = bayesian.likelihood.on(counts)(predictors, 0).reshape(len(latent), -1)
             yield shares[index] * weights, counts, predictors, values
-
-    def _approximations(self) -> Iterator[tuple[float, Approximation]]:
-        return ((weight, node.approximation(self._bayesian)) for weight, node in self._joint.nodes())
 
     def _total(self, values: FloatArray) -> float:
         observed = self._bayesian.weights > 0

@@ -83,8 +83,7 @@ class PosteriorEvaluator(Evaluator):
         return marginals.mean, marginals.sd
 
     def fitted_predictors(self) -> FloatArray:
-        nodes, bayesian = self.joint.nodes(), self.joint.bayesian
-        centres = (weight * node.approximation(bayesian).row_normals.centre for weight, node in nodes)
+        centres = (weight * normal.row_normals.centre for weight, normal in self.joint.approximations())
         return np.asarray(sum(centres))
 
     def draw_predictors(self, rng: np.random.Generator) -> FloatArray:

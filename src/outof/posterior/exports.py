@@ -11,6 +11,7 @@ from outof.estimands.random_effects import every_effect
 from outof.posterior.draws import draw
 from outof.posterior.hyperparameters.named import effect_labels
 from outof.posterior.reported import ReportedQuantities
+from outof.terms import RandomTerm
 
 
 def draw_table(
@@ -22,9 +23,8 @@ def draw_table(
     values = [draws.of(coefficients(bayesian.design, "cond"))]
     values += [parameter.drawn(draws) for parameter in reported.hyperparameters]
     for term in bayesian.model.terms if random else ():
-        labels, effects = effect_labels(term), every_effect(bayesian.design, term)
-        names += [f"{term.name}[{label}]" for label in _joined(labels)]
-        values.append(draws.of(effects))
+        names += [f"{term.name}[{label}]" for label in _level_names(term)]
+        values.append(draws.of(every_effect(bayesian.design, term)))
     return pd.DataFrame(np.column_stack(values), columns=names)
 
 
@@ -46,17 +46,11 @@ def data_tree(reported: ReportedQuantities, count: int, rng: np.random.Generator
     fixed = draws.of(coefficients(bayesian.design, "cond"))
     variables: dict[str, Any] = {"fixed": ((*chain, "term"), fixed[None])}
     for parameter in reported.hyperparameters:
-        variables[parameter.name] = chain, parameter.drawn(draws)[None]
+        variables[_unslashed(parameter.name)] = chain, parameter.drawn(draws)[None]
     for term in bayesian.model.terms:
-        table, effects = effect_labels(term), every_effect(bayesian.design, term)
-        labels[f"{term.name} level"] = _joined(table)
-        variables[f"{term.name} effect"] = ((*chain, f"{term.name} level"), draws.of(effects)[None])
-    # A slash would start a group.
-    variables = {
-        name.replace("/", "÷"): ([axis.replace("/", "÷") for axis in axes], values)
-        for name, (axes, values) in variables.items()
-    }
-    labels = {name.replace("/", "÷"): values for name, values in labels.items()}
+        name, effects = _unslashed(term.name), every_effect(bayesian.design, term)
+        labels[f"{name} level"] = _level_names(term)
+        variables[f"{name} effect"] = ((*chain, f"{name} level"), draws.of(effects)[None])
 
     predictors = [bayesian.row_predictor(name).take(observed) for name in bayesian.design.parts]
     values = np.array([draws.of(predictor).ravel() for predictor in predictors])
@@ -75,5 +69,10 @@ def data_tree(reported: ReportedQuantities, count: int, rng: np.random.Generator
     return xarray.DataTree.from_dict({"posterior": xarray.Dataset(variables, coordinates | labels), **groups})
 
 
-def _joined(labels: pd.DataFrame) -> list[str]:
-    return [", ".join(row) for row in labels.astype(str).to_numpy()]
+def _level_names(term: RandomTerm) -> list[str]:
+    return [", ".join(row) for row in effect_labels(term).astype(str).to_numpy()]
+
+
+def _unslashed(name: str) -> str:
+    """In a DataTree a slash would start a group."""
+    return name.replace("/", "÷")

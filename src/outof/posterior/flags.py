@@ -10,25 +10,18 @@ _MOST_UNSETTLED = 0.02  # of the weight: nodes far in the tails may fail without
 
 
 def find_flags(joint: JointPosterior) -> dict[str, str]:
-    sentences = {
-        "rows_dropped": _rows_dropped(joint),
-        "rank_deficient": _rank_deficient(joint),
-        "not_converged": _not_converged(joint),
-    }
-    return {flag: sentence for flag, sentence in sentences.items() if sentence}
-
-
-def _rows_dropped(joint: JointPosterior) -> str:
-    dropped = joint.bayesian.design.dropped_in_words
-    return f"The posterior leaves out {dropped}." if dropped else ""
-
-
-def _rank_deficient(joint: JointPosterior) -> str:
-    bayesian, names = joint.bayesian, []
+    bayesian, flags, aliased = joint.bayesian, {}, []
+    if dropped := bayesian.design.dropped_in_words:
+        flags["rows_dropped"] = f"The posterior leaves out {dropped}."
     for part in bayesian.design.parts.values():
-        names += orthogonalise(part.matrix[bayesian.weights > 0]).aliased(part.names)
-    sentence = f"The data cannot tell {listed(names)} from the other columns, so only the priors do."
-    return sentence if names else ""
+        aliased += orthogonalise(part.matrix[bayesian.weights > 0]).aliased(part.names)
+    if aliased:
+        flags["rank_deficient"] = (
+            f"The data cannot tell {listed(aliased)} from the other columns, so only the priors do."
+        )
+    if sentence := _not_converged(joint):
+        flags["not_converged"] = sentence
+    return flags
 
 
 def _not_converged(joint: JointPosterior) -> str:

@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from outof.arrays import FloatArray
+from outof.engine.integrate.propagation.propagator import Approximation
 from outof.posterior.bayesian_model import BayesianModel
 from outof.posterior.hyperparameters.density import HyperNode
 from outof.posterior.hyperparameters.designs import HyperDesign, WeightedPoints
@@ -62,3 +63,7 @@ class JointPosterior:
         """Each node that counts, after its weight."""
         pairs = zip(self.weights, self.hyper_design.nodes, strict=True)
         return ((weight, node) for weight, node in pairs if weight)
+
+    def approximations(self) -> Iterator[tuple[float, Approximation]]:
+        """The normal approximation of the field at each of those nodes, after its weight."""
+        return ((weight, node.approximation(self.bayesian)) for weight, node in self.nodes())

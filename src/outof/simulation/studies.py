@@ -9,7 +9,7 @@ import pandas as pd
 from outof.arrays import IntArray
 from outof.errors import OutofError, listed, suggestion
 from outof.formula import parse_formula
-from outof.formula.parsing import columns_of
+from outof.formula.parsing.tree import columns_of
 from outof.inference.fitted import Fitted
 from outof.options import Options
 from outof.simulation.stated import RESPONSE, without_response

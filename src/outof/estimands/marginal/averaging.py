@@ -10,7 +10,7 @@ from outof.arrays import FloatArray, IntArray, consecutive
 from outof.errors import OutofError
 from outof.estimands.marginal.grid import FEWEST_COLUMNS, Codes, Grid
 from outof.formula import Part
-from outof.formula.parsing import columns_of
+from outof.formula.parsing.tree import columns_of
 
 WEIGHTS = {
     "equal": "with equal weights",

@@ -16,7 +16,8 @@ from outof.formula import Design
 from outof.formula.columns import Column
 from outof.formula.evaluation import Scope, evaluate
 from outof.formula.factors import Factor, label_of, level_position
-from outof.formula.parsing import Node, call, column, parse
+from outof.formula.parsing.syntax import parse
+from outof.formula.parsing.tree import Node, call, column
 from outof.formula.recipe import Levels
 
 Codes = dict[str, IntArray]  # each row's position among a variable's values

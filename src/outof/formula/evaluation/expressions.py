@@ -18,7 +18,7 @@ from outof.formula.evaluation.scope import Operand, Scope, Setting, Value
 from outof.formula.evaluation.transforms import TRANSFORMS
 from outof.formula.factors import Factor, as_factor, label_of
 from outof.formula.limits import MAX_COLUMNS
-from outof.formula.parsing import Node
+from outof.formula.parsing.tree import Node
 
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{"exp": np.exp, "expm1": np.expm1, "log2": np.log2, "log10": np.log10, "log1p": np.log1p},
@@ -137,9 +137,8 @@ def _round(scope: Scope, node: Node, x: Operand, digits: Setting = None) -> Valu
 
 
 def _extreme(scope: Scope, node: Node, x: Operand, *others: Operand) -> Value:
-    return _apply(
-        lambda *values: reduce(np.minimum if node.name == "pmin" else np.maximum, values), x, *others
-    )
+    choose = np.minimum if node.name == "pmin" else np.maximum
+    return _apply(lambda *values: reduce(choose, values), x, *others)
 
 
 def _ifelse(scope: Scope, node: Node, test: Operand, yes: Operand, no: Operand) -> Value:

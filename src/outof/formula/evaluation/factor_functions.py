@@ -12,7 +12,7 @@ from outof.errors import OutofError, listed, suggestion
 from outof.formula.evaluation.scope import Operand, Scope, Setting, Value
 from outof.formula.factors import CONTRASTS, Contrast, Factor, label_of, level_position
 from outof.formula.limits import MAX_COLUMNS
-from outof.formula.parsing import Node
+from outof.formula.parsing.tree import Node
 
 _SECONDS_A_DAY = 86_400
 _CUT_MARGIN_DIVISOR = 1000  # R's cut() widens the outer intervals by a thousandth of the range
@@ -159,12 +159,9 @@ def cut(
             f"{scope.place(outside.argmax(), node)} lies outside the breaks of {node.text}. "
             "Widen them, or add include.lowest = TRUE."
         )
-    names = (
-        _distinct_labels(labels, len(edges) - 1)
-        if labels
-        else _interval_labels(edges, closed_right, closed_both)
-    )
-    return Factor(codes, names, "formula")
+    if labels:
+        return Factor(codes, _distinct_labels(labels, len(edges) - 1), "formula")
+    return Factor(codes, _interval_labels(edges, closed_right, closed_both), "formula")
 
 
 def _interval_labels(edges: FloatArray, closed_right: bool, closed_both: bool) -> list[str]:

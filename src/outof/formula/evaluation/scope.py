@@ -11,7 +11,7 @@ from outof.arrays import FloatArray
 from outof.errors import OutofError
 from outof.formula.columns import Columns, text_as_numbers
 from outof.formula.factors import Contrast, Factor, as_factor, label_of
-from outof.formula.parsing import Node
+from outof.formula.parsing.tree import Node
 
 Constant = float | str | bool
 # An array has a row for each row of the data: numbers, logicals, or a basis of several columns.
@@ -106,9 +106,7 @@ class Operand:
     def is_logical(self) -> bool:
         if isinstance(self.value, Factor):
             return self.value.source == "logical"
-        return isinstance(self.value, bool) or (
-            isinstance(self.value, np.ndarray) and self.value.dtype == bool
-        )
+        return isinstance(self.value, bool | np.ndarray) and np.asarray(self.value).dtype == bool
 
     def constants(self) -> tuple[Constant, ...]:
         if isinstance(self.value, float | str | bool):

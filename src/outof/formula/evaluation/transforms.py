@@ -9,7 +9,7 @@ from outof.errors import OutofError
 from outof.formula.bases import Polynomials, Splines, quantiles, root_mean_square
 from outof.formula.evaluation.scope import Operand, Scope, Setting, Value
 from outof.formula.limits import MAX_COLUMNS, MAX_DEGREE, check_size
-from outof.formula.parsing import Node
+from outof.formula.parsing.tree import Node
 
 _ROUNDING = 1e-14  # a spread this small beside the mean is rounding error
 _CUBIC = 3

@@ -52,9 +52,8 @@ def _parse_formula(text: str, others: tuple[str, ...] | None) -> Formula:
     if others is not None and "pi" not in others:
         right = substitute(right, "pi", PI)
     if others:
-        right = substitute(
-            right, ".", call("(", signed_sum(tuple(map(column, others)), ("+",) * len(others)))
-        )
+        every_other = signed_sum(tuple(map(column, others)), ("+",) * len(others))
+        right = substitute(right, ".", call("(", every_other))
     return _formula(response, right)
 
 

@@ -80,8 +80,7 @@ def _branch(
     depth = 1 + max((arg.depth for arg in args), default=0)
     if depth > MAX_DEPTH:
         raise too_deep()
-    columns = columns_of(*args)
-    return Node(text, kind, name, args=args, tags=tags, columns=columns, depth=depth)
+    return Node(text, kind, name, args=args, tags=tags, columns=columns_of(*args), depth=depth)
 
 
 def call(name: str, *args: Node, tags: tuple[str, ...] = ()) -> Node:

@@ -37,7 +37,9 @@ def coefficient_intervals(
         _profile(fitted, component, wald, level, limits)
     elif method == "bootstrap":
         check_count("n_sim", n_sim, int(np.ceil(2 / (1 - level) - _ROUNDING)) - 1)
-        draws = _refits(fitted, component, n_sim, seed, cores)
+        repeated = unweighted(fitted)
+        task = partial(_refitted, sampler(repeated), repeated, component)
+        draws = np.array(seeded_map(task, n_sim, seed, "Bootstrap", cores))
         notes += _bootstrap(fitted, component, wald, level, limits, draws)
     table = pd.DataFrame(limits.T, terms, ["lower", "upper"])
     table.attrs["notes"] = notes
@@ -56,14 +58,8 @@ def _profile(fitted: Fitted, component: str, wald: Inferred, level: float, limit
         limits[:, row] = profile.limit(-1, critical, edges[0]), profile.limit(1, critical, edges[1])
 
 
-def _refits(fitted: Fitted, component: str, n_sim: int, seed: int | None, cores: int | None) -> FloatArray:
-    """(simulations, coefficients), with NaN where a refit failed."""
-    fitted = unweighted(fitted)
-    task = partial(_refitted, sampler(fitted), fitted, component)
-    return np.array(seeded_map(task, n_sim, seed, "Bootstrap", cores))
-
-
 def _refitted(source: Sampler, fitted: Fitted, component: str, rng: np.random.Generator) -> FloatArray:
+    """The coefficients for one draw of the counts, or NaN if that fit fails."""
     try:
         estimates = refit(fitted, source.draw(rng)).estimates
     except OutofError:

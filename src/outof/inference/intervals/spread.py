@@ -46,11 +46,8 @@ class SpreadIntervals:
     def may_profile(self) -> bool:
         """Whether one more profile is within the budget. It counts as spent."""
         self._profiles_left -= 1
-        return (
-            self._profiles_left >= 0
-            and self._stalls <= _MOST_STALLS
-            and bool(np.isfinite(self.surface.peak.value))
-        )
+        is_affordable = self._profiles_left >= 0 and self._stalls <= _MOST_STALLS
+        return is_affordable and bool(np.isfinite(self.surface.peak.value))
 
     @cached_property
     def cox_reid(self) -> CoxReid:
@@ -61,14 +58,13 @@ class SpreadIntervals:
         estimates, reference = self.fitted.estimates, self.fitted.reference
         if not self._restricted:
             return LikelihoodSurface.of(estimates)
+        cox_reid = self.cox_reid
         if isinstance(reference, Satterthwaite) and not estimates.reml:
             peak = reference.peak
         else:
-            peak = self.cox_reid.peak
-        information = self.cox_reid.known_information if len(estimates.model.counts) > MANY_ROWS else None
-        return LikelihoodSurface(
-            self.cox_reid.objective, self.cox_reid.objective.at(peak), information=information
-        )
+            peak = cox_reid.peak
+        information = cox_reid.known_information if len(estimates.model.counts) > MANY_ROWS else None
+        return LikelihoodSurface(cox_reid.objective, cox_reid.objective.at(peak), information=information)
 
     def dispersion(self, linear: Linear) -> FloatArray:
         """(lower, upper) of dispersion predictors."""

@@ -47,12 +47,10 @@ class CoxReid:
         if self.unpinned:
             self.origin = pinned_parameters(whole, tuple(limits), estimates.approach)
             self.origin[model.theta] = estimates.parameters[estimates.model.theta]
-        weights = self.rows.at(estimates.predictors[DISPERSION] if self.has_dispersion else None)
-        self.solution = self.mean.solve(weights, self.origin[model.theta])
-        if self.has_dispersion:
-            effects = (
-                estimates.predictors[DISPERSION] - estimates.model.fixed(estimates.parameters)[DISPERSION]
-            )
+        dispersion = estimates.predictors[DISPERSION] if self.has_dispersion else None
+        self.solution = self.mean.solve(self.rows.at(dispersion), self.origin[model.theta])
+        if dispersion is not None:
+            effects = dispersion - estimates.model.fixed(estimates.parameters)[DISPERSION]
             self._offset = model.predictors[DISPERSION].offset + np.where(np.isfinite(effects), effects, 0.0)
 
     def dispersion(self, parameters: FloatArray) -> FloatArray:

@@ -1,7 +1,6 @@
 """The t, F or normal distribution that an estimate is referred to, with its critical values and p-values."""
 
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 from scipy import special
@@ -34,41 +33,24 @@ class RatioScale:
         return float(np.sqrt(scaled / self.shrinkage))
 
 
-class Reference(Protocol):
-    """The covariance and the degrees of freedom that a fit's tests and intervals use."""
+@dataclass(frozen=True)
+class FixedDf:
+    """A reference with the same degrees of freedom for every function."""
 
-    @property
-    def covariance(self) -> FloatArray:
-        """Of the parameters."""
-
-    @property
-    def description(self) -> str: ...
+    covariance: FloatArray  # of the parameters
+    description: str = "asymptotic z tests"
+    degrees: float = np.inf
 
     def df(self, gradient: FloatArray) -> FloatArray:
         """The degrees of freedom of each function, given as (functions, parameters)."""
-
-    def joint(self, gradient: FloatArray) -> tuple[float, float]:
-        """For independent functions of unit variance: F's denominator df, and what χ² is divided by."""
-
-    def ratio_scale(self, gradient: FloatArray) -> RatioScale:
-        """For a likelihood-ratio test of such functions."""
-
-
-@dataclass(frozen=True)
-class FixedDf:
-    """The same degrees of freedom for every function."""
-
-    covariance: FloatArray
-    degrees: float = np.inf
-    description: str = "asymptotic z tests"
-
-    def df(self, gradient: FloatArray) -> FloatArray:
         return np.full(len(gradient), self.degrees)
 
     def joint(self, gradient: FloatArray) -> tuple[float, float]:
+        """For independent functions of unit variance: F's denominator df, and what χ² is divided by."""
         return self.degrees, 1.0
 
     def ratio_scale(self, gradient: FloatArray) -> RatioScale:
+        """For a likelihood-ratio test of such functions."""
         return RatioScale()
 
 

@@ -12,11 +12,10 @@ from outof.engine.estimates import Estimates
 from outof.engine.quasi import residual_df
 from outof.families import DISPERSION, MEAN
 from outof.inference.reference.cox_reid import CoxReid
-from outof.inference.reference.distribution import FixedDf, RatioScale, Reference
+from outof.inference.reference.distribution import FixedDf, RatioScale
 from outof.inference.reference.satterthwaite import covariance_slopes
 from outof.inference.reference.working_weights import SecondaryModel
 
-_SATTERTHWAITE = "small-sample t and F tests (Satterthwaite df, REML-adjusted standard errors)"
 _MOST_SLOPE_ENTRIES = 2 * 10**8  # 1.6 GB
 _LEAST_DF = 1.0  # below it the quantiles of t are uselessly large
 _EXACT = 1e-12  # a variance whose part relative variance is smaller counts as known
@@ -34,14 +33,14 @@ class _Block:
 
 @dataclass(frozen=True)
 class Satterthwaite:
-    """A `Reference` whose degrees of freedom depend on the function."""
+    """A reference like `FixedDf`, but with degrees of freedom that depend on the function."""
 
     covariance: FloatArray
     asymptotic: FloatArray
     blocks: tuple[_Block, ...]
     peak: FloatArray  # of the adjusted likelihood
     dispersion: FloatArray  # its coefficients there, in the whole model's basis
-    description: str = _SATTERTHWAITE
+    description: str = "small-sample t and F tests (Satterthwaite df, REML-adjusted standard errors)"
 
     def df(self, gradient: FloatArray) -> FloatArray:
         variance = np.einsum("ij,ij->i", gradient @ self.covariance, gradient)
@@ -74,27 +73,23 @@ class Satterthwaite:
         return RatioScale(df, float(np.trace(gradient @ self.asymptotic @ gradient.T) / len(gradient)))
 
 
-def small_sample(estimates: Estimates) -> Reference:
+def small_sample(estimates: Estimates) -> Satterthwaite | FixedDf:
     """Satterthwaite's reference where it is needed and can be had, else one with fixed df."""
     model, covariance = estimates.model, estimates.covariance
     if estimates.scale is not None:
         df = residual_df(estimates)
-        return FixedDf(covariance, df, f"t and F tests on {df:,.0f} residual df")
+        return FixedDf(covariance, f"t and F tests on {df:,.0f} residual df", df)
     if not (model.field or "disp" in model.likelihood.components):
-        return FixedDf(
-            covariance, np.inf, "z tests, since the model has no dispersion or variance to estimate"
-        )
+        return FixedDf(covariance, "z tests, since the model has no dispersion or variance to estimate")
     n_variances = estimates.whole.size - estimates.whole.spans[MEAN].stop
     if n_variances * max(span.stop - span.start for span in model.spans) ** 2 > _MOST_SLOPE_ENTRIES:
-        return FixedDf(
-            covariance, np.inf, "asymptotic z tests, since the model is too wide for small-sample ones"
-        )
+        return FixedDf(covariance, "asymptotic z tests, since the model is too wide for small-sample ones")
     if np.isfinite(covariance).all() and np.isfinite(estimates.loglik):
         try:
             return _satterthwaite(estimates)
         except np.linalg.LinAlgError:
             pass
-    return FixedDf(covariance, np.inf, "asymptotic z tests, since small-sample ones could not be computed")
+    return FixedDf(covariance, "asymptotic z tests, since small-sample ones could not be computed")
 
 
 def _satterthwaite(estimates: Estimates) -> Satterthwaite:

@@ -14,8 +14,8 @@ from outof.families import MEAN, ZEROS
 _SLOPE_STEP, _CURVATURE_STEP = 1e-5, 0.01  # of differences in the dispersion predictor
 _UNUSED_MEAN = -1.0  # for rows that have no weight: a predictor that every link allows
 _LEAST_VARIANCE = 1e-9  # relative; a count that cannot vary at all would have an infinite weight
-# The variance levels off below this dispersion predictor, on a log scale and on any other,
-_LOWEST_LOG, _LOWEST_OTHER = -8.0, -2.0
+# The variance levels off below this predictor, of a positive dispersion and of one with either sign,
+_LOWEST_IF_POSITIVE, _LOWEST_IF_SIGNED = -8.0, -2.0
 _MILD_RATIO, _PAST_MILD = 1.25, 8  # and at so many times the dispersion that gives this variance ratio
 
 
@@ -60,7 +60,7 @@ class RowWeights:
         likelihood = self._likelihood
         largest = self._trials.max() if likelihood.family.bounded else 1.0
         mild = likelihood.displink.inverse(likelihood.dispersion_for(_MILD_RATIO, largest))
-        lowest = _LOWEST_LOG if likelihood.displink.name == "log" else _LOWEST_OTHER
+        lowest = _LOWEST_IF_SIGNED if likelihood.displink.domain[0] < 0 else _LOWEST_IF_POSITIVE
         return lowest, float(likelihood.displink.forward(_PAST_MILD * mild))
 
     def _variances(self, dispersion: FloatArray | None) -> FloatArray:

@@ -11,7 +11,6 @@ import pandas as pd
 from outof.arrays import FloatArray
 from outof.engine.estimates import Linear
 from outof.errors import check_choice
-from outof.formula import FixedTerm, Part
 from outof.inference.fitted import Fitted
 from outof.inference.intervals.profile import LikelihoodSurface, likelihood_ratio
 from outof.inference.wald import Joint, from_ratio, joint_test, moves_limit
@@ -26,7 +25,7 @@ def anova_table(fitted: Fitted, kind: object, component: str) -> pd.DataFrame:
     space, tests = ColumnSpace(fitted, component), []
     columns = space.coordinates(part.matrix.T)
     for term in part.terms:
-        higher = [column for other in containing(part, term) if kind == 2 for column in other.columns]
+        higher = [column for other in part.containing(term) if kind == 2 for column in other.columns]
         above = space.beyond(np.delete(columns, higher, axis=1))
         tested = space.beyond(np.delete(columns, [*higher, *term.columns], axis=1))
         tests.append(_test_between(space, tested, above))
@@ -35,11 +34,6 @@ def anova_table(fitted: Fitted, kind: object, component: str) -> pd.DataFrame:
 
 def term_table(tests: list[Joint], labels: list[str]) -> pd.DataFrame:
     return pd.DataFrame(tests, pd.Index(labels, name="term"), list(Joint._fields))
-
-
-def containing(part: Part, term: FixedTerm) -> list[FixedTerm]:
-    """The terms of higher order that hold this one."""
-    return [other for other in part.terms if term.factors < other.factors]
 
 
 class ColumnSpace:

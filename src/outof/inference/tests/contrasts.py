@@ -1,4 +1,4 @@
-"""ContrastFamily and intervals of contrasts among marginal means, adjusted within each by-group."""
+"""Tests and intervals of contrasts among marginal means, adjusted within each by-group."""
 
 from dataclasses import dataclass, replace
 

@@ -20,7 +20,7 @@ from outof.inference.fitted import Fitted, fit_design
 from outof.inference.intervals.profile import LikelihoodSurface, likelihood_ratio
 from outof.inference.refits import refit, unweighted
 from outof.inference.sampler import Sampler, sampler
-from outof.inference.tests.anova import ColumnSpace, containing, term_table
+from outof.inference.tests.anova import ColumnSpace, term_table
 from outof.inference.tests.nesting import Nesting, nesting
 from outof.inference.wald import Joint, from_ratio
 from outof.options import on_same_rows
@@ -82,7 +82,7 @@ def deletion_table(fitted: Fitted, component: str) -> Tested:
         )
     fits, tests = {}, []
     doubts: list[str] = []
-    for term in [term for term in part.terms if not containing(part, term)]:
+    for term in [term for term in part.terms if not part.containing(term)]:
         formula = update_formula(getattr(fitted.options, argument), f"~ . - {term.label}")
         options, rows = on_same_rows(
             fitted.options, fitted.design, None, {argument: formula, "family": fitted.options.family}

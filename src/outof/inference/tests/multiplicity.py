@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from outof.arrays import FloatArray, IntArray
+from outof.arrays import FloatArray
 from outof.errors import OutofError
 from outof.inference.reference.distribution import two_sided_p
 from outof.inference.tests.simultaneous import all_pairs, correlated
@@ -66,23 +66,13 @@ def adjusted(method: str, tests: ContrastFamily, alpha: float) -> tuple[FloatArr
 
 
 def holm(p_value: FloatArray) -> FloatArray:
-    order, ranks = _ranked(p_value)
-    return _placed(np.maximum.accumulate(p_value[order] * ranks[::-1]), order, len(p_value))
+    order, count = np.argsort(p_value), np.count_nonzero(~np.isnan(p_value))  # missing ones come last
+    stepped = np.maximum.accumulate(p_value[order] * (count - np.arange(len(order))))
+    return np.asarray(np.minimum(stepped, 1)[np.argsort(order)])
 
 
 def false_discovery_rates(p_value: FloatArray) -> FloatArray:
     """Benjamini and Hochberg's. A missing p-value stays missing and is not counted."""
-    order, ranks = _ranked(p_value)
-    rates = np.minimum.accumulate((p_value[order] * len(order) / ranks)[::-1])[::-1]
-    return _placed(rates, order, len(p_value))
-
-
-def _ranked(p_value: FloatArray) -> tuple[IntArray, IntArray]:
-    count = np.count_nonzero(~np.isnan(p_value))
-    return np.argsort(p_value)[:count], np.arange(1, count + 1)
-
-
-def _placed(values: FloatArray, order: IntArray, size: int) -> FloatArray:
-    placed = np.full(size, np.nan)
-    placed[order] = np.minimum(values, 1)
-    return placed
+    order, count = np.argsort(p_value), np.count_nonzero(~np.isnan(p_value))
+    rates = np.fmin.accumulate((p_value[order] * count / np.arange(1, len(order) + 1))[::-1])[::-1]
+    return np.asarray(np.minimum(rates, 1)[np.argsort(order)])

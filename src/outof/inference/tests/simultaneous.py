@@ -71,9 +71,8 @@ class LargestT:
         """With T = Z / s: the normal inflation at t s, averaged over log s given that one |T| exceeds t."""
         t, df = size[:, None], np.minimum(df, _NORMAL_DF)[:, None]
         below = _SCALE_REACH + _LOWER_TAIL_REACH * np.sqrt(2 / df)
-        log_scale = (_SCALE_NODES * (below + _SCALE_REACH) - below) / np.sqrt(2 * df) - np.log1p(
-            t**2 / df
-        ) / 2
+        centre = -np.log1p(t**2 / df) / 2
+        log_scale = centre + (_SCALE_NODES * (below + _SCALE_REACH) - below) / np.sqrt(2 * df)
         z = t * np.exp(log_scale)
         log_weight = special.log_ndtr(-z) + df * (log_scale - np.expm1(2 * log_scale) / 2)
         weight = np.exp(log_weight - log_weight.max(axis=1, keepdims=True))

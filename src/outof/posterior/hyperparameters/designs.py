@@ -15,10 +15,7 @@ from outof.posterior.hyperparameters.density import HyperNode
 from outof.posterior.hyperparameters.interpolation import interpolate
 from outof.posterior.hyperparameters.sequences import even_normals, even_points
 
-POINTS, _POINTS_ON_A_LINE = (
-    2**15,
-    2**12,
-)  # interpolated points, enough for the quantiles in a marginal's tails
+POINTS, _POINTS_ON_A_LINE = 2**15, 2**12  # interpolated ones, enough for the quantiles in a marginal's tails
 _CUBIC_REACH = 5  # sds past which an axis's cubic term is held, lest it turn the density up again
 _MOMENT_GRID = np.linspace(-6, 6, 49)  # sds, which hold all of a nearly normal density
 _WIDENING = 1.15  # a proposal must be wider than its target

@@ -65,7 +65,7 @@ def hyperparameters(bayesian: BayesianModel) -> list[Hyperparameter]:
             if isinstance(prior, float):
                 continue
             if index < term.sd_count:
-                rows.append(Hyperparameter(PRECISION + label, source, index, _precision, rising=False))
+                rows.append(Hyperparameter(PRECISION + label, source, index, lambda sd: sd**-2, rising=False))
                 sds.append(Hyperparameter(f"SD for {label}", source, index))
             else:
                 rows.append(Hyperparameter(f"Rho for {label}", source, index))
@@ -102,7 +102,3 @@ def _family_rows(bayesian: BayesianModel, name: str) -> Iterator[Hyperparameter]
         else:
             title = f"{component.title.removesuffix(' model')} coefficient {columns[index]}"
             yield Hyperparameter(title, name, index)
-
-
-def _precision(sd: FloatArray) -> FloatArray:
-    return sd**-2

@@ -116,11 +116,8 @@ def _level_columns(part: Part, indicators: BoolArray) -> BoolArray:
     levels = np.array([name == INTERCEPT for name in part.names], bool)
     for term in part.terms:
         columns = list(term.columns)
-        if (
-            not levels.any()
-            and indicators[columns].all()
-            and (part.matrix[:, columns].sum(axis=1) == 1).all()
-        ):
+        is_partition = indicators[columns].all() and (part.matrix[:, columns].sum(axis=1) == 1).all()
+        if is_partition and not levels.any():
             levels[columns] = True
     return levels
 

@@ -20,13 +20,11 @@ class TransformedPrior(Protocol):
 
     def value(self, coordinate: FloatArray) -> FloatArray:
         """The standard deviation or the correlation."""
-        ...
 
     def coordinate(self, value: float) -> float: ...
 
     def log_density(self, coordinate: FloatArray) -> FloatArray:
         """Of the prior, in the coordinate."""
-        ...
 
 
 @dataclass(frozen=True)

@@ -30,9 +30,7 @@ class TermPrior:
     """One term's priors. Its methods take the term's hyperparameters, along the last axis."""
 
     term: RandomTerm
-    priors: tuple[
-        TransformedPrior | float, ...
-    ]  # for each of the term's parameters; a number is a fixed value
+    priors: tuple[TransformedPrior | float, ...]  # one a parameter; a number is a fixed value
     described: dict[str, str]
 
     @classmethod

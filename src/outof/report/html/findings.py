@@ -13,7 +13,6 @@ from outof.inference.coefficients import coefficient_table
 from outof.inference.comparison import CLOSE_AIC
 from outof.inference.evaluator import FitEvaluator
 from outof.inference.fitted import Fitted
-from outof.inference.tests.anova import containing
 from outof.many.analysis import Analysis
 from outof.posterior.marginals.tables import interval_table
 from outof.posterior.reported import ReportedQuantities
@@ -92,7 +91,7 @@ def effect_sentences(fitted: Fitted, level: float) -> Iterator[str]:
     simple = [
         term.columns[0]
         for term in part.terms
-        if len(term.columns) == len(term.factors) == 1 and not containing(part, term)
+        if len(term.columns) == len(term.factors) == 1 and not part.containing(term)
     ]
     if simple:
         table = coefficient_table(fitted, "cond", level, most_profiles=_MOST_PROFILES).iloc[simple]
