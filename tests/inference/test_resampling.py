@@ -13,7 +13,7 @@ from simulated import RESPONSE, herds
 
 import outof
 from outof import parallel
-from outof.inference.refits import refit, unweighted
+from outof.inference.fitted import refit, unweighted
 from outof.inference.sampler import sampler
 
 UNGUARDED = """

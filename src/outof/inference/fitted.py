@@ -1,8 +1,11 @@
 """A design with its estimates: what every test, interval and prediction starts from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
+from outof.arrays import Counts, FloatArray
 from outof.basis import Basis
 from outof.engine.estimates import Estimates
 from outof.engine.fit import estimate
@@ -16,6 +19,8 @@ from outof.formula import Design, Part
 from outof.inference.reference.distribution import FixedDf
 from outof.inference.reference.small_sample import Satterthwaite, small_sample
 from outof.options import Options
+
+_MOST_REPEATED_ROWS = 5_000_000  # bounds the memory of one refit
 
 
 @dataclass(frozen=True)
@@ -57,13 +62,37 @@ def fit_design(design: Design, options: Options) -> Fitted:
                 f"{term.structure}({term.design.group}) has an improper prior, so it has no likelihood to "
                 "maximise. Use outof.bayes, or ar1() or a spline such as ns() here."
             )
-    return fit_model(design, options, model, bases)
+    return _fit_model(design, options, model, bases)
 
 
-def fit_model(design: Design, options: Options, model: Model, bases: tuple[Basis, ...]) -> Fitted:
+def _fit_model(design: Design, options: Options, model: Model, bases: tuple[Basis, ...]) -> Fitted:
     """For a model that is already built from the design, as in a refit."""
     estimates = estimate(model, bases, _integrator(options.nagq, model), options.reml)
     return Fitted(options, design, with_pearson_scale(estimates) if options.is_quasi else estimates)
+
+
+def refit(fitted: Fitted, successes: FloatArray) -> Fitted:
+    """The same design fitted to other counts. Its `design.frame` still holds the first response."""
+    counts, estimates = replace(fitted.design.counts, successes=successes), fitted.estimates
+    design, model = replace(fitted.design, counts=counts), replace(estimates.whole, counts=counts)
+    return _fit_model(design, fitted.options, model, estimates.bases)
+
+
+def unweighted(fitted: Fitted) -> Fitted:
+    """The fit with each row repeated by its weight, so that every repeat can get a count of its own."""
+    design = fitted.design
+    if (weights := design.counts.weights) is None:
+        return fitted
+    if fitted.n_obs > _MOST_REPEATED_ROWS or (weights % 1).any():
+        raise OutofError(
+            "A simulation repeats each row by its weight, so the weights must be whole numbers that add "
+            f"up to no more than {_MOST_REPEATED_ROWS:,}. Use a method that does not simulate."
+        )
+    rows = np.repeat(np.arange(len(weights)), weights.astype(np.intp))
+    counts = Counts(design.counts.successes[rows], design.counts.trials[rows])
+    parts = {name: part.take(rows) for name, part in design.parts.items()}
+    design = replace(design, counts=counts, parts=parts)
+    return _fit_model(design, fitted.options, *build_model(design, fitted.likelihood))
 
 
 def _integrator(nagq: int | str, model: Model) -> Integrator | None:

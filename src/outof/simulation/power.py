@@ -12,8 +12,7 @@ from outof.arrays import BoolArray, FloatArray
 from outof.errors import OutofError, check_choice, listed, suggestion
 from outof.families import MEAN
 from outof.formula import Part, update_formula
-from outof.inference.fitted import Fitted
-from outof.inference.refits import refit
+from outof.inference.fitted import Fitted, refit
 from outof.inference.sampler import Sampler, sampler
 from outof.inference.wald import infer, joint_test
 from outof.options import ARGUMENTS, Options

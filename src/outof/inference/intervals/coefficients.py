@@ -8,10 +8,9 @@ import pandas as pd
 
 from outof.arrays import FloatArray
 from outof.errors import OutofError, check_choice, warn
-from outof.inference.fitted import Fitted, fit_design
+from outof.inference.fitted import Fitted, fit_design, refit, unweighted
 from outof.inference.intervals.profile import LikelihoodSurface, Profile
 from outof.inference.reference.distribution import critical_value
-from outof.inference.refits import refit, unweighted
 from outof.inference.sampler import Sampler, sampler
 from outof.inference.wald import Inferred, infer, ratio_scale
 from outof.parallel import seeded_map

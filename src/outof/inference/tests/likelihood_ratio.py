@@ -16,9 +16,8 @@ from scipy import special
 from outof.errors import OutofError, check_choice
 from outof.formula import FORMULAS, update_formula
 from outof.inference.comparison import comparable
-from outof.inference.fitted import Fitted, fit_design
+from outof.inference.fitted import Fitted, fit_design, refit, unweighted
 from outof.inference.intervals.profile import LikelihoodSurface, likelihood_ratio
-from outof.inference.refits import refit, unweighted
 from outof.inference.sampler import Sampler, sampler
 from outof.inference.tests.anova import ColumnSpace, term_table
 from outof.inference.tests.nesting import Nesting, nesting
