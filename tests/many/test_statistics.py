@@ -15,13 +15,13 @@ from outof.many.kernel.rows import BetaBinomialRows
 from outof.many.plan import make_plan
 
 
-def direct_tail(y, n, matrix, power, prior, value):
+def direct_tail(y, n, matrix, exponent, prior, value):
     """The tail area at `value`, from SciPy's beta-binomial and a general optimiser on a dense grid."""
     mean = np.mean(y / n)
 
     def parts(logit, theta):
         mu = special.expit(logit)
-        return mu, np.exp(-theta) / (mu * (1 - mu)) ** power / (mean * (1 - mean)) ** (1 - power)
+        return mu, np.exp(-theta) / (mu * (1 - mu)) ** exponent / (mean * (1 - mean)) ** (1 - exponent)
 
     def rows(logit, theta):
         mu, phi = parts(logit, theta)
@@ -63,19 +63,20 @@ def test_p_value_and_limit_match_a_direct_computation(formula):
         loops.OutcomeBatch.of(y[None], n[None]),
         BetaBinomialRows(),
         prior,
-        np.zeros(1),
-        0.025,
+        tail_area=0.025,
     )
     batches = pd.get_dummies(samples["batch"]) if "batch" in formula else np.ones(8)
     given = (
         y,
         n,
         np.column_stack([batches, samples["x"] == "b"]).astype(float),
-        plan.main.model.power,
+        plan.main.model.exponent,
         prior[0],
     )
     assert found.p_value[0] == pytest.approx(2 * direct_tail(*given, 0.0), rel=0.01)
-    assert direct_tail(*given, found.upper[0] * plan.main.units[0, 0]) == pytest.approx(0.975, abs=3e-4)
+    assert direct_tail(*given, found.upper[0] * plan.main.to_contrasts[0, 0]) == pytest.approx(
+        0.975, abs=3e-4
+    )
 
 
 @pytest.mark.parametrize(
@@ -95,10 +96,8 @@ def test_huge_counts_and_a_flat_prior_give_the_linear_model_on_logits(formula, g
     designs = np.column_stack([null]), np.column_stack([null, pd.get_dummies(samples["x"], drop_first=True)])
     smaller, larger = (np.linalg.lstsq(design.astype(float), logits)[1][0] for design in designs)
     df = size - designs[1].shape[1]
-    exact = stats.f.sf((smaller - larger) / model.tested / (larger / df), model.tested, df)
-    assert loops.test(model, block, BetaBinomialRows(), flat, np.zeros(model.tested), 0.0).p_value[
-        0
-    ] == pytest.approx(exact, rel=0.02)
+    exact = stats.f.sf((smaller - larger) / model.n_tested / (larger / df), model.n_tested, df)
+    assert loops.test(model, block, BetaBinomialRows(), flat).p_value[0] == pytest.approx(exact, rel=0.02)
 
 
 @pytest.mark.parametrize("family", ["betabinomial", "cmb"])

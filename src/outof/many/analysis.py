@@ -48,7 +48,7 @@ class Analysis:
     table: pd.DataFrame
     contrasts: pd.DataFrame
     mean: FloatArray  # each outcome's mean proportion
-    fitted: FloatArray  # (outcomes, settings)
+    fitted: FloatArray  # proportions, (outcomes, the tested term's groups or values)
     effects: FloatArray  # (outcomes, degrees of freedom), finite even under separation
     flags: dict[str, str]
     notes: tuple[str, ...] = ()
@@ -59,7 +59,11 @@ def analyse(source: CountMatrix, options: AnalysisOptions) -> Analysis:
     family = FAMILIES[options.family]
     dispersion = DISPERSION_MODELS[family.name]
     plan = make_plan(
-        options.formula, source.samples, options.test, options.contrasts, dispersion.follows_mean
+        options.formula,
+        source.samples,
+        options.test,
+        options.contrasts,
+        dispersion_follows_mean=dispersion.follows_mean,
     )
     if options.variability:
         check_variability(plan)
@@ -73,8 +77,8 @@ def analyse(source: CountMatrix, options: AnalysisOptions) -> Analysis:
     table = _main_table(found, source.outcomes, job)
     contrasts = _contrast_table(found, table, plan)
     flags = _flag_sentences(found, source, family)
-    arrays = found["mean"], found["fitted"], found["effects"]
-    return Analysis(source, job, table, contrasts, *arrays, flags, plan.notes)
+    mean, fitted, effects = found["mean"], found["fitted"], found["effects"]
+    return Analysis(source, job, table, contrasts, mean, fitted, effects, flags, plan.notes)
 
 
 def _sample_outcomes(source: CountMatrix, family: Family) -> tuple[OutcomeBatch, IntArray]:
@@ -116,7 +120,7 @@ def _main_table(found: ResultArrays, outcomes: pd.Index, job: FittingJob) -> pd.
 
 def _contrast_table(found: ResultArrays, table: pd.DataFrame, plan: AnalysisPlan) -> pd.DataFrame:
     """A row for each outcome and contrast. The q-values take in all the rows."""
-    single = plan.main.model.tested == 1
+    single = plan.main.model.n_tested == 1
     names = np.array([each.name for each in ([plan.main] if single else plan.contrasts)], dtype=object)
     tests = found["test"] if single else found.get("contrasts", np.empty(0))
     columns = {"contrast": np.tile(names, len(table)), **_test_columns(tests.reshape(-1, 4))}

@@ -1,4 +1,4 @@
-"""A table of cells, or a long table of counts, to counts with a row a sample and a column a type.
+"""Count a table of biological cells, or a long table of counts, into a row a sample and a column a type.
 
 It reads labels as a formula does, which is why it stands here and not in `outof.data.counts`.
 """

@@ -91,14 +91,14 @@ def _with_centred(
 
     def centred(hypothesis: Hypothesis, estimates: FloatArray, effects: FloatArray) -> FloatArray:
         null = np.array([_median(column) for column in effects.T])
-        tests, df = job.test(hypothesis, batch, np.flatnonzero(usable), null), hypothesis.model.tested
+        tests, df = job.test(hypothesis, batch, np.flatnonzero(usable), null), hypothesis.model.n_tested
         last = tests.coefficients[:, hypothesis.model.matrix.shape[1] - 1]
         statistic = special.chdtri(df, tests.p_value) / _median_inflation(last, tests.variance)
         p_value = special.chdtrc(df, statistic)
         return np.column_stack([estimates - null[0], spread(p_value, usable)])
 
     estimates = table["estimate"].to_numpy()
-    single = job.plan.main.model.tested == 1
+    single = job.plan.main.model.n_tested == 1
     main = centred(job.plan.main, estimates, estimates[:, None] if single else analysis.effects)
     each = contrasts["estimate"].to_numpy().reshape(len(table), len(contrasts) // len(table)).T
     pairs = [

@@ -14,13 +14,14 @@ from outof.many.kernel.rows import BetaBinomialRows, FamilyRows, conway_rows
 class DispersionModel:
     make_rows: Callable[[], FamilyRows]  # a new one for each thread
     reported: Callable[[FloatArray, FloatArray], FloatArray]  # rho or nu, from theta and mu (1 − mu)
-    follows_mean: bool
+    follows_mean: bool  # whether a sample's dispersion depends on its mean
     cost: int  # of a row, in beta-binomial rows
-    # The flat prior of theta's typical level spans `levels`. Counts as large as exp(depth) can show more
-    # extreme values, so each end moves by `levels_per_depth` times the depth.
-    levels: tuple[float, float]
-    levels_per_depth: tuple[float, float]
-    slopes: tuple[float, float]  # the same for its slope in log(mu (1 − mu))
+    # Over the outcomes, theta follows a line in log(mu (1 − mu)), whose height and slope have flat priors on
+    # these ranges. Large counts can show more extreme values, so each end of the height's range moves by its
+    # `height_range_growth` times log(n mu (1 − mu)).
+    height_range: tuple[float, float]
+    height_range_growth: tuple[float, float]
+    slope_range: tuple[float, float]
 
 
 def _rho(theta: FloatArray, variance: FloatArray) -> FloatArray:
@@ -33,21 +34,21 @@ def _nu(theta: FloatArray, variance: FloatArray) -> FloatArray:
 
 DISPERSION_MODELS = {
     "betabinomial": DispersionModel(
-        BetaBinomialRows,
-        _rho,
+        make_rows=BetaBinomialRows,
+        reported=_rho,
         follows_mean=True,
         cost=1,
-        levels=(-3, 5),
-        levels_per_depth=(-1, 0),
-        slopes=(-1.5, 0.5),
+        height_range=(-3, 5),
+        height_range_growth=(-1, 0),
+        slope_range=(-1.5, 0.5),
     ),
     "cmb": DispersionModel(
-        conway_rows,
-        _nu,
+        make_rows=conway_rows,
+        reported=_nu,
         follows_mean=False,
         cost=8,
-        levels=(-4, 3),
-        levels_per_depth=(0, 1),
-        slopes=(-0.5, 1.5),
+        height_range=(-4, 3),
+        height_range_growth=(0, 1),
+        slope_range=(-0.5, 1.5),
     ),
 }

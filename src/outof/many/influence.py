@@ -65,11 +65,11 @@ def _influential_donor(
     suspects = _suspects(successes, trials, codes, main)
     kept = codes != suspects[:, None]
     rest, usable, _ = screen_counts(successes * kept, trials * kept, job.family.max_trials)
-    tests = job.test(main, rest, np.full(usable.sum(), position), np.zeros(main.model.tested))
+    tests = job.test(main, rest, np.full(usable.sum(), position), null=np.zeros(main.model.n_tested))
     p_values = np.nan_to_num(spread(tests.p_value, usable), nan=1.0)
     columns = main.model.matrix.shape[1]
-    whole = np.linalg.solve(main.units, analysis.effects[position])
-    along = tests.coefficients[:, columns - main.model.tested : columns] @ whole
+    whole = np.linalg.solve(main.to_contrasts, analysis.effects[position])
+    along = tests.coefficients[:, columns - main.model.n_tested : columns] @ whole
     shrunk = spread(along, usable, 0.0) < _KEPT_EFFECT * (whole @ whole)
     lost = p_values > np.clip(_P_VALUE_GROWTH * analysis.table["p_value"].iloc[position], *_LOST_P_VALUES)
     decisive = (p_values >= 1 - job.level) & (shrunk | lost)

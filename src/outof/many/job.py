@@ -88,14 +88,14 @@ class FittingJob:
         self, hypothesis: Hypothesis, batch: OutcomeBatch, positions: IntArray, null: FloatArray | None = None
     ) -> OutcomeTests:
         """A test that the contrasts are zero, with limits; or that they equal `null`, with none."""
-        model, units = hypothesis.model, hypothesis.units
-        held = np.zeros(model.tested) if null is None else np.linalg.solve(units, null).astype(float)
+        model, to_contrasts = hypothesis.model, hypothesis.to_contrasts
+        held = None if null is None else np.linalg.solve(to_contrasts, null).astype(float)
         priors = self.shared.priors(positions, batch.variance)
-        area = (1 - self.level) / 2 if null is None else 0.0
-        tests = test(model, batch, self.dispersion.make_rows(), priors, held, area)
-        unit = units[0, 0]
+        tail_area = (1 - self.level) / 2 if null is None else 0.0
+        tests = test(model, batch, self.dispersion.make_rows(), priors, null=held, tail_area=tail_area)
+        scale = to_contrasts[0, 0]  # there are estimates and limits only for a single contrast
         return tests._replace(
-            estimate=unit * tests.estimate, lower=unit * tests.lower, upper=unit * tests.upper
+            estimate=scale * tests.estimate, lower=scale * tests.lower, upper=scale * tests.upper
         )
 
     def _fit(self, batch: OutcomeBatch, positions: IntArray) -> ResultArrays:
@@ -103,11 +103,11 @@ class FittingJob:
         model, main = plan.main.model, self.test(plan.main, batch, positions)
         failed, columns = np.isnan(main.theta), model.matrix.shape[1]
         failed |= (
-            (model.tested == 1) & ~np.isnan(main.p_value) & (np.isnan(main.lower) | np.isnan(main.upper))
+            (model.n_tested == 1) & ~np.isnan(main.p_value) & (np.isnan(main.lower) | np.isnan(main.upper))
         )
         found = {
             "test": np.where(failed[:, None], np.nan, _reported(main)),
-            "effects": main.coefficients[:, columns - model.tested : columns] @ plan.main.units.T,
+            "effects": main.coefficients[:, columns - model.n_tested : columns] @ plan.main.to_contrasts.T,
             "dispersion": self.dispersion.reported(main.theta, batch.variance),
             "mean": batch.mean,
             "fitted": np.where(failed[:, None], np.nan, self._proportions(main.coefficients)),
@@ -144,7 +144,7 @@ class FittingJob:
         hits, total = batch.successes @ members, batch.trials @ members
         with np.errstate(invalid="ignore"):  # a group with no trials has no proportion
             found["fitted"] = np.where((hits == 0) | (hits == total), hits / total, found["fitted"])
-        if self.plan.main.model.tested > 1:
+        if self.plan.main.model.n_tested > 1:
             found["separation"] |= (((hits == 0) | (hits == total)) & (total > 0)).any(axis=1)
         found["single_sample"] = ((batch.trials > 0) @ members < 2).any(axis=1) & ~found["not_estimable"]
 

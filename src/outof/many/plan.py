@@ -1,4 +1,4 @@
-"""A formula and a table of samples, to the models that every outcome shares. Cells are not replicates."""
+"""Turn a formula and a table of samples into the designs and hypotheses that all the outcomes share."""
 
 from dataclasses import dataclass
 
@@ -19,9 +19,11 @@ _ROUNDING = 1e-12  # a column that the blocks' means reduce to this share of its
 
 @dataclass(frozen=True)
 class Hypothesis:
+    """That some contrasts are zero, with a design in which they depend on the last columns alone."""
+
     name: str
     model: OutcomeDesign
-    units: FloatArray  # takes the model's tested coefficients to the contrasts
+    to_contrasts: FloatArray  # the matrix that takes the model's tested coefficients to the contrasts
 
 
 @dataclass(frozen=True)
@@ -37,19 +39,24 @@ class SampleBlocks:
 @dataclass(frozen=True)
 class AnalysisPlan:
     formula: str
-    test: str
+    test: str  # the tested term's label
     main: Hypothesis
     contrasts: tuple[Hypothesis, ...]  # where the main test has several degrees of freedom
-    settings: TermSettings
+    settings: TermSettings  # that term's groups, or values along it, at which proportions are reported
     matrices: FloatArray  # (settings, samples, columns of the main model)
     blocks: SampleBlocks | None
     notes: tuple[str, ...]
 
 
 def make_plan(
-    formula: str, samples: SampleTable, test: str | None, contrasts: str, follows_mean: bool = True
+    formula: str,
+    samples: SampleTable,
+    test: str | None,
+    contrasts: str,
+    *,
+    dispersion_follows_mean: bool = True,
 ) -> AnalysisPlan:
-    """`follows_mean` says whether the family's dispersion does."""
+    """Check that the samples can answer `test`, and build a design for it and for each of its contrasts."""
     table = samples.by_row()
     part, recipe = design_matrix(formula, table)
     advice = _advice(part, recipe, table)
@@ -61,18 +68,19 @@ def make_plan(
     matrix[:, np.abs(matrix).max(axis=0) <= _ROUNDING * np.abs(part.matrix).max(axis=0)] = 0.0
     basis = orthogonalise(matrix)
     _check_estimable(question, basis, blocks)
-    rank, tested = basis.transform.shape[1], len(question.joint)
+    rank, n_tested = basis.transform.shape[1], len(question.joint)
     used = rank + (len(blocks.labels) if blocks and not blocks.random else 0)
     if used >= len(matrix):
         raise OutofError(
             f"The formula has {used} coefficients for {len(matrix)} samples, which leaves nothing to show "
             "how samples vary. Cells are not replicates. Add samples, or drop terms."
         )
-    # Where nuisance terms move the mean, the spread must stay constant on the logit scale, or the test loses
-    # its level. Without them, half of that is less swayed by outliers.
-    power = 0.5 if blocks is None and rank == tested + 1 and follows_mean else 1.0
+    # The dispersion is proportional to (mu (1 − mu))^exponent. An exponent of 1 keeps the spread constant on
+    # the logit scale, which the test needs to hold its level where nuisance terms move the mean. Without such
+    # terms, an exponent of ½ is less swayed by outliers.
+    has_nuisance_terms = blocks is not None or rank != n_tested + 1
+    exponent = 0.5 if dispersion_follows_mean and not has_nuisance_terms else 1.0
     codes = blocks.codes if blocks else np.zeros(len(matrix))
-    shared = (np.array(part.offset), codes.astype(np.int64), len(blocks.labels) if blocks else 0)
 
     def hypothesis(name: str, rows: FloatArray) -> tuple[Hypothesis, FloatArray]:
         """Rotate the basis so that the contrasts depend on its last columns alone."""
@@ -81,13 +89,20 @@ def make_plan(
         directions[:, : len(rows)] *= np.sign(triangle.diagonal())
         directions = np.roll(directions, -len(rows), axis=1)
         transform = basis.transform @ directions
-        columns = np.ascontiguousarray(matrix @ transform)
-        model = OutcomeDesign(columns, *shared, bool(blocks and blocks.random), len(rows), power)
+        model = OutcomeDesign(
+            matrix=np.ascontiguousarray(matrix @ transform),
+            offset=np.array(part.offset),
+            blocks=codes.astype(np.int64),
+            n_blocks=len(blocks.labels) if blocks else 0,
+            random=bool(blocks and blocks.random),
+            n_tested=len(rows),
+            exponent=exponent,
+        )
         return Hypothesis(name, model, moved @ directions[:, -len(rows) :]), transform
 
-    name = next(iter(question.contrasts)) if tested == 1 else question.term.label
+    name = next(iter(question.contrasts)) if n_tested == 1 else question.term.label
     main, transform = hypothesis(name, question.joint)
-    wanted = question.contrasts if tested > 1 and contrasts != "none" else {}
+    wanted = question.contrasts if n_tested > 1 and contrasts != "none" else {}
     singles = tuple(hypothesis(label, row[None])[0] for label, row in wanted.items())
     matrices = (question.matrices - means) @ transform
     label, notes = question.term.label, (*samples.notes, *notes, *advice)
@@ -96,9 +111,9 @@ def make_plan(
 
 def _advice(part: Part, recipe: Recipe, samples: pd.DataFrame) -> tuple[str, ...]:
     """On columns whose names suggest that the formula is not what was meant. It changes no model."""
-    levels = recipe.variables().fixed
+    numeric = {name for name, levels in recipe.variables().fixed.items() if levels is None}
     for term in part.terms:
-        if term.label in levels and levels[term.label] is None:
+        if term.label in numeric:
             check_not_numbered_labels(term.label, part.matrix[:, term.columns[0]])
     return notes_on_ignored_donors(samples, recipe.components["cond"].formula.columns)
 
@@ -118,7 +133,7 @@ def _find_blocks(
         if len(term.levels) == len(part.matrix)
     )
     if random:
-        return SampleBlocks(random[0].group, tuple(random[0].levels), random[0].codes, True), notes
+        return SampleBlocks(random[0].group, tuple(random[0].levels), random[0].codes, random=True), notes
     variables = recipe.components["cond"].fixed.variables
     factors = [
         (term, labels)
@@ -131,10 +146,11 @@ def _find_blocks(
     if not factors:
         return None, notes
     term, labels = max(factors, key=lambda factor: len(factor[1]))
-    coding = variables[term.label].coding(len(term.columns) == len(labels))[0]
+    # Each sample's level is read back from its row of the factor's columns.
+    coding, _ = variables[term.label].coding(full=len(term.columns) == len(labels))
     level_of = {tuple(row): level for level, row in enumerate(np.asarray(coding).T)}
     codes = np.array([level_of[tuple(row)] for row in part.matrix[:, term.columns]])
-    return SampleBlocks(term.label, labels, codes, False), notes
+    return SampleBlocks(term.label, labels, codes, random=False), notes
 
 
 def _block_means(matrix: FloatArray, blocks: SampleBlocks) -> FloatArray:
@@ -143,7 +159,7 @@ def _block_means(matrix: FloatArray, blocks: SampleBlocks) -> FloatArray:
 
 def _check_replicates(question: TestedTerm, blocks: SampleBlocks | None, names: pd.Index) -> None:
     settings = question.settings
-    if settings.values is not None and len(settings.values) != 2:
+    if settings.values is not None and len(settings.values) != 2:  # a covariate that does not make two groups
         return
     groups = np.unique(settings.of_samples, return_inverse=True)[1]
     for group, label in enumerate(settings.labels):

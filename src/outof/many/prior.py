@@ -1,9 +1,10 @@
-"""The law of a quantity that each outcome has, such as its dispersion, learnt from their likelihoods.
+"""The distribution of a quantity that each outcome has, such as its dispersion, from their likelihoods.
 
-The quantity is a + b · log(mu (1 − mu)) + scale · t. The level a, slope b, scale and the t's degrees of
-freedom are integrated out on a grid, under flat priors. Many outcomes are split into bands of mu (1 − mu),
-each with its own law. This is empirical Bayes shrinkage towards a trend, as in Smyth (2004) and McCarthy,
-Chen and Smyth (2012), but each outcome is left out of its own prior.
+The quantity is a + b · log(mu (1 − mu)) + scale · t. The line's height (at the mean of the logarithms),
+its slope b, the scale and the t's degrees of freedom are integrated out on a grid, under flat priors. Many
+outcomes are split into bands of mu (1 − mu), each with its own line. This is empirical Bayes shrinkage
+towards a trend, as in Smyth (2004) and McCarthy, Chen and Smyth (2012), but each outcome is left out of its
+own prior.
 """
 
 from dataclasses import dataclass
@@ -14,17 +15,19 @@ from scipy import special
 
 from outof.arrays import FloatArray, IntArray
 
-SPACING = 0.75  # of the points at which a likelihood is computed; cubics then follow it closely
+COARSE_SPACING = 0.75  # of the points at which a likelihood is computed; cubics then follow it closely
 _FINER = 4
-FINE = SPACING / _FINER  # about the smallest scale below
-_BAND = 400  # outcomes that are enough to learn one law from
+FINE_SPACING = COARSE_SPACING / _FINER  # of the points that the cubics fill in; about the least of _SCALES
+_BAND = 400  # outcomes that are enough to learn one line from
 # From outcomes that are nearly alike to nearly unrelated, with heavy tails or nearly normal ones.
 _SCALES, _DFS = (axis.ravel() for axis in np.meshgrid(np.geomspace(0.15, 3.0, 11), [4.0, 50.0]))
-_LEVELS, _SLOPES = 13, 7  # grid points, about one posterior sd apart once the grid has closed in
+_N_HEIGHTS, _N_SLOPES = 13, 7  # grid points, about one posterior sd apart once the grid has closed in
 _MOST_ZOOMS = 6  # bounds the time; each narrows the grid several times over
 _WORTHWHILE_ZOOM = 0.7  # the grid is kept unless a side would shrink below this share
 _REACH, _EXTRA_REACH = 3.5, 15  # in posterior sds; with few outcomes, leaving one out moves the mass further
 _LEAST_PER_DF = 1e-3  # keeps the degrees of freedom finite
+_N_MOMENTS = 8  # the columns of `_moments`
+_LEAST_EVIDENCE = 1e-300  # keeps its logarithm finite
 _VAGUE_SCALE = 3.0  # with no outcome to learn from
 
 
@@ -36,7 +39,7 @@ class LearntPrior:
     left_out: FloatArray  # a row of `_moments` for each of those, from the others alone
 
     def of(self, positions: IntArray, variances: FloatArray) -> FloatArray:
-        """For each outcome the centre, scale and degrees of freedom of a t like its predictive law."""
+        """For each outcome the centre, scale and df of a t like its predictive distribution."""
         x = np.log(variances)
         moments = self.bands[np.searchsorted(self.edges, x)]
         is_learnt_from = np.isin(positions, self.learnt_from)
@@ -58,7 +61,7 @@ def refine(curves: FloatArray, grid: FloatArray) -> tuple[FloatArray, FloatArray
     for point in range(4):
         weights = np.prod([(places - first - k) / (point - k) for k in range(4) if k != point], axis=0)
         fine += curves[:, first + point] * weights
-    return fine, grid[0] + SPACING * places
+    return fine, grid[0] + COARSE_SPACING * places
 
 
 def learn(
@@ -66,12 +69,13 @@ def learn(
     variances: FloatArray,
     curves: FloatArray,
     grid: FloatArray,
-    levels: FloatArray,
-    slopes: tuple[float, float],
+    *,
+    height_ranges: FloatArray,
+    slope_range: tuple[float, float],
 ) -> LearntPrior:
-    """From the log-likelihoods, on a grid of FINE spacing, of the outcomes at `positions`.
+    """From the log-likelihoods, on a grid of FINE_SPACING, of the outcomes at `positions`.
 
-    `levels` has a row an outcome, whose median over a band bounds its level.
+    `height_ranges` has a lower and an upper end for each outcome. Their medians over a band bound its height.
     """
     if not len(positions):
         vague = np.array([[0.0, 0.0, 0.0, 0.0, 0.0, _VAGUE_SCALE**2, _VAGUE_SCALE**4, 0.0]])
@@ -83,18 +87,18 @@ def learn(
     edges = np.unique(np.sort(x)[len(x) * np.arange(1, count) // count])
     edges = edges[edges < x.max()]
     band_of = np.searchsorted(edges, x)
-    bands, left_out = np.empty((len(edges) + 1, 8)), np.empty((len(x), 8))
+    bands, left_out = np.empty((len(edges) + 1, _N_MOMENTS)), np.empty((len(x), _N_MOMENTS))
     for band in range(len(bands)):
         members = band_of == band
-        ranges = np.array([np.median(levels[members], axis=0), slopes])
+        ranges = np.array([np.median(height_ranges[members], axis=0), slope_range])
         bands[band], left_out[members] = _learn_band(likelihoods[members], grid, x[members], ranges)
     return LearntPrior(edges, bands, positions, left_out)
 
 
 @lru_cache(maxsize=8)
 def _transition_masses(size: int) -> FloatArray:
-    """(theta, centre · law): each law's mass at each point of the fine grid. The ends take all beyond."""
-    gaps = (np.arange(-size, size) + 0.5) * FINE
+    """(points, centres · scales): each t's mass at each point of the fine grid. The ends take all beyond."""
+    gaps = (np.arange(-size, size) + 0.5) * FINE_SPACING
     cdf = special.stdtr(_DFS, gaps[:, None] / _SCALES)
     between = cdf[size + np.arange(size - 1)[:, None] - np.arange(size)]
     return np.asarray(np.diff(between, axis=0, prepend=0.0, append=1.0)).reshape(size, -1)
@@ -103,28 +107,33 @@ def _transition_masses(size: int) -> FloatArray:
 def _learn_band(
     likelihoods: FloatArray, grid: FloatArray, x: FloatArray, ranges: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
-    """The posterior `_moments`, from all the outcomes and without each. The grid closes in on the mass."""
-    evidence = np.log(likelihoods @ _transition_masses(len(grid)) + 1e-300).reshape(len(x), len(grid), -1)
+    """The posterior `_moments`, from all the outcomes and without each. The grid closes in on the mass.
+
+    `x` is each outcome's log(mu (1 − mu)), and `ranges` has the ends of the height, then of the slope.
+    """
+    evidence = np.log(likelihoods @ _transition_masses(len(grid)) + _LEAST_EVIDENCE).reshape(
+        len(x), len(grid), -1
+    )
     rows, middle, window = np.arange(len(x))[:, None], x.mean(), ranges
     for _ in range(_MOST_ZOOMS):
-        cells = np.diff(window).ravel() / (_LEVELS, _SLOPES)
-        points = np.indices((_LEVELS, _SLOPES)).reshape(2, -1)
-        level, slope = places = window[:, :1] + cells[:, None] * (points + 0.5)
-        where = (level + slope * (x - middle)[:, None] - grid[0]) / FINE
-        where = np.clip(where, 0, len(grid) - 1.001)
+        steps = np.diff(window).ravel() / (_N_HEIGHTS, _N_SLOPES)
+        points = np.indices((_N_HEIGHTS, _N_SLOPES)).reshape(2, -1)
+        height, slope = places = window[:, :1] + steps[:, None] * (points + 0.5)
+        where = (height + slope * (x - middle)[:, None] - grid[0]) / FINE_SPACING
+        where = np.clip(where, 0, len(grid) - 1.001)  # short of the end, so that a point lies above
         below, part = where.astype(int), (where % 1)[..., None]
         each = evidence[rows, below] * (1 - part) + evidence[rows, below + 1] * part
         total = each.sum(axis=0) + np.log(_SCALES)
         mass = special.softmax(total).sum(axis=1)
         reach = _REACH + _EXTRA_REACH / len(x) ** 2 if len(x) > 2 else np.inf
         centre = places @ mass
-        half = reach * np.sqrt((places - centre[:, None]) ** 2 @ mass + cells**2 / 12)
+        half = reach * np.sqrt((places - centre[:, None]) ** 2 @ mass + steps**2 / 12)
         closer = np.clip(np.column_stack([centre - half, centre + half]), ranges[:, :1], ranges[:, 1:])
         if (np.diff(closer) > _WORTHWHILE_ZOOM * np.diff(window)).all():
             break
         window = closer
     weights = special.softmax(np.concatenate([total[None], total - each]), axis=(1, 2))
-    moments = _moments(weights, level - slope * middle, slope)
+    moments = _moments(weights, height - slope * middle, slope)
     return moments[0], moments[1:]
 
 

@@ -1,4 +1,4 @@
-"""What `test=` asks of a design: the contrasts, and the settings at which proportions are fitted."""
+"""Read what `test=` asks of a design: the contrasts, and the groups or values to report proportions at."""
 
 from dataclasses import dataclass
 from itertools import combinations
@@ -19,12 +19,12 @@ _MOST_GROUPS = 100  # their pairs already make 4,950 contrasts
 
 @dataclass(frozen=True)
 class TermSettings:
-    """The groups, or some values along a covariate."""
+    """What the tested term is set to for its fitted proportions: each group, or values along a covariate."""
 
     name: str
     labels: tuple[str, ...]
     of_samples: FloatArray | IntArray  # each sample's group, or its value of the covariate
-    values: FloatArray | None = None  # along a covariate
+    values: FloatArray | None = None  # along a covariate; None for groups
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,10 @@ def read_test(
     formula = recipe.components["cond"].formula
     sources = {term: columns_of(*nodes) for term, nodes in zip(part.terms, formula.fixed.terms, strict=True)}
     term = _find_term(test, sources)
-    levels = recipe.variables().fixed
+    categorical = {name for name, levels in recipe.variables().fixed.items() if levels is not None}
     columns = read_columns(samples, formula.columns)
     frame, names = columns.frame(), sources[term]
-    if factors := [name for name in names if levels[name] is not None]:
+    if factors := [name for name in names if name in categorical]:
         codes = [columns.positions(name, _control_first(name, recipe)) for name in factors]
         _, first, groups = np.unique(np.column_stack(codes), axis=0, return_index=True, return_inverse=True)
         if len(first) > _MOST_GROUPS:

@@ -1,4 +1,4 @@
-"""Batches of outcomes on this machine's cores, or on Dask's active scheduler."""
+"""Run batches of outcomes on this machine's cores, or on Dask's active scheduler."""
 
 import math
 import sys

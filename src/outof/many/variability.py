@@ -6,18 +6,21 @@ This is the test of Bartlett (1937), on the adjusted profile likelihood of Cox a
 import numpy as np
 from scipy import special
 
-from outof.arrays import FloatArray, IntArray
+from outof.arrays import BoolArray, FloatArray, IntArray
 from outof.errors import OutofError
 from outof.many.kernel.loops import OutcomeBatch, profile_dispersion
 from outof.many.kernel.newton import OutcomeDesign
 from outof.many.kernel.rows import FamilyRows
 from outof.many.plan import AnalysisPlan
-from outof.many.prior import SPACING, refine
+from outof.many.prior import COARSE_SPACING, refine
 
-_GRID: FloatArray = np.linspace(-20 * SPACING, 16 * SPACING, 37)  # all that counts can show of theta
+_GRID: FloatArray = np.linspace(
+    -20 * COARSE_SPACING, 16 * COARSE_SPACING, 37
+)  # all that counts can show of theta
 _SWEEPS = 3  # over the groups, whose dispersions interact only weakly, through the coefficients
 _LEAST_BLOCK = 3  # samples; within a pair, the two residuals are equal and opposite
 _FLAT_PEAK = 1e-3  # a peak that is no higher than this above no extra variation is no peak
+_LEAST_CURVATURE = 1e-12  # so that a flat likelihood can be divided by
 _LEAST_DF = 0.5  # keeps the correction finite for a group that is fitted exactly
 
 
@@ -40,27 +43,27 @@ def compare_variability(
 
     The dispersion is that of the logit, so that a change in the mean alone is not taken for a change in it.
     """
-    model, count = model._replace(power=1.0), int(groups.max()) + 1
+    model, count = model._replace(exponent=1.0), int(groups.max()) + 1
     members = groups == np.arange(count)[:, None]
 
-    def peak(has_theta: FloatArray, shifts: FloatArray) -> tuple[FloatArray, FloatArray]:
-        coarse = profile_dispersion(model, batch, family, _GRID, has_theta, np.ascontiguousarray(shifts))
+    def peak(varied: BoolArray | bool, held: FloatArray | float = 0.0) -> tuple[FloatArray, FloatArray]:
+        """The best theta for the `varied` samples, and the log-likelihood there."""
+        coarse = profile_dispersion(model, batch, family, _GRID, varied=varied, held=held)
         curves, grid = refine(coarse, _GRID)
         best = curves.argmax(axis=1)
         around = np.clip(best[:, None] + [-1, 0, 1], 0, len(grid) - 1)
         low, top, high = np.take_along_axis(curves, around, 1).T
         is_inside = (best > 0) & (best < len(grid) - 1)
-        move = np.where(is_inside, (high - low) / (2 * (2 * top - low - high) + 1e-12), 0)
+        move = np.where(is_inside, (high - low) / (2 * (2 * top - low - high) + _LEAST_CURVATURE), 0)
         # A likelihood that only rises towards no extra variation has its peak at −∞.
         place = np.where(top - curves[:, 0] < _FLAT_PEAK, -np.inf, grid[best] + move * (grid[1] - grid[0]))
         return place, top + move * (high - low) / 4
 
-    common, null = peak(np.ones(len(groups)), np.zeros(batch.trials.shape))
+    common, null = peak(varied=True)
     thetas = np.repeat(common[:, None], count, axis=1)
     separate = model.matrix.shape[1] == count and not model.n_blocks  # the groups then share no coefficient
     for group in list(range(count)) * (1 if separate else _SWEEPS):
-        shifts = np.maximum(thetas, _GRID[0])[:, groups] * ~members[group]
-        thetas[:, group], full = peak(members[group].astype(float), shifts)
+        thetas[:, group], full = peak(varied=members[group], held=np.maximum(thetas, _GRID[0])[:, groups])
     leverage = (model.matrix**2).sum(axis=1) / len(groups)
     if model.n_blocks:
         leverage += 1 / np.bincount(model.blocks)[model.blocks]

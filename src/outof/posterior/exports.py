@@ -9,8 +9,7 @@ from outof.errors import OutofError
 from outof.estimands.expectations import coefficients
 from outof.estimands.random_effects import every_effect
 from outof.posterior.draws import draw
-from outof.posterior.hyperparameters.named import effect_labels
-from outof.posterior.reported import ReportedQuantities
+from outof.posterior.reported import ReportedQuantities, effect_labels
 from outof.terms import RandomTerm
 
 

@@ -3,16 +3,18 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
 from outof.estimands.expectations import coefficients
 from outof.estimands.random_effects import every_effect
 from outof.posterior.bayesian_model import BayesianModel
 from outof.posterior.criteria import Criteria
-from outof.posterior.hyperparameters.named import Hyperparameter, effect_labels, hyperparameters
+from outof.posterior.hyperparameters.named import Hyperparameter, hyperparameters
 from outof.posterior.joint import JointPosterior
 from outof.posterior.marginals.predictors import predictor_marginals
 from outof.posterior.marginals.quantiles import Marginals
+from outof.terms import RandomTerm
 
 
 @dataclass(frozen=True)
@@ -43,13 +45,8 @@ class ReportedQuantities:
 
     @cached_property
     def hyper(self) -> Marginals:
-        bayesian, rows = self.bayesian, self.hyperparameters
-        plain = {
-            source: predictor_marginals(self.joint, coefficients(bayesian.design, source))
-            if isinstance(source, str)
-            else self.joint.term_marginals[bayesian.model.terms[source]]
-            for source in dict.fromkeys(row.source for row in rows)
-        }
+        rows = self.hyperparameters
+        plain = {source: source.posterior(self.joint) for source in dict.fromkeys(row.source for row in rows)}
         parts = [plain[row.source].take([row.index]).transformed(row.function, row.rising) for row in rows]
         return Marginals.joined(parts)
 
@@ -86,3 +83,18 @@ class ReportedQuantities:
         names = [name for texts in described for name in texts]
         texts = [text for texts in described for text in texts.values()]
         return pd.Series(texts, pd.Index(names, name="parameter"), name="prior")
+
+
+def effect_labels(term: RandomTerm) -> pd.DataFrame:
+    """For each effect: `ID`, then `group` or `term` if an ID has several."""
+    levels = np.repeat(np.asarray(term.design.levels), term.width)
+    names = np.tile(np.array(term.design.names, object), term.levels)
+    if term.is_series:
+        labels = {"ID": names} | ({"group": levels} if term.levels > 1 else {})
+    else:
+        labels = {"ID": levels} | ({"term": names} if term.slots > 1 else {})
+    table = pd.DataFrame(labels)
+    numbers = pd.to_numeric(table["ID"], errors="coerce")
+    if numbers.notna().all() and (numbers.astype(str).str.removesuffix(".0") == table["ID"]).all():
+        table["ID"] = numbers
+    return table

@@ -37,6 +37,7 @@ _PARAMETERS = {
     "sd": "standard deviations of random effects, as in donor=0.5 or donor=0.5,0.2",
     "corr": "their correlations, as in donor=0.3",
 }
+# Options that go to `outof.power` as they are, if they were typed.
 _PASSED: dict[str, dict[str, Any]] = {
     "test": {"metavar": "TERM", "help": "the term or coefficient to test, if the formula has several"},
     "component": {"help": "where the term is: cond (default), disp or zi"},
@@ -96,23 +97,28 @@ def _design(options: argparse.Namespace) -> Any:
         )
     if options.file:
         return read(options)
-    if "donors" not in options:
+    typed = given(options, _PASSED)
+    if "donors" not in typed:
         raise OutofError("Say how many donors to try, as in --donors 8 16 32.")
-    cells = pd.DataFrame(2 * list(product(*factors.values())), columns=list(factors))
-    design = cells.astype(
+    rows = pd.DataFrame(2 * list(product(*factors.values())), columns=list(factors))
+    design = rows.astype(
         {name: pd.CategoricalDtype(dict.fromkeys(levels)) for name, levels in factors.items()}
     )
     rows_per_donor = len(list(product(*(levels for _, levels in options.within))))
-    return design.assign(**{getattr(options, "unit", "donor"): design.index // rows_per_donor})
+    return design.assign(**{typed.get("unit", "donor"): design.index // rows_per_donor})
+
+
+def _trials(texts: list[str]) -> tuple[list[int], str | None]:
+    """The numbers of trials to try, and the column that holds the file's."""
+    columns = [text for text in texts if not text.isdecimal()]
+    if len(columns) > 1:
+        raise OutofError(f"--trials takes whole numbers and at most one column, not {' '.join(columns)}.")
+    return [int(text) for text in texts if text.isdecimal()], columns[0] if columns else None
 
 
 def run(options: argparse.Namespace) -> int:
-    model, data = given(options, MODEL), _design(options)
-    numbers = [int(text) for text in model.pop("trials") if text.isdecimal()]
-    columns = [text for text in options.trials if not text.isdecimal()]
-    if len(columns) > 1:
-        raise OutofError(f"--trials takes whole numbers and at most one column, not {' '.join(columns)}.")
-    column = columns[0] if columns else None
+    model, data = given(options, MODEL.keys() - {"trials"}), _design(options)
+    numbers, column = _trials(options.trials)
     arguments = {name: _parameter(name, entries) for name, entries in given(options, _PARAMETERS).items()}
     arguments |= given(options, _PASSED) | {"level": options.level}
     if options.pilot:

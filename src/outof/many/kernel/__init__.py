@@ -1,1 +1,1 @@
-"""The compiled fits of one outcome after another, at each of many dispersions. Arrays only."""
+"""The compiled fits of one outcome after another, at each of many dispersions."""

@@ -1,7 +1,7 @@
 """The posterior of one outcome's dispersion, as weights on a grid, with the likelihood ratio at each node.
 
-The grid runs over theta and, with random blocks, over the `ratio` log(1 + the blocks' variance / the
-variance of a block's mean), which is the log F ratio of a balanced analysis of variance. The coefficients are
+The grid runs over theta and, with random blocks, over log F = log(1 + the blocks' variance / the
+variance of a block's mean), after the F ratio of a balanced analysis of variance. The coefficients are
 integrated out by the adjusted profile likelihood of Cox and Reid (1987).
 """
 
@@ -27,27 +27,37 @@ from outof.many.kernel.newton import (
 from outof.many.kernel.rows import FamilyRows, working_weight
 
 # The columns of `DispersionGrid.nodes`.
-THETA, RATIO_INDEX, PENALTY, MASS, LOGLIK, ESTIMATE_VARIANCE, STATISTIC, INFLATION = range(8)
+THETA = 0
+LOG_F_INDEX = 1  # the node's place in `log_f_nodes`
+BLOCK_PRECISION = 2  # one over the variance between random blocks; 0 for fixed ones
+MASS = 3  # the posterior weight: its logarithm at first, and a probability once the grid is complete
+LOGLIK = 4  # the full model's maximum
+ESTIMATE_VARIANCE = 5  # of the last coefficient
+STATISTIC = 6  # the likelihood ratio statistic, after division by the next column
+STATISTIC_INFLATION = 7  # how many times too large the raw statistic runs, from small counts and outliers
 
-_DEPTH = 7.5  # nodes are laid until their log-weight is this far below the largest
-_LARGEST_RATIO = 14.0  # an F ratio of a million
-_RATIO_SPACINGS = 0.1, 0.45  # the least bounds the work with many blocks, and the most the error with few
+# An outcome's `prior` holds theta's t distribution, then the log-probability of each of `log_f_nodes`.
+_CENTRE, _SCALE, _DF, _FIRST_LOG_F = range(4)
+
+_NEGLIGIBLE_DROP = 7.5  # nodes are laid until their log-weight is this far below the largest
+_LARGEST_LOG_F = 14.0  # an F ratio of a million
+_LOG_F_SPACINGS = 0.1, 0.45  # the least bounds the work with many blocks, and the most the error with few
 _LEAST_VARIANCE = 1e-6  # of the blocks, relative to that of a block's mean; it stands for zero
 _MOST_NODES = 4096  # bounds the memory and time of one outcome
 _MOST_IN_A_WALK = 150  # nodes on one side of the mode; at the usual spacing, far more than theta's range
 _SPACING = 1.4  # in posterior sds; the trapezoid rule then errs by 1e-4
 _WIDEST_SPACING = 0.7  # in theta, over which the likelihood ratio itself changes
 _FEW_DF = 16  # up to these residual df, theta's posterior is wide enough for a spacing that is set in advance
-_MOST_PARABOLAS = 30  # with moves of at most
-_LONGEST_MOVE = 2.0  # spacings, they can cross theta's whole range
+_MOST_PARABOLAS = 30  # enough to cross theta's whole range
+_LONGEST_MOVE = 2.0  # of one parabola, in spacings
 _LEAST_CURVATURE = 1e-3  # so that a convex stretch is climbed, not descended
 _SPACING_SLACK = 1.3  # a spacing is kept unless its square is this many times too large
-_LARGEST_EXTRAPOLATION = 0.5  # a coefficient that has_theta more between two nodes is not on a smooth path
+_LARGEST_EXTRAPOLATION = 0.5  # a coefficient that moves more between two nodes is not on a smooth path
 _CLEAR_RISE = 0.5  # in log-likelihood, from one node to the next
 
 
 class DispersionGrid(NamedTuple):
-    nodes: FloatArray
+    nodes: FloatArray  # a row a node
     full: FloatArray  # the coefficients at each node
     restricted: FloatArray  # the same, with the tested ones held at their null values
 
@@ -55,23 +65,25 @@ class DispersionGrid(NamedTuple):
 def grid_for(model: OutcomeDesign) -> DispersionGrid:
     size = _MOST_NODES if model.random else 2 * _MOST_IN_A_WALK
     width = model.matrix.shape[1] + model.n_blocks
-    return DispersionGrid(np.empty((size, INFLATION + 1)), np.empty((size, width)), np.empty((size, width)))
+    return DispersionGrid(
+        np.empty((size, STATISTIC_INFLATION + 1)), np.empty((size, width)), np.empty((size, width))
+    )
 
 
-def ratio_nodes(model: OutcomeDesign) -> FloatArray:
-    """The values of the ratio on the grid."""
+def log_f_nodes(model: OutcomeDesign) -> FloatArray:
+    """The values of log F on the grid."""
     if not model.random:
         return np.zeros(1)
-    return np.arange(0.0, _LARGEST_RATIO, np.clip(2 / math.sqrt(model.n_blocks), *_RATIO_SPACINGS))
+    return np.arange(0.0, _LARGEST_LOG_F, np.clip(2 / math.sqrt(model.n_blocks), *_LOG_F_SPACINGS))
 
 
 @inner
-def _penalty(
+def _block_precision(
     model: OutcomeDesign,
     by_sample: FloatArray,
     mean_variance: float,
     theta: float,
-    ratio: float,
+    log_f: float,
     family: FamilyRows,
 ) -> float:
     """One over the blocks' variance. `mean_variance` is mu (1 − mu) for the outcome as a whole."""
@@ -80,15 +92,16 @@ def _penalty(
     total = 0.0
     for i in range(by_sample.shape[1]):
         total += working_weight(
-            family, by_sample[TRIALS, i], mean_variance, theta + by_sample[SHIFT, i], model.power
+            family, by_sample[TRIALS, i], mean_variance, theta + by_sample[SHIFT, i], model.exponent
         )
-    return total / model.n_blocks / max(math.expm1(ratio), _LEAST_VARIANCE)
+    return total / model.n_blocks / max(math.expm1(log_f), _LEAST_VARIANCE)
 
 
 @inner
 def _log_prior(theta: float, prior: FloatArray) -> float:
-    """Student's t, with a centre, a scale and degrees of freedom."""
-    return float(-0.5 * (prior[2] + 1) * math.log1p(((theta - prior[0]) / prior[1]) ** 2 / prior[2]))
+    """Student's t, up to a constant."""
+    centre, scale, df = prior[_CENTRE], prior[_SCALE], prior[_DF]
+    return float(-0.5 * (df + 1) * math.log1p(((theta - centre) / scale) ** 2 / df))
 
 
 @inner
@@ -98,7 +111,7 @@ def _find_mode(
     at: FloatArray,
     prior: FloatArray,
     mean_variance: float,
-    ratio: float,
+    log_f: float,
     theta: float,
     spacing: float,
     family: FamilyRows,
@@ -108,10 +121,10 @@ def _find_mode(
         low = middle = high = 0.0
         for side in range(-1, 2):
             place = theta + side * spacing
-            penalty = _penalty(model, scratch.by_sample, mean_variance, place, ratio, family)
-            height = maximise(model, scratch, at, model.matrix.shape[1], place, penalty, family)[0]
+            precision = _block_precision(model, scratch.by_sample, mean_variance, place, log_f, family)
+            height = maximise(model, scratch, at, model.matrix.shape[1], place, precision, family)[0]
             low, middle = middle, high
-            high = height + log_volume(model, scratch, penalty) + _log_prior(place, prior)
+            high = height + log_volume(model, scratch, precision) + _log_prior(place, prior)
         curvature = 2 * middle - low - high
         if math.isnan(curvature):
             break
@@ -140,7 +153,7 @@ def allow_for_outliers(
     count: int,
     at: FloatArray,
     theta: float,
-    penalty: float,
+    precision: float,
     family: FamilyRows,
 ) -> None:
     """Divide the likelihood ratios by the scores' variance over their information, if that is above 1.
@@ -150,7 +163,9 @@ def allow_for_outliers(
     """
     by_sample, columns = scratch.by_sample, model.matrix.shape[1]
     residual_df = _observed(by_sample) - columns
-    if residual_df <= _FEW_DF or math.isnan(maximise(model, scratch, at, columns, theta, penalty, family)[0]):
+    if residual_df <= _FEW_DF or math.isnan(
+        maximise(model, scratch, at, columns, theta, precision, family)[0]
+    ):
         return
     squares = information = 0.0
     for i in range(by_sample.shape[1]):
@@ -158,7 +173,7 @@ def allow_for_outliers(
     excess = squares * (1 + columns / residual_df) / (information + RIDGE) - 1
     factor = 1 + max(excess, 0.0) * (1 - _FEW_DF / residual_df)
     for index in range(count):
-        grid.nodes[index, INFLATION] *= factor
+        grid.nodes[index, STATISTIC_INFLATION] *= factor
         grid.nodes[index, STATISTIC] /= factor
 
 
@@ -176,13 +191,12 @@ def fill_grid(
     scratch: NewtonScratch,
     grid: DispersionGrid,
     prior: FloatArray,
-    ratios: FloatArray,
+    log_fs: FloatArray,
     mean_variance: float,
     family: FamilyRows,
 ) -> int:
     """Fit the full and the null model on the grid, from the starts in its first row.
 
-    `prior` is theta's centre, scale and degrees of freedom, then the log-probability of each of `ratios`.
     Returns the number of nodes, or 0 if a fit failed. MASS is a log-weight. A small p-value comes from large
     dispersions, so each walk goes on until the weight has died away under the null model too.
     """
@@ -190,40 +204,41 @@ def fill_grid(
     columns = model.matrix.shape[1]
     residual_df = _observed(scratch.by_sample) - columns - (0 if model.random else model.n_blocks)
     widest = min(
-        _WIDEST_SPACING, _SPACING / math.sqrt(min(max(residual_df, 0), _FEW_DF) / 2 + 1 / prior[1] ** 2)
+        _WIDEST_SPACING, _SPACING / math.sqrt(min(max(residual_df, 0), _FEW_DF) / 2 + 1 / prior[_SCALE] ** 2)
     )
-    count, origin, centre = 0, 0, prior[0]
+    count, origin, centre = 0, 0, prior[_CENTRE]
     best = best_null = -math.inf
-    for ratio_index, ratio in enumerate(ratios):
+    for log_f_index, log_f in enumerate(log_fs):
         first, spacing, peak, peak_null = count, widest, -math.inf, -math.inf
         _guess(full, first, origin, origin)
         _guess(restricted, first, origin, origin)
         if residual_df > _FEW_DF:
             centre, spacing = _find_mode(
-                model, scratch, full[first], prior, mean_variance, ratio, centre, widest, family
+                model, scratch, full[first], prior, mean_variance, log_f, centre, widest, family
             )
         start = centre
         for direction in (1, -1):
-            last, before = first, first + (direction < 0)
-            for index in range(direction < 0, _MOST_IN_A_WALK):
+            skipped = 1 if direction < 0 else 0  # the walk upwards has laid the central node
+            last, before = first, first + skipped
+            for index in range(skipped, _MOST_IN_A_WALK):
                 if index:
                     _guess(full, count, last, before)
                     _guess(restricted, count, last, before)
                 node, theta = nodes[count], start + direction * index * spacing
-                penalty = _penalty(model, scratch.by_sample, mean_variance, theta, ratio, family)
-                loglik = maximise(model, scratch, full[count], columns, theta, penalty, family)[0]
-                mass = loglik + log_volume(model, scratch, penalty) + _log_prior(theta, prior)
-                mass += math.log(spacing) + prior[3 + ratio_index]
-                node[RATIO_INDEX] = ratio_index
-                node[THETA], node[PENALTY], node[MASS], node[LOGLIK] = theta, penalty, mass, loglik
+                precision = _block_precision(model, scratch.by_sample, mean_variance, theta, log_f, family)
+                loglik = maximise(model, scratch, full[count], columns, theta, precision, family)[0]
+                mass = loglik + log_volume(model, scratch, precision) + _log_prior(theta, prior)
+                mass += math.log(spacing) + prior[_FIRST_LOG_F + log_f_index]
+                node[LOG_F_INDEX] = log_f_index
+                node[THETA], node[BLOCK_PRECISION], node[MASS], node[LOGLIK] = theta, precision, mass, loglik
                 node[ESTIMATE_VARIANCE] = scratch.factor[columns - 1, columns - 1] ** -2
                 null = maximise(
-                    model, scratch, restricted[count], columns - model.tested, theta, penalty, family
+                    model, scratch, restricted[count], columns - model.n_tested, theta, precision, family
                 )[0]
                 if math.isnan(mass + null):
                     return 0
-                node[INFLATION] = bartlett_factor(model, scratch, theta, penalty, family)
-                node[STATISTIC] = 2 * max(loglik - null, 0.0) / node[INFLATION]
+                node[STATISTIC_INFLATION] = bartlett_factor(model, scratch, theta, precision, family)
+                node[STATISTIC] = 2 * max(loglik - null, 0.0) / node[STATISTIC_INFLATION]
                 mass_null = mass - node[STATISTIC] / 2
                 # The prior's tails are heavy, so a likelihood that still rises may lead to a second peak.
                 rising = mass > nodes[last, MASS] or (
@@ -235,9 +250,14 @@ def fill_grid(
                 peak_null = max(peak_null, mass_null)
                 best, best_null = max(best, peak), max(best_null, peak_null)
                 last, before, count = count, last, count + 1
-                if index and not rising and mass < best - _DEPTH and mass_null < best_null - _DEPTH:
+                if (
+                    index
+                    and not rising
+                    and mass < best - _NEGLIGIBLE_DROP
+                    and mass_null < best_null - _NEGLIGIBLE_DROP
+                ):
                     break
-        has_died_away = peak < best - _DEPTH and peak_null < best_null - _DEPTH
+        has_died_away = peak < best - _NEGLIGIBLE_DROP and peak_null < best_null - _NEGLIGIBLE_DROP
         if has_died_away or count + 2 * _MOST_IN_A_WALK > len(nodes):
             break
     return count

@@ -1,7 +1,8 @@
 """One outcome's mean coefficients at a given dispersion, by Newton's method.
 
 The coefficients are those of `matrix`, then one for each block (a donor, say). The blocks are eliminated
-first, so that their number costs no more than the samples do.
+first, so that their number costs no more than the samples do. `at` holds the current coefficients, and
+`precision` is one over the variance between random blocks, or 0 for fixed ones.
 """
 
 import math
@@ -27,8 +28,9 @@ from outof.many.kernel.rows import (
     working_weight,
 )
 
-# The rows of `by_sample`, which has a column a sample. A sample's dispersion is theta · HAS_THETA + SHIFT.
-SUCCESSES, TRIALS, SHIFT, HAS_THETA, VARIANCE, SCORE, WEIGHT = range(7)
+# The rows of `by_sample`, which has a column a sample. A sample's dispersion is theta · IS_VARIED + SHIFT,
+# where IS_VARIED is 1 or 0. VARIANCE is mu (1 − mu), and WEIGHT is the information about the sample's logit.
+SUCCESSES, TRIALS, SHIFT, IS_VARIED, VARIANCE, SCORE, WEIGHT = range(7)
 
 FLAT = 1e-8  # information, or a gain in log-likelihood, that counts as none
 _CLOSE = 2e-3  # from this Newton decrement the quadratic model gives the maximum to about 1e-5,
@@ -49,8 +51,8 @@ class OutcomeDesign(NamedTuple):
     blocks: IntArray  # each sample's block
     n_blocks: int  # 0 if there are none
     random: bool  # whether the blocks' effects are normal draws
-    tested: int
-    power: float  # of mu (1 − mu) in the dispersion: ½ or 1
+    n_tested: int  # how many columns the null hypothesis holds
+    exponent: float  # the beta-binomial's 1 / phi is proportional to mu (1 − mu) to this power: ½ or 1
 
 
 class NewtonScratch(NamedTuple):
@@ -76,8 +78,8 @@ def _evaluate(
                 logit += matrix[i, j] * at[j]
             batch[Y_AT + i - first], batch[N_AT + i - first] = by_sample[SUCCESSES, i], by_sample[TRIALS, i]
             batch[LOGIT_AT + i - first] = logit
-            batch[DISPERSION_AT + i - first] = theta * by_sample[HAS_THETA, i] + by_sample[SHIFT, i]
-        fill_rows(family, batch, size, model.power)
+            batch[DISPERSION_AT + i - first] = theta * by_sample[IS_VARIED, i] + by_sample[SHIFT, i]
+        fill_rows(family, batch, size, model.exponent)
         for i in range(size):
             total += batch[LOGLIK_AT + i]
             score = by_sample[SCORE, first + i] = batch[SCORE_AT + i]
@@ -87,15 +89,16 @@ def _evaluate(
 
 
 @inner
-def factorise(model: OutcomeDesign, scratch: NewtonScratch, penalty: float) -> None:
-    """Factor the information that the samples' weights give. `penalty` is the blocks' prior precision."""
+def factorise(model: OutcomeDesign, scratch: NewtonScratch, precision: float) -> None:
+    """Factor the information that the samples' weights give."""
     matrix, by_sample, factor, cross = model.matrix, scratch.by_sample, scratch.factor, scratch.cross
     samples, columns = matrix.shape
     for block in range(model.n_blocks):
         for j in range(columns):
             cross[block, j] = 0.0
-        cross[block, columns] = penalty + FLAT
-    for i in range(samples if model.n_blocks else 0):
+        cross[block, columns] = precision + FLAT
+    samples_in_blocks = samples if model.n_blocks else 0
+    for i in range(samples_in_blocks):
         cross[model.blocks[i], columns] += by_sample[WEIGHT, i]
         for j in range(columns):
             cross[model.blocks[i], j] += by_sample[WEIGHT, i] * matrix[i, j]
@@ -117,14 +120,15 @@ def factorise(model: OutcomeDesign, scratch: NewtonScratch, penalty: float) -> N
 
 @inner
 def _newton_step(
-    model: OutcomeDesign, scratch: NewtonScratch, at: FloatArray, free: int, penalty: float
+    model: OutcomeDesign, scratch: NewtonScratch, at: FloatArray, free: int, precision: float
 ) -> tuple[float, float, float]:
     """Fill `step`. Returns the decrement, the largest move of a logit, and the last column's score."""
     matrix, (by_sample, factor, cross, step, _) = model.matrix, scratch
     samples, columns = matrix.shape
     for block in range(model.n_blocks):
-        step[columns + block] = -penalty * at[columns + block]
-    for i in range(samples if model.n_blocks else 0):
+        step[columns + block] = -precision * at[columns + block]
+    samples_in_blocks = samples if model.n_blocks else 0
+    for i in range(samples_in_blocks):
         step[columns + model.blocks[i]] += by_sample[SCORE, i]
     decrement = slope = largest = 0.0
     for j in range(columns):
@@ -165,7 +169,7 @@ def maximise(
     at: FloatArray,
     free: int,
     theta: float,
-    penalty: float,
+    precision: float,
     family: FamilyRows,
 ) -> tuple[float, float]:
     """Move the first `free` columns' and the blocks' coefficients to the penalised maximum.
@@ -177,14 +181,14 @@ def maximise(
     for _ in range(_MOST_STEPS):
         value = _evaluate(model, scratch, at, theta, family)
         for j in range(model.matrix.shape[1], len(at)):
-            value -= 0.5 * penalty * at[j] * at[j]
+            value -= 0.5 * precision * at[j] * at[j]
         if length > 0 and not value > previous - _LOGLIK_NOISE * (1 + abs(previous)):
             length /= 2
             for j in range(len(at)):
                 at[j] -= length * step[j]
             continue
-        factorise(model, scratch, penalty)
-        decrement, largest, slope = _newton_step(model, scratch, at, free, penalty)
+        factorise(model, scratch, precision)
+        decrement, largest, slope = _newton_step(model, scratch, at, free, precision)
         if decrement < FLAT and largest > _SHORT_STEP:
             return value, slope
         previous, length = value, min(1.0, _LONGEST_STEP / largest)
@@ -196,20 +200,20 @@ def maximise(
 
 
 @inner
-def log_volume(model: OutcomeDesign, scratch: NewtonScratch, penalty: float) -> float:
+def log_volume(model: OutcomeDesign, scratch: NewtonScratch, precision: float) -> float:
     """The adjustment −½ log det J of Cox and Reid (1987), at the last fit."""
     columns, total = model.matrix.shape[1], 0.0
     for j in range(columns):
         total += math.log(scratch.factor[j, j] ** 2 + RIDGE)
     for block in range(model.n_blocks):
         information = scratch.cross[block, columns]
-        total += math.log(information / penalty if model.random else information + RIDGE)
+        total += math.log(information / precision if model.random else information + RIDGE)
     return -0.5 * total
 
 
 @inner
 def bartlett_factor(
-    model: OutcomeDesign, scratch: NewtonScratch, theta: float, penalty: float, family: FamilyRows
+    model: OutcomeDesign, scratch: NewtonScratch, theta: float, precision: float, family: FamilyRows
 ) -> float:
     """The factor of Bartlett (1937) for the likelihood ratio at the last (null) fit.
 
@@ -221,32 +225,33 @@ def bartlett_factor(
     for i in range(samples):
         dispersion = theta + by_sample[SHIFT, i]
         by_sample[WEIGHT, i] = working_weight(
-            family, by_sample[TRIALS, i], by_sample[VARIANCE, i], dispersion, model.power
+            family, by_sample[TRIALS, i], by_sample[VARIANCE, i], dispersion, model.exponent
         )
-    factorise(model, scratch, penalty)
+    factorise(model, scratch, precision)
     total = 0.0
     for i in range(samples):
-        null, extra = 1 / cross[model.blocks[i], columns] if model.n_blocks else 0.0, 0.0
+        null = 1 / cross[model.blocks[i], columns] if model.n_blocks else 0.0
+        extra = 0.0
         for j in range(columns):
             left = matrix[i, j] - (cross[model.blocks[i], j] if model.n_blocks else 0.0)
             for k in range(j):
                 left -= factor[j, k] * solved[k]
             solved[j] = left / factor[j, j]
-            if j < columns - model.tested:
+            if j < columns - model.n_tested:
                 null += solved[j] ** 2
             else:
                 extra += solved[j] ** 2
         if by_sample[WEIGHT, i] > _NEGLIGIBLE_WEIGHT:
             total += by_sample[WEIGHT, i] * extra * (2 * null + extra)
-    return 1 + total / (4 * model.tested)
+    return 1 + total / (4 * model.n_tested)
 
 
 def scratch_for(model: OutcomeDesign) -> NewtonScratch:
     samples, columns = model.matrix.shape
     return NewtonScratch(
-        np.zeros((WEIGHT + 1, samples)),
-        np.zeros((columns, columns)),
-        np.zeros((model.n_blocks, columns + 1)),
-        np.zeros(columns + model.n_blocks),
-        np.zeros(BATCH_SIZE),
+        by_sample=np.zeros((WEIGHT + 1, samples)),
+        factor=np.zeros((columns, columns)),
+        cross=np.zeros((model.n_blocks, columns + 1)),
+        step=np.zeros(columns + model.n_blocks),
+        batch=np.zeros(BATCH_SIZE),
     )

@@ -1,7 +1,8 @@
 """Each family's log-likelihood for the rows of one outcome, as a value that kernels can take.
 
 The dispersion is theta = −log nu for the CMB. For the beta-binomial it follows the mean: with
-v = mu (1 − mu), 1 / phi = exp(theta + shift) · v^power. A kernel is compiled for a family when first used.
+v = mu (1 − mu), 1 / phi = exp(theta + shift) · v^exponent, where phi is the beta's precision. The shift makes
+that exp(theta) · v at the outcome's overall mean. A kernel is compiled for a family when first used.
 """
 
 import math
@@ -25,37 +26,41 @@ _VECTOR = 4  # samples in one vector instruction
 
 
 class BetaBinomialRows(NamedTuple):
-    def fill(self, batch: FloatArray, size: int, power: float) -> None:
+    def fill(self, batch: FloatArray, size: int, exponent: float) -> None:
         """The log-likelihood (up to a constant), its score and curvature in the logit, and v."""
         for i in range((size + _VECTOR - 1) // _VECTOR * _VECTOR):  # a remainder costs more than padding
             logit = batch[LOGIT_AT + i]
             mu, rest = expit_pair(logit)
             v = mu * rest
-            log_phi = -batch[DISPERSION_AT + i] - power * log_ratio(v, 1.0, v - 1)[0]
+            log_phi = -batch[DISPERSION_AT + i] - exponent * log_ratio(v, 1.0, v - 1)[0]
             jet = betabinomial_row(batch[Y_AT + i], batch[N_AT + i], 0.0, logit, log_phi)
-            drift = power * (mu - rest)  # ∂ log phi / ∂ logit
-            batch[LOGLIK_AT + i], batch[SCORE_AT + i] = jet[0], jet[1] + drift * jet[2]
-            batch[CURVATURE_AT + i] = jet[3] + drift * (2 * jet[4] + drift * jet[5]) + 2 * power * v * jet[2]
+            value, d_logit, d_phi, d_logit2, d_both, d_phi2 = jet[:6]  # derivatives in logit and log phi
+            drift = exponent * (mu - rest)  # ∂ log phi / ∂ logit
+            batch[LOGLIK_AT + i], batch[SCORE_AT + i] = value, d_logit + drift * d_phi
+            batch[CURVATURE_AT + i] = (
+                d_logit2 + drift * (2 * d_both + drift * d_phi2) + 2 * exponent * v * d_phi
+            )
             batch[VARIANCE_AT + i] = v
 
-    def working_weight(self, n: float, v: float, dispersion: float, power: float) -> float:
+    def working_weight(self, n: float, v: float, dispersion: float, exponent: float) -> float:
         """One over the variance of a sample's logit."""
-        per_phi = math.exp(dispersion) * (v if power == 1 else math.sqrt(v))
+        per_phi = math.exp(dispersion) * (v if exponent == 1 else math.sqrt(v))
         return n * v * (1 + per_phi) / (1 + n * per_phi)
 
 
 class ConwayRows(NamedTuple):
     workspace: FloatArray
 
-    def fill(self, batch: FloatArray, size: int, power: float) -> None:
+    def fill(self, batch: FloatArray, size: int, exponent: float) -> None:
         for i in range(size):
             logit, nu = batch[LOGIT_AT + i], math.exp(-batch[DISPERSION_AT + i])
             mu, rest = expit_pair(logit)
             jet = conway_row(batch[Y_AT + i], batch[N_AT + i], logit, nu, self.workspace)
-            batch[LOGLIK_AT + i], batch[SCORE_AT + i] = jet[0], jet[1]
-            batch[CURVATURE_AT + i], batch[VARIANCE_AT + i] = jet[3], mu * rest
+            value, d_logit, _, d_logit2 = jet[:4]
+            batch[LOGLIK_AT + i], batch[SCORE_AT + i] = value, d_logit
+            batch[CURVATURE_AT + i], batch[VARIANCE_AT + i] = d_logit2, mu * rest
 
-    def working_weight(self, n: float, v: float, dispersion: float, power: float) -> float:
+    def working_weight(self, n: float, v: float, dispersion: float, exponent: float) -> float:
         return n * v / min(math.exp(dispersion), 1 + n * v)  # no CMB is more variable than a geometric
 
 
@@ -66,23 +71,23 @@ def conway_rows() -> ConwayRows:
     return ConwayRows(workspace())
 
 
-def fill_rows(rows: FamilyRows, batch: FloatArray, size: int, power: float) -> None:
-    rows.fill(batch, size, power)
+def fill_rows(rows: FamilyRows, batch: FloatArray, size: int, exponent: float) -> None:
+    rows.fill(batch, size, exponent)
 
 
-def working_weight(rows: FamilyRows, n: float, v: float, dispersion: float, power: float) -> float:
-    return rows.working_weight(n, v, dispersion, power)
+def working_weight(rows: FamilyRows, n: float, v: float, dispersion: float, exponent: float) -> float:
+    return rows.working_weight(n, v, dispersion, exponent)
 
 
 # numba cannot call a named tuple's methods, so it is told which one each function stands for.
-def _compiled_fill(rows: Any, batch: Any, size: Any, power: Any) -> Any:
+def _compiled_fill(rows: Any, batch: Any, size: Any, exponent: Any) -> Any:
     method = inner(rows.instance_class.fill)
-    return lambda rows, batch, size, power: method(rows, batch, size, power)
+    return lambda rows, batch, size, exponent: method(rows, batch, size, exponent)
 
 
-def _compiled_weight(rows: Any, n: Any, v: Any, dispersion: Any, power: Any) -> Any:
+def _compiled_weight(rows: Any, n: Any, v: Any, dispersion: Any, exponent: Any) -> Any:
     method = inner(rows.instance_class.working_weight)
-    return lambda rows, n, v, dispersion, power: method(rows, n, v, dispersion, power)
+    return lambda rows, n, v, dispersion, exponent: method(rows, n, v, dispersion, exponent)
 
 
 # Without `strict`, a lambda need not repeat the annotations.

@@ -4,7 +4,15 @@ import math
 
 from outof.arrays import FloatArray
 from outof.compiled import inner
-from outof.many.kernel.grid import INFLATION, LOGLIK, MASS, PENALTY, STATISTIC, THETA, DispersionGrid
+from outof.many.kernel.grid import (
+    BLOCK_PRECISION,
+    LOGLIK,
+    MASS,
+    STATISTIC,
+    STATISTIC_INFLATION,
+    THETA,
+    DispersionGrid,
+)
 from outof.many.kernel.newton import NewtonScratch, OutcomeDesign, maximise
 from outof.many.kernel.rows import FamilyRows
 
@@ -49,13 +57,14 @@ def limit(
     bracket: tuple[float, float],
     guess: float,
     unit: float,
-    area: float,
+    tail_area: float,
     family: FamilyRows,
 ) -> float:
-    """The value of the last coefficient, on this side, whose test has the tail area `area`.
+    """The value of the last coefficient, on this side, whose test has the tail area `tail_area`.
 
-    `bracket`, `guess` and the result are values times `side`, so that they grow outwards. `starts` holds
-    starts for each node, and is overwritten. Newton's method works on the nearly straight √(−2 log tail).
+    `side` is −1 or 1. `bracket`, `guess` and the result are values times `side`, so that they grow outwards.
+    `starts` holds starts for each of the `count` nodes, and is overwritten. Newton's method works on the
+    nearly straight √(−2 log tail).
     """
     nodes, last = grid.nodes, model.matrix.shape[1] - 1
     near, far = bracket
@@ -70,23 +79,27 @@ def limit(
             change[j] = 0.0
         for index in range(count):
             node, at = nodes[index], starts[index]
-            if node[MASS] * count < _SLIGHT * area:
+            if node[MASS] * count < _SLIGHT * tail_area:
                 continue
             for j in range(len(at)):
                 at[j], change[j] = at[j] + change[j], at[j]
             at[last] = side * guess
-            value, slope = maximise(model, scratch, at, last, node[THETA], node[PENALTY], family)
+            value, slope = maximise(model, scratch, at, last, node[THETA], node[BLOCK_PRECISION], family)
             for j in range(len(at)):
                 change[j] = at[j] - change[j]
-            size = math.sqrt(2 * max(node[LOGLIK] - value, _LEAST_DROP) / node[INFLATION])
+            size = math.sqrt(2 * max(node[LOGLIK] - value, _LEAST_DROP) / node[STATISTIC_INFLATION])
             if math.isnan(value):
                 return math.nan
             tail += node[MASS] * _normal_tail(math.copysign(size, guess - side * grid.full[index, last]))
-            density += node[MASS] * math.exp(-size * size / 2) * abs(slope) / (size * node[INFLATION])
-        near, far = (guess, far) if tail > area else (near, guess)
+            density += (
+                node[MASS] * math.exp(-size * size / 2) * abs(slope) / (size * node[STATISTIC_INFLATION])
+            )
+        near, far = (guess, far) if tail > tail_area else (near, guess)
         height = math.sqrt(-2 * math.log(min(max(tail, _TAIL_RANGE[0]), _TAIL_RANGE[1])))
-        step = (math.sqrt(-2 * math.log(area)) - height) * height * tail * math.sqrt(2 * math.pi) / density
-        is_near = _NEAR_AREAS[0] < tail / area < _NEAR_AREAS[1]
+        step = (
+            (math.sqrt(-2 * math.log(tail_area)) - height) * height * tail * math.sqrt(2 * math.pi) / density
+        )
+        is_near = _NEAR_AREAS[0] < tail / tail_area < _NEAR_AREAS[1]
         if abs(step) < _LAST_STEP * unit and is_near and near <= guess + step <= far:
             return guess + step
         if far - near < _NARROWEST_BRACKET * unit:
@@ -104,9 +117,9 @@ def tail_areas(
     for index in range(count):
         mass, square = grid.nodes[index, MASS], grid.nodes[index, STATISTIC]
         statistic += mass * square
-        if model.tested > 1:
-            joint += mass * _chi_squared_tail(square, model.tested)
+        if model.n_tested > 1:
+            joint += mass * _chi_squared_tail(square, model.n_tested)
         else:
             z = math.copysign(math.sqrt(square), grid.full[index, model.matrix.shape[1] - 1] - null)
             below, above = below + mass * _normal_tail(z), above + mass * _normal_tail(-z)
-    return min(joint if model.tested > 1 else 2 * min(above, below), 1.0), below, above, statistic
+    return min(joint if model.n_tested > 1 else 2 * min(above, below), 1.0), below, above, statistic

@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 from scipy.special import softmax
 
 from outof.arrays import FloatArray
 from outof.estimands.expectations import coefficients
 from outof.posterior.bayesian_model import BayesianModel
 from outof.posterior.draws import Draws
-from outof.posterior.marginals.quantiles import SCORES, Marginals, of_points
+from outof.posterior.joint import JointPosterior
+from outof.posterior.marginals.predictors import predictor_marginals
+from outof.posterior.marginals.quantiles import Marginals, of_normals, of_points
 from outof.posterior.priors.coefficients import INTERCEPT
-from outof.terms import RandomTerm
 
 # INLA's names for a parameter that is the same in every row.
 _CONSTANT_NAMES = {
@@ -25,44 +25,73 @@ _PRIOR_GRID = -40, 40, 40_001  # of a transformed prior: wide, for the long tail
 
 
 @dataclass(frozen=True)
-class Hyperparameter:
-    """A monotone function of a coefficient, or of one of a random term's sds and correlations."""
+class _Coefficients:
+    """Those of the dispersion or of the extra zeros."""
 
-    name: str
-    source: str | int  # a component, or a term
-    index: int
-    function: Callable[[FloatArray], FloatArray] = np.positive
-    rising: bool = True
+    component: str
 
-    def prior(self, bayesian: BayesianModel) -> Marginals:
-        if isinstance(self.source, str):
-            normal = bayesian.coefficient_priors[self.source]
-            plain = normal_marginals(normal.origin[[self.index]], normal.sds[[self.index]])
-        else:
-            term_prior = bayesian.term_priors[self.source]
-            # Under LKJ every correlation is distributed as the first.
-            prior = term_prior.priors[min(self.index, term_prior.term.sd_count)]
-            grid = np.linspace(*_PRIOR_GRID)
-            assert not isinstance(prior, float)
-            plain = of_points(prior.value(grid)[None], softmax(prior.log_density(grid)))
-        return plain.transformed(self.function, self.rising)
+    def prior(self, bayesian: BayesianModel, index: int) -> Marginals:
+        normal = bayesian.coefficient_priors[self.component]
+        return of_normals(means=normal.origin[[index]], sds=normal.sds[[index]])
+
+    def posterior(self, joint: JointPosterior) -> Marginals:
+        return predictor_marginals(joint, coefficients(joint.bayesian.design, self.component))
+
+    def drawn(self, draws: Draws) -> FloatArray:
+        return draws.of(coefficients(draws.joint.bayesian.design, self.component))
+
+
+@dataclass(frozen=True)
+class _TermParameters:
+    """A random term's standard deviations, then its correlations."""
+
+    position: int  # among the model's random terms
+
+    def prior(self, bayesian: BayesianModel, index: int) -> Marginals:
+        term_prior = bayesian.term_priors[self.position]
+        # Under LKJ every correlation is distributed as the first.
+        prior = term_prior.priors[min(index, term_prior.term.sd_count)]
+        assert not isinstance(prior, float), "a fixed parameter is not reported"
+        grid = np.linspace(*_PRIOR_GRID)
+        return of_points(prior.value(grid)[None], softmax(prior.log_density(grid)))
+
+    def posterior(self, joint: JointPosterior) -> Marginals:
+        return joint.term_marginals[joint.bayesian.model.terms[self.position]]
 
     def drawn(self, draws: Draws) -> FloatArray:
         bayesian = draws.joint.bayesian
-        if isinstance(self.source, str):
-            return self.function(draws.of(coefficients(bayesian.design, self.source))[:, self.index])
-        values = bayesian.term_priors[self.source].values(draws.hyper[:, bayesian.spans[self.source]])
-        return self.function(values[:, self.index])
+        return bayesian.term_priors[self.position].values(draws.hyper[:, bayesian.spans[self.position]])
+
+
+def _unchanged(values: FloatArray) -> FloatArray:
+    return values
+
+
+@dataclass(frozen=True)
+class Hyperparameter:
+    """A monotone `function` of the parameter at `index` in `source`."""
+
+    name: str
+    source: _Coefficients | _TermParameters
+    index: int
+    function: Callable[[FloatArray], FloatArray] = _unchanged
+    rising: bool = True
+
+    def prior(self, bayesian: BayesianModel) -> Marginals:
+        return self.source.prior(bayesian, self.index).transformed(self.function, self.rising)
+
+    def drawn(self, draws: Draws) -> FloatArray:
+        return self.function(self.source.drawn(draws)[:, self.index])
 
 
 def hyperparameters(bayesian: BayesianModel) -> list[Hyperparameter]:
     """INLA's rows, and then the standard deviations. Fixed ones are left out."""
     rows = [row for name in bayesian.design.parts if name != "cond" for row in _family_rows(bayesian, name)]
     sds = []
-    for source, term_prior in enumerate(bayesian.term_priors):
-        term = term_prior.term
-        for index, (label, prior) in enumerate(zip(term.parameter_labels, term_prior.priors, strict=True)):
-            if isinstance(prior, float):
+    for position, term_prior in enumerate(bayesian.term_priors):
+        term, source = term_prior.term, _TermParameters(position)
+        for index, label in enumerate(term.parameter_labels):
+            if term_prior.is_fixed(index):
                 continue
             if index < term.sd_count:
                 rows.append(Hyperparameter(PRECISION + label, source, index, lambda sd: sd**-2, rising=False))
@@ -72,25 +101,6 @@ def hyperparameters(bayesian: BayesianModel) -> list[Hyperparameter]:
     return rows + sds
 
 
-def normal_marginals(means: FloatArray, sds: FloatArray) -> Marginals:
-    return Marginals(SCORES[None], np.ones((1, len(SCORES)))).scaled(sds, means)
-
-
-def effect_labels(term: RandomTerm) -> pd.DataFrame:
-    """For each effect: `ID`, then `group` or `term` if an ID has several."""
-    levels = np.repeat(np.asarray(term.design.levels), term.width)
-    names = np.tile(np.array(term.design.names, object), term.levels)
-    if term.is_series:
-        labels = {"ID": names} | ({"group": levels} if term.levels > 1 else {})
-    else:
-        labels = {"ID": levels} | ({"term": names} if term.slots > 1 else {})
-    table = pd.DataFrame(labels)
-    numbers = pd.to_numeric(table["ID"], errors="coerce")
-    if numbers.notna().all() and (numbers.astype(str).str.removesuffix(".0") == table["ID"]).all():
-        table["ID"] = numbers
-    return table
-
-
 def _family_rows(bayesian: BayesianModel, name: str) -> Iterator[Hyperparameter]:
     """A dispersion or a probability of extra zeros, or its coefficients where it has a formula."""
     columns, component = bayesian.design.parts[name].names, bayesian.likelihood.components[name]
@@ -98,7 +108,9 @@ def _family_rows(bayesian: BayesianModel, name: str) -> Iterator[Hyperparameter]
         if columns == (INTERCEPT,):
             title = _CONSTANT_NAMES.get(component.parameter, "{parameter} for the {family} observations")
             title = title.format(parameter=component.parameter, family=bayesian.likelihood.family.name)
-            yield Hyperparameter(title, name, index, component.scale.inverse, component.scale.rising)
+            yield Hyperparameter(
+                title, _Coefficients(name), index, component.scale.inverse, component.scale.rising
+            )
         else:
             title = f"{component.title.removesuffix(' model')} coefficient {columns[index]}"
-            yield Hyperparameter(title, name, index)
+            yield Hyperparameter(title, _Coefficients(name), index)

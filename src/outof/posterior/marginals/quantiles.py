@@ -98,6 +98,11 @@ class Marginals:
         return np.asarray(np.clip(cubic, self.values[every, left], self.values[every, left + 1]))
 
 
+def of_normals(means: FloatArray, sds: FloatArray) -> Marginals:
+    """A standard normal's quantiles are the scores themselves."""
+    return Marginals(SCORES[None], np.ones((1, len(SCORES)))).scaled(sds, means)
+
+
 def of_points(points: FloatArray, weights: FloatArray) -> Marginals:
     """From weighted points, (quantities, points)."""
     values = np.empty((len(points), len(SCORES)))

@@ -20,7 +20,7 @@ _DEFAULT_SLOPE = Normal(0, precision=0.001)  # INLA's
 class CoefficientPrior:
     """The user's coefficients are `origin + transform @ working`, and working ~ Normal(0, precision⁻¹)."""
 
-    origin: FloatArray
+    origin: FloatArray  # the prior's means; where it is flat, a rough value to measure from
     transform: FloatArray  # (the user's, working), zero in the rows of fixed ones
     precision: FloatArray
     log_constant: float  # of the prior's density in the working coefficients, times (2π)^(count/2)

@@ -39,6 +39,9 @@ class TermPrior:
         chosen = [*_sd_priors(term, keys, given), *_correlation_priors(term, keys, given)]
         return cls(term, tuple(prior for prior, _, _ in chosen), {label: text for _, label, text in chosen})
 
+    def is_fixed(self, index: int) -> bool:
+        return isinstance(self.priors[index], float)
+
     @property
     def free(self) -> list[TransformedPrior]:
         """The priors of the parameters that are not fixed, one for each hyperparameter."""

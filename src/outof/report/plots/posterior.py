@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from outof.errors import OutofError
 from outof.estimands.expectations import linear_predictor
 from outof.posterior.draws import draw
-from outof.posterior.hyperparameters.named import PRECISION, normal_marginals
-from outof.posterior.marginals.quantiles import Marginals
+from outof.posterior.hyperparameters.named import PRECISION
+from outof.posterior.marginals.quantiles import Marginals, of_normals
 from outof.posterior.reported import ReportedQuantities
 from outof.report.plots.figures import COLOURS, canvas, literal
 from outof.report.plots.samples import count_bins
@@ -42,7 +42,7 @@ def fixed_plot(reported: ReportedQuantities, ax: Any) -> Figure:
         (
             name,
             reported.fixed.take([index]),
-            None if priors.flat[index] else normal_marginals(priors.origin[[index]], priors.sds[[index]]),
+            None if priors.flat[index] else of_normals(priors.origin[[index]], priors.sds[[index]]),
         )
         for index, name in enumerate(reported.fixed_names)
         if priors.sds[index] > 0
