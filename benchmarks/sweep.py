@@ -2,9 +2,10 @@
 
     python benchmarks/sweep.py [--models 10000] [--first 0] [--jobs N]
 
-Each model is fitted at the defaults, and every fifth summarised. At nagq=1 its log-likelihood must reach
-that of every model nested in it by one step and, for every tenth model, the best of a search from random
-starts (leaving out peaks where the Laplace approximation plainly overstates the integral).
+Each model is fitted at the defaults, and every fifth summarised. Its log-likelihood must reach that of every
+model nested in it by one step. For every tenth model, that at nagq=1 must reach the best of a search from
+random starts (leaving out peaks where the Laplace approximation plainly overstates the integral). Every
+twentieth model is a zero-inflated nested design of the usual kind.
 """
 
 import argparse
@@ -21,7 +22,7 @@ import outof
 from outof.engine.integrate.laplace_error import overstatement
 from outof.engine.optimise.trust_region import maximise
 
-SLACK = 1e-4
+SLACK, MIXED_SLACK = 1e-4, 0.1  # the second is the accuracy of an integrated likelihood
 FIXED = {"1": [], "x": ["1"], "g": ["1"], "x + g": ["x", "g"], "x * g": ["x + g"]}
 RANDOM = {
     "": [],
@@ -29,6 +30,7 @@ RANDOM = {
     " + (x || id)": [" + (1 | id)"],
     " + (x | id)": [" + (x || id)"],
     " + (1 | id) + (1 | site)": [" + (1 | id)", " + (1 | site)"],
+    " + (1 | site/id)": [" + (1 | site:id)", " + (1 | site)"],
 }
 
 
@@ -59,7 +61,7 @@ def random_model(rng):
     family = str(rng.choice(["binomial", "betabinomial", "cmb", "compois"], p=[0.2, 0.4, 0.3, 0.1]))
     return {
         "fixed": str(rng.choice(list(FIXED))),
-        "random": str(rng.choice(list(RANDOM), p=[0.5, 0.3, 0.05, 0.07, 0.08])),
+        "random": str(rng.choice(list(RANDOM), p=[0.5, 0.3, 0.05, 0.07, 0.08, 0])),
         "family": family,
         "link": None if family == "compois" or rng.random() < 0.8 else str(rng.choice(["probit", "cloglog"])),
         "dispformula": "~ 1"
@@ -67,6 +69,20 @@ def random_model(rng):
         else str(rng.choice(["~ 1", "~ g", "~ x"], p=[0.65, 0.25, 0.1])),
         "ziformula": str(rng.choice(["~ 0", "~ 1", "~ g"], p=[0.75, 0.2, 0.05])),
     }
+
+
+def nested_case(rng):
+    """Sites, units within them and a few rows a unit, with extra zeros."""
+    sites, units, repeats = rng.integers(6, 16), rng.integers(2, 5), rng.integers(2, 4)
+    unit = np.arange(sites * units * repeats) // repeats
+    site, x, n = unit // units, rng.normal(size=len(unit)), rng.integers(5, 40, len(unit))
+    eta = rng.normal(-1, 0.7) + 0.4 * x + rng.normal(0, rng.uniform(0.3, 1.2), sites)[site]
+    eta += rng.normal(0, rng.uniform(0.2, 1), len(unit))[unit]
+    y = rng.binomial(n, expit(eta)) * (rng.random(len(unit)) > rng.uniform(0.1, 0.3))
+    data = pd.DataFrame({"y": y, "n": n, "x": x, "site": site, "id": unit})
+    family = str(rng.choice(["binomial", "betabinomial"]))
+    terms = {"fixed": "x", "random": " + (1 | site/id)", "dispformula": "~ 1", "ziformula": "~ 1"}
+    return data, terms | {"family": family}
 
 
 def parameters(model, data):
@@ -80,6 +96,8 @@ def parameters(model, data):
 def case(seed):
     """A table, and a model with fewer parameters than it has rows."""
     rng = np.random.default_rng(seed)
+    if seed % 20 == 1:
+        return nested_case(rng)
     data = random_data(rng)
     while parameters(model := random_model(rng), data) >= len(data):
         pass
@@ -122,16 +140,22 @@ def faults(seed):
             default = fit(data, **model)
             if seed % 5 == 0:
                 default.summary()
-            laplace = fit(data, **model, nagq=1) if model["random"] == " + (1 | id)" else default
-            if not (default.converged and laplace.converged):
-                return [("unconverged", "at nagq=1" if default.converged else "at the defaults")]
+            if not default.converged:
+                has_no_maximum = "no finite estimate" in default.flags.get("approximation", "")
+                return [("an infinite variance" if has_no_maximum else "unconverged", "")]
+            if default.predict()["estimate"].isna().any():
+                return [("no prediction of a fitted row", "")]
+            if "approximation" in default.flags:
+                return [("flagged as inaccurate", "")]
+            slack = MIXED_SLACK if model["random"] else SLACK
             for smaller in nested_models(model):
-                nested = fit(data, **smaller, nagq=1)
-                if nested.converged and (gap := nested.loglik - laplace.loglik) > SLACK:
+                nested = fit(data, **smaller)
+                if nested.converged and (gap := nested.loglik - default.loglik) > slack:
                     found.append(
                         ("below a nested model", f"by {gap:.2g}: {dict(smaller.items() - model.items())}")
                     )
             if seed % 10 == 0:
+                laplace = fit(data, **model, nagq=1) if model["random"] else default
                 gap = best_of_random_starts(laplace, np.random.default_rng(seed)) - laplace.loglik
                 found += [("below a multi-start search", f"by {gap:.2g}")] * bool(gap > SLACK)
         except Exception as error:

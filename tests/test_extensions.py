@@ -74,7 +74,9 @@ TOY, SAME = FIXED + "shared(0 + arm | g)", FIXED + "(1 | g:arm)"
 
 
 def test_a_fit_equals_that_of_the_same_model_in_the_usual_words():
-    toy, same = outof.fit(TOY, DATA, "sigmabinomial"), outof.fit(SAME, DATA, "betabinomial", nagq=1)
+    toy = outof.fit(TOY, DATA, "sigmabinomial", nagq=1)
+    same = outof.fit(SAME, DATA, "betabinomial", nagq=1)
+    assert toy.update(nagq="auto").loglik == pytest.approx(same.update(nagq="auto").loglik, abs=0.1)
     assert toy.loglik == pytest.approx(same.loglik) and toy.n_params == same.n_params
     assert toy.fixef().to_numpy() == pytest.approx(same.fixef().to_numpy(), rel=2e-3)
     assert toy.dispersion()["estimate"].item() == pytest.approx(1 / same.dispersion()["phi"].item(), rel=1e-4)

@@ -23,11 +23,15 @@ def chunks(count: int, size: int) -> list[slice]:
     return [slice(start, start + max(size, 1)) for start in range(0, count, max(size, 1))]
 
 
-def is_nested(inner: IntArray, outer: IntArray) -> bool:
-    """Of two groupings' codes: whether each level of `inner` lies within one level of `outer`."""
-    enclosing = np.empty(inner.max() + 1, outer.dtype)
+def enclosing_levels(inner: IntArray, outer: IntArray) -> IntArray | None:
+    """Of two groupings' codes: the level of `outer` around each level of `inner`. None if there is none."""
+    enclosing = np.zeros(inner.max() + 1, outer.dtype)
     enclosing[inner] = outer
-    return bool((enclosing[inner] == outer).all())
+    return enclosing if (enclosing[inner] == outer).all() else None
+
+
+def is_nested(inner: IntArray, outer: IntArray) -> bool:
+    return enclosing_levels(inner, outer) is not None
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Gradients and information against finite differences, and values against direct integration."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import integrate, stats
@@ -7,8 +9,9 @@ from scipy.special import expit
 from simulated import RESPONSE, herds
 
 import outof
-from outof.engine.integrate.integrator import Laplace, Quadrature
+from outof.engine.integrate.integrator import Laplace, Propagation, Quadrature, TreeLattice, VectorQuadrature
 from outof.engine.integrate.laplace import LaplaceObjective
+from outof.engine.integrate.next_term import next_term
 from outof.engine.model import build_model
 from outof.engine.optimise.starts import first_start
 from outof.options import Options
@@ -90,3 +93,43 @@ def test_default_quadrature_is_the_integral_where_laplace_is_not():
     assert fit.loglik == pytest.approx(exact, abs=0.01)
     assert abs(fit.update(nagq=1).loglik - exact) > 0.2
     assert "adaptive quadrature" in fit.summary()
+
+
+SERIES = "x + ar1(0 + factor(time) | id)"
+EXACT = [
+    (TreeLattice(1), "x + (1 | site/id)", {"family": "cmb", "dispformula": "~ arm"}),
+    (TreeLattice(1), SERIES, {"link": "cloglog", "ziformula": "~ 1", "weights": "n"}),
+    (VectorQuadrature(), "x + (x | id)", {"link": "probit"}),
+    (VectorQuadrature(), "x + (1 | id)", {"dispformula": "~ (1 | id)"}),
+    (VectorQuadrature(dimensions=3), "x + cs(0 + arm | id)", {"family": "binomial"}),
+]
+
+
+@pytest.mark.parametrize(("method", "terms", "arguments"), EXACT)
+def test_derivatives_of_the_exact_rules(method, terms, arguments):
+    model, parameters = model_and_point(terms, arguments)
+    check_derivatives(method.objective(model), parameters, 2e-3)
+
+
+def slopes_of(function, parameters, step):
+    nudges = step * np.eye(len(parameters))
+    return np.array([function(parameters + h) - function(parameters - h) for h in nudges]) / (2 * step)
+
+
+@pytest.mark.parametrize(("terms", "arguments"), MODELS[3:])
+def test_propagation_gradient(terms, arguments):
+    model, parameters = model_and_point(terms, arguments)
+    objective = Propagation().objective(model)
+    slopes = slopes_of(lambda at: objective.at(at).value, parameters, 1e-3)
+    np.testing.assert_allclose(objective.at(parameters).gradient, slopes, atol=1e-3 * np.abs(slopes).max())
+
+
+@pytest.mark.parametrize(("method", "terms", "arguments"), EXACT)
+def test_the_next_term_is_most_of_what_laplace_misses(method, terms, arguments):
+    model, parameters = model_and_point(terms, arguments | {"weights": None, "ziformula": "~ 0"})
+    laplace = Laplace().objective(model).at(parameters)
+    exact = replace(method, refinement=3).objective(model).at(parameters)
+    value, gradient = next_term(model, laplace)
+    missed = exact.gradient - laplace.gradient
+    assert value == pytest.approx(exact.value - laplace.value, rel=0.15)
+    np.testing.assert_allclose(gradient, missed, atol=0.15 * np.abs(missed).max())

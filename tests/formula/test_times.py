@@ -120,7 +120,7 @@ def test_the_correlation_is_that_of_the_smallest_step(times):
 def test_an_update_keeps_the_gaps_of_ordered_categories():
     data = panel(STEPS, 0.8, 30)
     fit = series(data.assign(t=pd.Categorical(data["t"], range(14), ordered=True)))
-    assert fit.update(nagq=1).loglik == pytest.approx(series(data).loglik)
+    assert fit.update(inference="asymptotic").loglik == pytest.approx(series(data).loglik)
 
 
 def test_rounding_noise_makes_no_time_points():

@@ -119,12 +119,13 @@ def test_other_rows_and_reml_deletions_are_refused(seeds):
         seeds.update(reml=True).drop1()
 
 
-def test_laplace_and_quadrature_are_brought_to_one_method():
+def test_a_mixture_of_methods_is_refitted_by_the_exact_likelihood():
     accurate = outof.fit(RESPONSE + "period + (1 | herd)", CBPP, "binomial")
     table = outof.compare({"accurate": accurate, "laplace": accurate.update(nagq=1)})
     assert table["delta_aic"].max() == 0 and "'laplace'" in repr(table)
-    table = outof.lrt(accurate, accurate.update("~ . + (1 | herd:period)"))
-    assert table["loglik"].iloc[0] == accurate.update(nagq=1).loglik and "Laplace" in table.notes[0]
+    table = outof.lrt(accurate, accurate.update("~ . + (1 | herd:period)", nagq=1))
+    assert table["loglik"].tolist() == [accurate.loglik, accurate.update("~ . + (1 | herd:period)").loglik]
+    assert "exact likelihood" in table.notes[0]
 
 
 def test_the_bootstrap_lrt_is_seeded_and_near_the_analytic_one():

@@ -18,8 +18,7 @@ _SHARED = [name for name in ARGUMENTS if name not in ("formula", "family", "disp
 def compare(fits: Mapping[str, Fit]) -> Comparison:
     """Rank fits to the same rows by AIC.
 
-    Where some integrate their random effects out by quadrature and some by the Laplace approximation, they
-    are refitted so that all share one method, and a note says so.
+    Where they differ in `nagq`, they are refitted so that all have the exact likelihood, and a note says so.
 
     Parameters
     ----------

@@ -55,8 +55,8 @@ def fit(
         Integrate the mean's coefficients out, which lessens the bias of variances in small studies. Such
         fits can be compared only if their means have the same terms.
     nagq : int or "auto", default "auto"
-        The quadrature nodes for a model with one scalar random effect. 1 is the Laplace approximation, and
-        "auto" takes as many as the data need.
+        How random effects are integrated out. "auto" gives the exact likelihood, and 1 the Laplace
+        approximation. A larger number is the quadrature nodes for a model with one scalar random effect.
     inference : {"small-sample", "asymptotic"}, default "small-sample"
         t and F tests that keep their level with few donors or groups, or z and χ² tests. The estimates are
         the same under both.

@@ -37,7 +37,10 @@ MODEL: dict[str, dict[str, Any]] = {
     "ziformula": {"metavar": "FORMULA", "help": 'a model for extra zeros, such as "~ 1"'},
     "weights": {"metavar": "COLUMN", "help": "how often each row occurred"},
     "reml": {"action": "store_true", "help": "integrate the mean coefficients out"},
-    "nagq": {"type": _number_or_word, "help": "quadrature nodes: auto (default), or 1 for Laplace"},
+    "nagq": {
+        "type": _number_or_word,
+        "help": "auto (default) for the exact likelihood, 1 for Laplace, or quadrature nodes",
+    },
     "inference": {"help": "small-sample (default), or asymptotic for z and chi-squared tests"},
 }
 

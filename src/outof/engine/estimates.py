@@ -52,6 +52,8 @@ class Estimates:
     predictors: FloatArray  # (predictors, rows), random effects included; ±∞ at a limit
     loglik: float  # NaN for a quasi-likelihood
     converged: bool
+    latent_mode: FloatArray | None = None  # where the search left it, since there may be several
+    integration_error: float = 0.0  # the standard errors by which the integrator may have moved the estimates
     reml: bool = False
     scale: float | None = None  # Pearson χ²/df of a quasi-likelihood
 
@@ -63,7 +65,7 @@ class Estimates:
     def at_mode(self) -> Point:
         """The rows' predictors and derivatives, with any random effects at their conditional mode."""
         if self.model.field:
-            return LaplaceObjective(self.model).at_mode(self.parameters)
+            return LaplaceObjective(self.model).at_mode(self.parameters, start=self.latent_mode)
         return FixedEffects(self.model).at(self.parameters)
 
     @property

@@ -10,86 +10,61 @@ import numpy as np
 from outof.arrays import FloatArray
 from outof.basis import Basis
 from outof.engine.boundaries.limits import no_limit, pin, pinned_parameters
-from outof.engine.boundaries.settle import Settled, settle
+from outof.engine.boundaries.settle import settle
 from outof.engine.estimates import Estimates
-from outof.engine.integrate.integrator import Integrator, Laplace, Quadrature
+from outof.engine.exact.choice import exact_maximum
+from outof.engine.exact.corrected import laplace_maximum
+from outof.engine.exact.maximum import Maximum, maximum_by
+from outof.engine.integrate.integrator import Integrator, Laplace
 from outof.engine.integrate.laplace import LaplaceObjective
-from outof.engine.integrate.quadrature import enough_nodes, has_one_scalar_effect
 from outof.engine.model import Model
-from outof.engine.optimise.search import climb, first_point, search
+from outof.engine.optimise.search import search
 from outof.engine.optimise.starts import first_start
-from outof.engine.optimise.trust_region import Optimum, maximise
 from outof.families import MEAN
 
-_ROUGH_TOLERANCE = 1e-2  # of log-likelihood; Laplace only has to bring quadrature close
-_RECHECK_NODES = 0.02  # the nodes that were enough may not be after a longer move of a parameter
-_LEAST_CURVATURE = (
-    1e-2  # in scaling the information, so that a flat parameter is not magnified to a curved one
-)
+_LEAST_CURVATURE = 1e-2  # in scaling the information, lest a flat parameter be magnified to a curved one
 _FLAT_SCALED, _FLAT = 1e-12, 1e-7  # curvatures that are rounding, after that scaling and before it
 
 
 def estimate(
     whole: Model, bases: tuple[Basis, ...], integrator: Integrator | None, reml: bool = False
 ) -> Estimates:
-    """Maximise the likelihood. With no `integrator`, quadrature with enough nodes is used if it applies."""
+    """Maximise the likelihood. With no `integrator` it is the exact one, unless this is REML."""
     start = first_start(whole)
-    if integrator is None and has_one_scalar_effect(whole) and not reml:
-        integrator, optimum = _with_enough_nodes(whole, start)
+    if integrator == Laplace() or reml:
+        maximum = laplace_maximum(whole, start)
     else:
-        integrator = integrator or Laplace()
-        optimum = search(integrator.objective(whole), start)
-    settled = settle(whole, integrator, optimum)
-    estimates = _collect(whole, optimum.point.parameters, bases, integrator, settled)
-    return _restricted(estimates, start) if reml and settled.model.spans[MEAN].stop else estimates
+        maximum = maximum_by(whole, integrator, start) if integrator else exact_maximum(whole, start)
+    estimates = _collect(whole, bases, maximum)
+    return _restricted(estimates, start) if reml and maximum.settled.model.spans[MEAN].stop else estimates
 
 
-def _with_enough_nodes(model: Model, start: FloatArray) -> tuple[Integrator, Optimum]:
-    """Nodes are added until more change nothing at the optimum."""
-    checked, information, nodes = _approach_by_laplace(model, start)
-    optimum = search(Quadrature(nodes, refined=True).objective(model), checked, information)
-    while np.abs(optimum.point.parameters - checked).max() > _RECHECK_NODES:
-        checked = optimum.point.parameters
-        if (enough := enough_nodes(model, optimum.point, nodes)) > nodes:
-            nodes = enough
-            optimum = climb(Quadrature(nodes, refined=True).objective(model), checked, optimum.information)
-    return Quadrature(nodes, refined=True), optimum
-
-
-def _approach_by_laplace(model: Model, start: FloatArray) -> tuple[FloatArray, FloatArray | None, int]:
-    """Parameters close to the optimum, the information there, and the nodes needed there."""
-    laplace = LaplaceObjective(model)
-    rough = maximise(
-        laplace, first_point(laplace, start), tolerance=_ROUGH_TOLERANCE, exact_information=False
-    )
-    if not rough.converged:  # perhaps on a spike
-        point = first_point(laplace, start)
-        return point.parameters, None, enough_nodes(model, point)
-    return rough.point.parameters, rough.information, enough_nodes(model, rough.point)
-
-
-def _collect(
-    whole: Model, approach: FloatArray, bases: tuple[Basis, ...], integrator: Integrator, settled: Settled
-) -> Estimates:
-    """The estimates at a settled optimum. `approach` holds the parameters before it was settled."""
+def _collect(whole: Model, bases: tuple[Basis, ...], maximum: Maximum) -> Estimates:
+    settled = maximum.settled
     point, limits = settled.optimum.point, settled.limits
-    predictors = point.predictors if point.predictors.size else settled.model.fixed(point.parameters)
+    # Fitted values are at the random effects' mode, whatever integrated them out.
+    at_mode = point
+    if settled.model.field and np.isfinite(point.value) and not point.mode:
+        at_mode = LaplaceObjective(settled.model).at_mode(point.parameters)
+    predictors = at_mode.predictors if at_mode.predictors.size else settled.model.fixed(point.parameters)
     if any(limit.null.shape[1] for limit in limits):
         predictors = np.choose([limit.sides + 1 for limit in limits], [-np.inf, predictors, np.inf])
     covariance, flat = _invert(settled.optimum.information)
     return Estimates(
         whole=whole,
-        approach=approach,
+        approach=maximum.approach,
         bases=bases,
         limits=limits,
         model=settled.model,
-        integrator=integrator,
+        integrator=maximum.integrator,
         parameters=point.parameters,
         covariance=covariance,
         flat=flat,
         predictors=predictors,
         loglik=point.value,
-        converged=settled.optimum.converged,
+        converged=settled.optimum.converged and bool(np.isfinite(at_mode.value)),
+        latent_mode=at_mode.mode.mean if at_mode.mode else None,
+        integration_error=maximum.error,
     )
 
 
@@ -118,7 +93,9 @@ def _restricted(ordinary: Estimates, start: FloatArray) -> Estimates:
     if not point.mode:
         return replace(ordinary, converged=False)
     limits = (separation, *settled.limits[1:])
-    rest = _collect(whole, ordinary.approach, ordinary.bases, integrator, replace(settled, limits=limits))
+    rest = _collect(
+        whole, ordinary.bases, Maximum(integrator, ordinary.approach, replace(settled, limits=limits))
+    )
     coefficients = objective.field.coefficient_index
     # β given the rest has covariance H⁻¹, and moves with the rest.
     slopes = np.vstack([objective.mode_slopes(point)[coefficients], np.eye(len(rest.parameters))])
@@ -128,6 +105,8 @@ def _restricted(ordinary: Estimates, start: FloatArray) -> Estimates:
     return replace(
         rest,
         reml=True,
+        latent_mode=None,
+        integration_error=ordinary.integration_error,
         model=pin(whole, limits),
         parameters=np.append(point.mode.mean[coefficients], rest.parameters),
         covariance=covariance,

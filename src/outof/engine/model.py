@@ -162,7 +162,7 @@ def random_terms(design: Design) -> Iterator[RandomTerm]:
             if name in taken:
                 name += f": {rows.structure if rows.series else rows.names[0]}"
             taken.append(name + "'" * taken.count(name))
-            yield random_term(rows, component, taken[-1])
+            yield random_term(rows, component, taken[-1], design.counts.weights)
 
 
 def _field(

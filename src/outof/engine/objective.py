@@ -32,6 +32,7 @@ class Objective(Protocol):
 
     model: Model
     information_is_cheap: bool
+    resolution: float  # a smaller difference between two values means nothing
 
     def at(self, parameters: FloatArray, near: Point | None = None) -> Point: ...
 
@@ -44,6 +45,7 @@ class FixedEffects:
     """The log-likelihood of a model with no random effects: a plain sum over its rows."""
 
     information_is_cheap = True
+    resolution = 0.0
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -59,6 +61,25 @@ class FixedEffects:
 
     def information(self, point: Point) -> FloatArray:
         return self.model.coefficient_information(point.rows)
+
+
+class Rationed:
+    """An objective that ends any search on it after so many evaluations, or once a θ has passed a bound."""
+
+    def __init__(self, plain: Objective, evaluations: float, theta_bound: float) -> None:
+        self._theta_bound = theta_bound
+        self._plain, self._left, self.model = plain, evaluations, plain.model
+        self.information_is_cheap, self.resolution = plain.information_is_cheap, plain.resolution
+
+    def at(self, parameters: FloatArray, near: Point | None = None) -> Point:
+        self._left -= 1
+        if self._left < 0 or (near and np.abs(near.parameters[self.model.theta]).max() > self._theta_bound):
+            return Point.impossible(parameters)
+        return self._plain.at(parameters, near)
+
+    def information(self, point: Point) -> FloatArray:
+        self._left -= len(point.parameters)
+        return self._plain.information(point)
 
 
 def differenced_information(objective: Objective, point: Point, step: float, central: bool) -> FloatArray:

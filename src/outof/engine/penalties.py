@@ -43,6 +43,7 @@ class Penalised:
 
     def __init__(self, plain: Objective, penalty: Penalty) -> None:
         self.plain, self.penalty, self.model = plain, penalty, plain.model
+        self.resolution = plain.resolution
 
     def at(self, parameters: FloatArray, near: Point | None = None) -> Point:
         return self.penalise(self.plain.at(parameters, inner_point(near)))

@@ -1,4 +1,4 @@
-"""Distributions of counts, a row at a time, with their links and extra zeros. Arrays only."""
+"""Distributions of counts, a row at a time, with their links and extra zeros. Tables play no part."""
 
 from outof.families.chain import packed_index
 from outof.families.components import DISPERSION, MEAN, ZEROS, Component, Dispersion

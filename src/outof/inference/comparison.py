@@ -9,8 +9,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from outof.engine.integrate.integrator import Laplace
-from outof.engine.integrate.quadrature import has_one_scalar_effect
 from outof.errors import OutofError, listed
 from outof.inference.fitted import Fitted, fit_design
 from outof.inference.flags import find_flags
@@ -37,24 +35,21 @@ def comparable(fits: Mapping[str, Fitted]) -> tuple[dict[str, Fitted], tuple[str
             )
         _check_same_rows(first_name, first, name, fitted)
         _check_same_restriction(first_name, first, name, fitted)
-    return _with_one_integrator(fits)
+    return _with_one_method(fits)
 
 
-def _with_one_integrator(fits: Mapping[str, Fitted]) -> tuple[dict[str, Fitted], tuple[str, ...]]:
-    mixed = {name: fitted for name, fitted in fits.items() if fitted.estimates.whole.field}
-    integrators = [fitted.estimates.integrator for fitted in mixed.values()]
-    alike = len({integrator.title for integrator in integrators}) < 2
-    if alike or all(integrator.is_accurate for integrator in integrators):
+def _with_one_method(fits: Mapping[str, Fitted]) -> tuple[dict[str, Fitted], tuple[str, ...]]:
+    """Approximations of different kinds err differently, so a mixture is refitted by the exact likelihood."""
+    nodes = {
+        name: fitted.options.nagq
+        for name, fitted in fits.items()
+        if fitted.estimates.whole.field and not fitted.options.reml
+    }
+    if len(set(nodes.values())) < 2:
         return dict(fits), ()
-    if all(has_one_scalar_effect(fitted.estimates.whole) for fitted in mixed.values()):
-        stale = [name for name, fitted in mixed.items() if not fitted.estimates.integrator.is_accurate]
-        nagq: int | str = "auto"
-    else:
-        stale = [name for name, fitted in mixed.items() if fitted.estimates.integrator != Laplace()]
-        nagq = 1
-    refits = {name: fit_design(fits[name].design, replace(fits[name].options, nagq=nagq)) for name in stale}
-    method = "the Laplace approximation" if nagq == 1 else "adaptive quadrature"
-    note = f"Refitted {listed(map(repr, stale))} by {method} (nagq={nagq!r}), so that all share one method."
+    stale = [name for name in nodes if nodes[name] != "auto"]
+    refits = {name: fit_design(fits[name].design, replace(fits[name].options, nagq="auto")) for name in stale}
+    note = f'Refitted {listed(map(repr, stale))} with nagq="auto", so that all have the exact likelihood.'
     return dict(fits) | refits, (note,)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from outof.arrays import BoolArray, is_nested
+from outof.engine.exact.maximum import ACCURACY, TOLERABLE, has_run_away
 from outof.errors import listed
 from outof.estimands.settings import distinct_settings
 from outof.families import DISPERSION, MEAN, ZEROS, Dispersion
@@ -25,6 +26,7 @@ def find_flags(fitted: Fitted) -> dict[str, str]:
         "dispersion_unidentified": _dispersion_unidentified(fitted),
         "variance_boundary": _variance_boundary(fitted),
         "zero_inflation_boundary": _zero_inflation_boundary(fitted),
+        "approximation": _approximation(fitted),
     }
     return {flag: sentence for flag, sentence in sentences.items() if sentence}
 
@@ -137,14 +139,10 @@ def _singularity(fitted: Fitted, term: RandomTerm) -> str:
     """A clause on what is amiss with a term's variances; "" if nothing is."""
     estimates, design = fitted.estimates, term.design
     theta = estimates.parameters[estimates.model.theta_span(term)]
-    group = design.group + ("" if term.component == "cond" else f" in the {FORMULAS[term.component]}")
-    is_singular = term.is_singular(theta)
-    if not is_singular and estimates.integrator.is_exhausted:
-        return (
-            f"variance of {group} is too large for accurate quadrature, as when nearly every level is all 0 "
-            "or all n (then analyse one outcome a level) or a log link reaches 1 (then use the logit)"
-        )
-    if not is_singular:
+    shares_group = sum(other.group == design.group for other in fitted.part(term.component).random) > 1
+    group = f"{design.structure}({design.group})" if shares_group and term.is_series else design.group
+    group += "" if term.component == "cond" else f" in the {FORMULAS[term.component]}"
+    if not term.is_singular(theta):
         other = _confounded_with(fitted, term)
         return f"variance of {group} cannot be told from {other}; drop the term" if other else ""
     variances = term.covariance(theta).diagonal()
@@ -196,6 +194,36 @@ def _zero_inflation_boundary(fitted: Fitted) -> str:
     return (
         f"The fit has {' and '.join(clauses)}, so the ziformula has infinite coefficients; "
         f"the rest is valid, and you can {'drop' if (sides < 0).all() else 'simplify'} the ziformula."
+    )
+
+
+def _approximation(fitted: Fitted) -> str:
+    error, options = fitted.estimates.integration_error, fitted.options
+    is_laplace = options.reml or options.nagq == 1
+    if error <= (TOLERABLE if is_laplace else ACCURACY) or (is_laplace and not fitted.estimates.converged):
+        return ""
+    amount = f"about {error:.1g} standard errors" if error < 1 else "a standard error or more"
+    if is_laplace:
+        remedy = "reml=False" if options.reml else 'nagq="auto"'
+        return (
+            f"The Laplace approximation is poor for these data, so the estimates may be off by {amount}; "
+            f"use {remedy} for the exact likelihood."
+        )
+    if has_run_away(fitted.estimates.model, fitted.estimates.parameters, not fitted.estimates.converged):
+        return (
+            "A variance has no finite estimate, since the likelihood still rises as it grows with the "
+            "coefficients, so only their signs and ratios mean anything; simplify the random terms, or use "
+            "outof.bayes."
+        )
+    if fitted.likelihood.link.reaches_one:
+        remedy = 'use link="logit", since the log link is cut off at 1'
+    else:
+        remedy = (
+            "simplify the random terms, or, if nearly every level is all 0 or all n, give each level one row"
+        )
+    return (
+        "The random effects could not be integrated out accurately, so the estimates may be off by "
+        f"{amount}; {remedy}."
     )
 
 

@@ -1,5 +1,6 @@
 """Random terms: a class for each covariance structure, and the registry that formulas choose from."""
 
+from outof.arrays import FloatArray
 from outof.terms.autoregressive import Autoregressive
 from outof.terms.design import RandomDesign, Series
 from outof.terms.grouped import CompoundSymmetry, Diagonal, Unstructured
@@ -14,7 +15,9 @@ STRUCTURES: dict[str, type[RandomTerm]] = {
 __all__ = ["STRUCTURES", "RandomDesign", "RandomTerm", "Series", "VarianceParameter", "random_term"]
 
 
-def random_term(design: RandomDesign, component: str, name: str) -> RandomTerm:
+def random_term(
+    design: RandomDesign, component: str, name: str, weights: FloatArray | None = None
+) -> RandomTerm:
     """With one effect a level there is one variance, whichever structure was written."""
     kind = STRUCTURES[design.structure] if len(design.names) > 1 else Diagonal
-    return kind(design, component, name)
+    return kind(design, component, name, weights)

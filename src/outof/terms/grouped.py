@@ -53,7 +53,10 @@ class Unstructured(RandomTerm):
     @cached_property
     def scaling(self) -> FloatArray:
         """The model is the same after its columns are mixed, so they are made orthogonal."""
-        basis = orthogonalise(self.design.values)
+        values = self.design.values
+        if self.weights is not None:  # as if the rows were repeated, since quadrature nodes follow these axes
+            values = values * np.sqrt(self.weights / self.weights.mean())[:, None]
+        basis = orthogonalise(values)
         if not basis.kept.all():
             raise self._redundant(int(basis.kept.argmin()))
         return basis.transform

@@ -67,6 +67,7 @@ class RandomTerm(ABC):
     design: RandomDesign  # on the fitted rows
     component: str
     name: str  # unique within a model
+    weights: FloatArray | None = None  # the frequencies of those rows, if they have any
     centred: bool = False  # whether the effects are held to sum to zero
 
     @property

@@ -33,7 +33,7 @@ class Settled:
 
 def settle(whole: Model, integrator: Integrator, optimum: Optimum) -> Settled:
     settled = _settle_rows(whole, integrator, optimum)
-    return replace(settled, optimum=_settle_variances(settled.model, integrator, settled.optimum))
+    return replace(settled, optimum=settle_variances(settled.model, integrator, settled.optimum))
 
 
 def _settle_rows(whole: Model, integrator: Integrator, optimum: Optimum) -> Settled:
@@ -58,7 +58,7 @@ def _settle_rows(whole: Model, integrator: Integrator, optimum: Optimum) -> Sett
         if not pinned.converged:  # on a kink
             stayed = optimum.converged and pinned.point.value < optimum.point.value + _SAME_PEAK
             pinned = replace(pinned, converged=True) if stayed else climb(objective, pinned.point.parameters)
-        if pinned.point.value > optimum.point.value - _AS_HIGH:
+        if pinned.point.value > optimum.point.value - _AS_HIGH - objective.resolution:
             return Settled(limits, model, pinned)
     return settled
 
@@ -72,7 +72,7 @@ def _has_weak_direction(model: Model, optimum: Optimum) -> bool:
     return bool(np.linalg.eigvalsh(information - np.diag(floor))[0] < 0)
 
 
-def _settle_variances(model: Model, integrator: Integrator, optimum: Optimum) -> Optimum:
+def settle_variances(model: Model, integrator: Integrator, optimum: Optimum) -> Optimum:
     """Put a variance at exactly 0, or a correlation at ±1, where the likelihood is as high there."""
     if not (model.field and model.field.terms and optimum.converged):
         return optimum
@@ -84,7 +84,8 @@ def _settle_variances(model: Model, integrator: Integrator, optimum: Optimum) ->
         objective = objective or integrator.objective(model)
         parameters = point.parameters.copy()
         parameters[model.theta][which] = boundary[which]
-        if (trial := objective.at(parameters, point)).value > optimum.point.value - _AS_HIGH_IN_THETA:
+        trial = objective.at(parameters, point)
+        if trial.value > optimum.point.value - _AS_HIGH_IN_THETA - objective.resolution:
             point = trial
     if objective and np.abs(point.parameters - optimum.point.parameters).max() > _STALE_INFORMATION:
         return Optimum(point, objective.information(point), True)

@@ -3,15 +3,23 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+from outof.engine.integrate.correction import Correction, CorrectionPenalty
 from outof.engine.integrate.laplace import LaplaceObjective
-from outof.engine.integrate.quadrature import MAX_NODES, QuadratureObjective
+from outof.engine.integrate.lattice import LatticeObjective, lattice_points
+from outof.engine.integrate.propagation.objective import PropagationObjective
+from outof.engine.integrate.quadrature import QuadratureObjective
+from outof.engine.integrate.rules import hermite_rule, trapezoid_rule
 from outof.engine.model import Model
 from outof.engine.objective import FixedEffects, Objective
+from outof.engine.penalties import Penalised
+
+# Second derivatives need a longer rule than the value does.
+_EXTRA_INFORMATION_NODES, _FEWEST_INFORMATION_NODES = 2, 7
 
 
 @dataclass(frozen=True)
 class Integrator(ABC):
-    """A method with its settings. Fits by equal integrators, or by accurate ones, can be compared."""
+    """A method with its settings."""
 
     def objective(self, model: Model) -> Objective:
         """The marginal log-likelihood of this model, or of one that was pinned or refitted from it."""
@@ -20,16 +28,6 @@ class Integrator(ABC):
     @property
     @abstractmethod
     def title(self) -> str: ...
-
-    @property
-    def is_accurate(self) -> bool:
-        """Whether its settings were refined until more would change nothing."""
-        return False
-
-    @property
-    def is_exhausted(self) -> bool:
-        """Whether that refinement stopped at its limit instead."""
-        return False
 
     @abstractmethod
     def _integrating(self, model: Model) -> Objective: ...
@@ -49,7 +47,7 @@ class Laplace(Integrator):
 
 @dataclass(frozen=True)
 class Quadrature(Integrator):
-    """For one scalar random effect. `refined` says that `nodes` was raised until more changed nothing."""
+    """Gauss-Hermite, for one effect a level. If `refined`, more nodes would change nothing."""
 
     nodes: int
     refined: bool = False
@@ -58,13 +56,77 @@ class Quadrature(Integrator):
     def title(self) -> str:
         return f"adaptive quadrature, {self.nodes} nodes"
 
-    @property
-    def is_accurate(self) -> bool:
-        return self.refined
+    def _integrating(self, model: Model) -> Objective:
+        longer = hermite_rule(max(self.nodes + _EXTRA_INFORMATION_NODES, _FEWEST_INFORMATION_NODES))
+        return QuadratureObjective(model, hermite_rule(self.nodes), longer if self.refined else None)
+
+
+@dataclass(frozen=True)
+class Refinable(Integrator):
+    """A rule that is exact in the limit."""
+
+    refinement: int = 0
 
     @property
-    def is_exhausted(self) -> bool:
-        return self.refined and self.nodes == MAX_NODES
+    @abstractmethod
+    def nodes(self) -> int:
+        """At which each row is evaluated."""
+
+
+@dataclass(frozen=True)
+class VectorQuadrature(Refinable):
+    """A trapezoid rule, for a few effects a level."""
+
+    dimensions: int = 2
+
+    @property
+    def nodes(self) -> int:
+        return len(trapezoid_rule(self.dimensions, self.refinement).nodes)
+
+    @property
+    def title(self) -> str:
+        return f"adaptive quadrature, {self.nodes:,} nodes"
 
     def _integrating(self, model: Model) -> Objective:
-        return QuadratureObjective(model, self.nodes, self.refined)
+        return QuadratureObjective(model, trapezoid_rule(self.dimensions, self.refinement))
+
+
+@dataclass(frozen=True)
+class TreeLattice(Refinable):
+    """For nested effects, or one series."""
+
+    @property
+    def nodes(self) -> int:
+        return len(lattice_points(self.refinement))
+
+    @property
+    def title(self) -> str:
+        return "integration on a lattice"
+
+    def _integrating(self, model: Model) -> Objective:
+        return LatticeObjective(model, self.refinement)
+
+
+@dataclass(frozen=True)
+class Propagation(Integrator):
+    @property
+    def title(self) -> str:
+        return "expectation propagation"
+
+    def _integrating(self, model: Model) -> Objective:
+        return PropagationObjective(model)
+
+
+@dataclass(frozen=True)
+class Corrected(Integrator):
+    """An approximation, with the next term of its expansion as that was measured at its maximum."""
+
+    approximation: Integrator
+    correction: Correction
+
+    @property
+    def title(self) -> str:
+        return f"{self.approximation.title} with a higher-order correction"
+
+    def _integrating(self, model: Model) -> Penalised:
+        return Penalised(self.approximation.objective(model), CorrectionPenalty(self.correction, model))

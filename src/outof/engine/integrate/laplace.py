@@ -7,6 +7,7 @@ Q the prior precision, and H the curvature of the joint density. t is the slope 
 from dataclasses import replace
 from functools import cache
 from itertools import combinations_with_replacement
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,10 +39,19 @@ _ROWS_FOR_A_THREAD = 4_000  # with fewer, the threads mostly wait for the interp
 _THREADS_MEMORY = 2**29  # bytes; each thread has its own copy of the rows
 
 
+class Slopes(NamedTuple):
+    """The partial derivatives of some function, with the mode held where it is."""
+
+    by_predictor: FloatArray  # (predictors, rows)
+    by_loading: FloatArray  # (slots, rows)
+    inverse: FloatArray  # at the factor's pattern: −2 times the slope in Q
+
+
 class LaplaceObjective:
     """L as a function of a model's parameters."""
 
     information_is_cheap = False
+    resolution = 0.0
 
     def __init__(self, model: Model) -> None:
         assert model.field
@@ -69,11 +79,15 @@ class LaplaceObjective:
             return Point.impossible(parameters)
         return Point(parameters, float(value), gradient, point.predictors, point.rows, mode)
 
-    def at_mode(self, parameters: FloatArray, near: Point | None = None) -> Point:
+    def at_mode(
+        self, parameters: FloatArray, near: Point | None = None, start: FloatArray | None = None
+    ) -> Point:
         """Maximise the joint density by damped Newton steps. The point has no gradient yet."""
         field, shape = self.field, self.field.shape(parameters[self.model.theta])
         fixed = self.model.fixed(parameters)
-        latent = self._predict_mode(shape, fixed, near) if near else np.zeros(field.size)
+        latent = np.zeros(field.size) if start is None else start
+        if near and near.mode:
+            latent = self._predict_mode(shape, fixed, near)
         predictors = field.add_effects(shape.loadings, latent, fixed)
         tolerance = _MODE_TOLERANCE
         if near:
@@ -111,24 +125,32 @@ class LaplaceObjective:
         return Point.impossible(parameters)
 
     def gradient(
-        self,
-        mode: LatentGaussian,
-        rows: FloatArray,
-        inverse: FloatArray,
-        expected: tuple[FloatArray, FloatArray] | None = None,
+        self, mode: LatentGaussian, rows: FloatArray, inverse: FloatArray
     ) -> tuple[FloatArray, FloatArray]:
-        """The total derivative through the mode, and the adjoint v = H⁻¹(Λ'Z'(ℓ' + t) − Qu).
+        """Of the joint density less ½ log det H, and the adjoint."""
+        return self.through_mode(mode, rows, self.determinant_slopes(mode.shape, rows, inverse))
 
-        Quadrature passes the posterior means of ℓ' and u as `expected`.
-        """
-        field, shape, mode_scores = self.field, mode.shape, rows[self._first]
-        scores, latent = expected or (mode_scores, mode.mean)
-        scores, by_loading = scores.copy(), np.zeros_like(shape.loadings)
+    def determinant_slopes(self, shape: Shape, rows: FloatArray, inverse: FloatArray) -> Slopes:
+        """Of −½ tr(inverse · H), which are those of −½ log det H if `inverse` is H's selected inverse."""
+        field = self.field
+        slopes = Slopes(np.zeros((self._count, rows.shape[1])), np.zeros_like(shape.loadings), inverse)
         layout = field.slot_predictors, field.pairs, field.positions, shape.loadings
         row_loops.differentiate_determinant(
-            *layout, rows, self._second, self._third, inverse, scores, by_loading
+            *layout, rows, self._second, self._third, inverse, slopes.by_predictor, slopes.by_loading
         )
-        adjoint = mode.factor.solve(field.score(shape, scores, latent))
+        return slopes
+
+    def through_mode(
+        self, mode: LatentGaussian, rows: FloatArray, slopes: Slopes, latent: FloatArray | None = None
+    ) -> tuple[FloatArray, FloatArray]:
+        """The total gradient of the joint density plus a term with these slopes, which are overwritten.
+
+        Also the adjoint v = H⁻¹(Λ'Z'(ℓ' + t) − Qu). Quadrature gives the posterior mean of u as `latent`.
+        """
+        field, shape, mode_scores = self.field, mode.shape, rows[self._first]
+        scores, by_loading, inverse = slopes
+        scores += mode_scores
+        adjoint = mode.factor.solve(field.score(shape, scores, mode.mean if latent is None else latent))
         change = field.add_effects(shape.loadings, adjoint, np.zeros_like(scores))
         row_loops.extrapolate(rows, self._second, change, scores)
         slots = field.slot_predictors[: field.random_slots], field.columns

@@ -166,6 +166,10 @@ class Field:
         curvatures = np.vstack([np.zeros(weights.shape[1]), -weights])
         return self.factorise(shape, curvatures, np.diag(np.arange(1, len(curvatures))))
 
+    def add_outer_product(self, vector: FloatArray, onto: FloatArray) -> None:
+        """Add vector vector' to a matrix that is stored like the factor, where Q has entries."""
+        onto[self._prior_positions] += vector[self.prior_entries].prod(axis=0)
+
     def theta_gradient(
         self,
         shape: Shape,

@@ -24,6 +24,7 @@ _AFTER_REFUSED, _AFTER_POOR, _AFTER_GOOD = 0.25, 0.5, 3  # the next radius, in l
 # Newton's step gains 1.26 times its promise on a tail like −exp(−t), where gain and curvature are small.
 _TAIL_RATIO, _TAIL_GAIN, _TAIL_CURVATURE = 1.15, 0.05, 0.1
 _ROUNDING, _RELATIVE_ROUNDING = 1e-8, 1e-12  # of a log-likelihood
+_BLURRED = 100  # resolutions; within this the jumps of a value spoil its ratio to a promise
 _HARMLESS = 0.01  # the squared length of a step too short to be worth checking row by row
 _SAFE_MOVE = 3  # of a row's predictor, beyond its distance from zero
 _MARGIN = 0.9  # a step that was unsafe is cut to a little less than would just do
@@ -54,7 +55,7 @@ def maximise(
     """
     if not np.isfinite(point.value):
         return Optimum(point, np.eye(len(point.parameters)), False)
-    radius, last_gain = 1.0, np.inf
+    radius, last_gain, tolerance = 1.0, np.inf, max(tolerance, objective.resolution / 10)
     setbacks, on_tail = 0, False
     fresh = information is None  # whether `curvature` is the information at `point`
     information_cost = 0 if objective.information_is_cheap else _INFORMATION_COST
@@ -77,7 +78,8 @@ def maximise(
             step, gain, stretched = propose(point.gradient, curvature, free, radius, on_tail)
         trial = objective.at(point.parameters + step, point)
         budget -= 1
-        ratio, length = _share_gained(point, trial, step, gain), float(np.linalg.norm(step))
+        ratio = _share_gained(point, trial, step, gain, objective.resolution)
+        length = float(np.linalg.norm(step))
         on_tail = fresh and ratio > _TAIL_RATIO and gain < _TAIL_GAIN
         if ratio < _REFUSED:
             if fresh and not stretched:  # otherwise the radius is not to blame
@@ -99,10 +101,10 @@ def maximise(
     return Optimum(point, curvature, False)
 
 
-def _share_gained(point: Point, trial: Point, step: FloatArray, gain: float) -> float:
+def _share_gained(point: Point, trial: Point, step: FloatArray, gain: float, resolution: float) -> float:
     """The share of the promised gain that a step made."""
     made = trial.value - point.value
-    if max(gain, abs(made)) < _ROUNDING + _RELATIVE_ROUNDING * abs(point.value):
+    if max(gain, abs(made)) < _ROUNDING + _BLURRED * resolution + _RELATIVE_ROUNDING * abs(point.value):
         made = float((point.gradient + trial.gradient) @ step / 2)  # gradients outlast the values' digits
     return made / gain
 

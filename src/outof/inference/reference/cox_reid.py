@@ -26,6 +26,7 @@ _SMALL_CHANGE = 0.02  # of a log variance; one Newton step then errs by its squa
 MANY_ROWS = 5_000  # past which the adjustment is small, and an evaluation is dear
 _TOLERANCE, _MANY_ROWS_TOLERANCE = 3e-5, 1e-3  # of the log-likelihood; loose, as a Newton step follows
 _WIDEST_MARGIN = 0.1  # a variance on the link scale; a larger one is never taken to be near zero
+_LEVELS_A_COEFFICIENT, _MOST_GROWTH = 5, 1.5  # with so many levels, REML adds about a tenth to an sd
 _BOUND, _BOUND_IN_ESTIMATES = 6, 3  # θ is held within their sum, far past any plausible value
 
 
@@ -134,6 +135,21 @@ class CoxReid:
         _, newton, failed = lapack.dposv(found.information, found.point.gradient)
         untrusted = failed or np.abs(newton).max() > _SMALL_CHANGE
         return np.asarray(found.point.parameters + (0 if untrusted else newton))
+
+    @property
+    def outgrows_the_likelihood(self) -> bool:
+        """Whether it multiplies the sd of a term that has many levels, where it should change little.
+
+        In small binary clusters the exact likelihood can level off as an sd and the coefficients grow
+        together, while the adjustment keeps rising.
+        """
+        for term in self.model.terms:
+            span = self.model.theta_span(term)
+            before, after = (np.linalg.norm(term.factor(at[span])[0]) for at in (self.origin, self.peak))
+            has_many_levels = term.levels > _LEVELS_A_COEFFICIENT * self.model.spans[MEAN].stop
+            if has_many_levels and after > _MOST_GROWTH * before + 1:
+                return True
+        return False
 
     @cached_property
     def known_information(self) -> FloatArray | None:

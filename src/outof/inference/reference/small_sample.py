@@ -92,10 +92,12 @@ def small_sample(estimates: Estimates) -> Satterthwaite | FixedDf:
     return FixedDf(covariance, "asymptotic z tests, since small-sample ones could not be computed")
 
 
-def _satterthwaite(estimates: Estimates) -> Satterthwaite:
+def _satterthwaite(estimates: Estimates) -> Satterthwaite | FixedDf:
     adjusted, restricted = CoxReid(estimates), estimates.reml
     model = adjusted.model
     peak = adjusted.origin if restricted else adjusted.peak
+    if not restricted and adjusted.outgrows_the_likelihood:
+        return FixedDf(estimates.covariance, "asymptotic z tests, since the data hardly bound a variance")
     solution = adjusted.solution if restricted else adjusted.solve(peak)
     directions = np.empty((0, len(model.counts)))
     if adjusted.has_dispersion:

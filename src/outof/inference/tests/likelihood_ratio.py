@@ -26,7 +26,7 @@ from outof.options import on_same_rows
 from outof.parallel import seeded_map
 from outof.validation import check_count
 
-_SHORTFALL = 0.05  # of a χ², beyond what quadrature and the optimiser can explain
+_SHORTFALL = 0.2  # of a χ², beyond what integration and the optimiser can explain
 _TIE = 1e-5  # two χ² that differ by less are equal but for the optimiser's tolerance
 
 

@@ -36,6 +36,7 @@ class _LogPosterior:
     """An `Objective` in the coordinates of the priors."""
 
     information_is_cheap = False
+    resolution = 0.0
 
     def __init__(self, bayesian: BayesianModel) -> None:
         self.model, self._bayesian, self._laplace = bayesian.model, bayesian, LaplaceObjective(bayesian.model)

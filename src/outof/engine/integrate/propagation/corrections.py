@@ -28,8 +28,14 @@ _LEAST_FACTOR, _LARGEST_LOG_PRODUCT, _LARGEST_REMAINDER = 1e-3, 50, 0.05
 class Corrections:
     """`hermite` holds the cₗ of each row's z. Each axis of a row counts as a row here."""
 
-    def __init__(self, approximation: Approximation, hermite: FloatArray) -> None:
-        self._approximation, self._gaussian = approximation, approximation.gaussian
+    def __init__(
+        self, approximation: Approximation, hermite: FloatArray, all_pairs: int = _ALL_PAIRS
+    ) -> None:
+        self._approximation, self._gaussian, self._all_pairs = (
+            approximation,
+            approximation.gaussian,
+            all_pairs,
+        )
         self._weights = np.tile(approximation.model.frequencies, hermite.shape[1])
         self._moments = dict(enumerate(hermite.reshape(len(hermite), -1).astype(float), 1))
         self._powers: dict[int, FloatArray] = {}
@@ -95,7 +101,7 @@ class Corrections:
             cumulants[2] += 1.5 * (tails * correlations * other_skews) @ weights
             squared = skews * correlations
             found = np.array([skews * other_skews, squared * self._over_others(1, squared)]) @ weights
-            if len(weights) > _ALL_PAIRS:
+            if len(weights) > self._all_pairs:
                 found = np.where(np.abs(found) > wider, found, wider)
             wider, longer = found
         cumulants[1] += wider / 2
@@ -140,14 +146,14 @@ class Corrections:
     def _pairs_matter(self) -> bool:
         """By a bound on the pairs' terms, in which every correlation is 1."""
         totals = {order: self._weights @ np.abs(self._moments[order]) for order in (3, 4)}
-        has_pairs = len(self._weights) <= _ALL_PAIRS or len(self._approximation.rows[0].columns)
+        has_pairs = len(self._weights) <= self._all_pairs or len(self._approximation.rows[0].columns)
         return bool(has_pairs and totals[3] ** 2 / 12 + totals[4] ** 2 / 48 > _NEGLIGIBLE)
 
     @cached_property
     def _levels_are_normal(self) -> bool:
         """Whether in large data every random effect is so nearly normal that its pairs move no marginal."""
         columns = self._approximation.rows[0].columns
-        if len(self._weights) <= _ALL_PAIRS:
+        if len(self._weights) <= self._all_pairs:
             return False
         levels = np.tile(columns, len(self._approximation.rows)).ravel()
         skews, tails = (
@@ -167,7 +173,7 @@ class Corrections:
 
     def _over_others(self, order: int, values: FloatArray) -> FloatArray:
         """Σⱼ ρᵢⱼˡ valuesⱼ over the other rows, and over the other copies of a row."""
-        if len(self._weights) <= _ALL_PAIRS:
+        if len(self._weights) <= self._all_pairs:
             return np.asarray((values * self._weights) @ self._row_power(order) - values)
         powers = self._effect_powers(order)
         with_itself = _power(self._effect_correlations**2, order).sum(axis=0)

@@ -132,9 +132,9 @@ class Propagated:
 class Propagator:
     """Runs expectation propagation for one model. It holds work arrays, so each thread needs its own."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, tolerance: float | None = None) -> None:
         self.model, self._nodes, self._laplace = model, RowQuadrature(model), LaplaceObjective(model)
-        self._tolerance = min(_TOLERANCE * model.latent_field.size**0.5, _LOOSEST_TOLERANCE)
+        self._tolerance = tolerance or min(_TOLERANCE * model.latent_field.size**0.5, _LOOSEST_TOLERANCE)
 
     def at(self, parameters: FloatArray, near: Sites | None = None) -> Propagated | None:
         """Start from the sites `near`, or else from the mode. None where the model cannot be evaluated."""
@@ -144,6 +144,17 @@ class Propagator:
         if not (found and found.converged) and (sites := self._sites_at_mode(parameters)):
             found = self._iterate(Approximation.of(model, shape, fixed, sites), np.inf) or found
         return found
+
+    def tilted_scores(self, approximation: Approximation) -> FloatArray:
+        """(predictors, rows): the mean of one copy of each row's ℓ' under its tilted distribution."""
+        scores, placed = np.empty_like(approximation.fixed), self._nodes.place(approximation.row_normals)
+        for (batch, _, weights, _), (_, predictors) in zip(
+            approximation.tilted(self._nodes), placed, strict=True
+        ):
+            scores[:, batch.rows] = (
+                batch.likelihood(predictors, 1)[1:].reshape(-1, *weights.shape) * weights
+            ).sum(axis=1)
+        return scores
 
     def _sites_at_mode(self, parameters: FloatArray) -> Sites | None:
         """Laplace's: each row's second-order expansion at the mode."""

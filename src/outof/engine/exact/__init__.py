@@ -1,0 +1,1 @@
+"""The maximum of the exact likelihood. `choice.py` is the place to start reading."""

@@ -1,0 +1,54 @@
+"""The cheapest integrator that can be shown to reach the maximum of the exact likelihood.
+
+One effect a level goes to quadrature. Any other model is fitted by Laplace's approximation, and the next
+term of that expansion says whether this will do. If not, nested effects and series go to a lattice, a few
+effects a level to a trapezoid rule, and the rest to expectation propagation.
+"""
+
+from outof.arrays import FloatArray
+from outof.engine.exact.corrected import corrected_laplace, corrected_propagation
+from outof.engine.exact.maximum import ACCURACY, Maximum, has_run_away, is_flat, maximum_by
+from outof.engine.exact.refined import exact_rule, quadrature_maximum, refined_maximum
+from outof.engine.integrate.integrator import Laplace
+from outof.engine.integrate.quadrature import has_one_scalar_effect
+from outof.engine.model import Model
+
+_FEW_ROWS = 500  # up to which the search for other peaks is made, and is cheap
+
+
+def exact_maximum(whole: Model, start: FloatArray) -> Maximum:
+    """Or, where no method reaches `ACCURACY`, the one that comes closest."""
+    if not whole.field:
+        return maximum_by(whole, Laplace(), start)
+    if has_one_scalar_effect(whole):
+        return quadrature_maximum(whole, start)
+    laplace = maximum_by(whole, Laplace(), start)
+    best, rule, starts = corrected_laplace(laplace), exact_rule(whole), [start, laplace.approach]
+    # A level of zeros may be extra zeros or a low mean. In few rows that gives peaks which Laplace lacks.
+    may_miss_a_peak = rule and whole.likelihood.zero_inflated and len(whole.counts) <= _FEW_ROWS
+    if best.error <= ACCURACY and not may_miss_a_peak:
+        return best
+    if not rule:
+        return _better(corrected_propagation(whole, starts), best)
+    if not (exact := refined_maximum(whole, rule, starts)):
+        return best
+    if exact.error <= ACCURACY or has_run_away(whole, exact.approach, is_flat(exact.settled.optimum)):
+        return exact
+    if best.error <= ACCURACY or not _is_peak(exact):
+        return best
+    if whole.likelihood.link.reaches_one:
+        return exact
+    # Rows of large n can be too narrow for any rule, and those suit propagation.
+    return _better(corrected_propagation(whole, starts), exact)
+
+
+def _better(attempt: Maximum | None, best: Maximum) -> Maximum:
+    if not (attempt and _is_peak(attempt)):
+        return best
+    return attempt if attempt.error < best.error or not best.settled.optimum.converged else best
+
+
+def _is_peak(maximum: Maximum) -> bool:
+    """An inaccurate method is of no use unless it at least gives standard errors."""
+    optimum = maximum.settled.optimum
+    return optimum.converged and (maximum.error <= ACCURACY or not is_flat(optimum))
