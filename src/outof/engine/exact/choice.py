@@ -12,8 +12,7 @@ from outof.engine.exact.refined import exact_rule, quadrature_maximum, refined_m
 from outof.engine.integrate.integrator import Laplace
 from outof.engine.integrate.quadrature import has_one_scalar_effect
 from outof.engine.model import Model
-
-_FEW_ROWS = 500  # up to which the search for other peaks is made, and is cheap
+from outof.engine.optimise.multistart import FEW_ROWS_IF_INTRICATE
 
 
 def exact_maximum(whole: Model, start: FloatArray) -> Maximum:
@@ -25,7 +24,7 @@ def exact_maximum(whole: Model, start: FloatArray) -> Maximum:
     laplace = maximum_by(whole, Laplace(), start)
     best, rule, starts = corrected_laplace(laplace), exact_rule(whole), [start, laplace.approach]
     # A level of zeros may be extra zeros or a low mean. In few rows that gives peaks which Laplace lacks.
-    may_miss_a_peak = rule and whole.likelihood.zero_inflated and len(whole.counts) <= _FEW_ROWS
+    may_miss_a_peak = rule and whole.likelihood.zero_inflated and len(whole.counts) <= FEW_ROWS_IF_INTRICATE
     if best.error <= ACCURACY and not may_miss_a_peak:
         return best
     if not rule:

@@ -24,7 +24,7 @@ _CELL_DIGITS = 8  # rows of one cell agree but for rounding
 _WORTH_A_CLIMB = 8.0  # refitting the other parameters may gain this much log-likelihood
 
 # When the data are too few to tell the sources of spread apart.
-_FEW_ROWS, _FEW_ROWS_IF_INTRICATE = 100, 500  # the second with extra zeros or several variance parameters
+_FEW_ROWS, FEW_ROWS_IF_INTRICATE = 100, 500  # the second with extra zeros or several variance parameters
 _FEW_ROWS_A_PARAMETER, _FEW_LEVELS = 3, 30
 _UNSURE = 0.4  # a standard error: of a coefficient on its link scale, or as a share of a θ
 _LONE_UNSURE = 1  # the same for a dispersion that is the only source
@@ -93,7 +93,7 @@ def _sources_compete(model: Model, optimum: Optimum) -> bool:
     """Whether the data leave it open which source explains the spread."""
     rows, means, theta = len(model.counts), model.spans[MEAN].stop, model.theta
     intricate = model.likelihood.zero_inflated or theta.stop - theta.start > 1
-    few_rows = _FEW_ROWS_IF_INTRICATE if intricate else _FEW_ROWS
+    few_rows = FEW_ROWS_IF_INTRICATE if intricate else _FEW_ROWS
     if model.size == means or rows > max(few_rows, _FEW_ROWS_A_PARAMETER * model.size):
         return False
     eigenvalues, axes = np.linalg.eigh(optimum.information)
