@@ -103,7 +103,12 @@ def table(rows):
     eta = -1.5 + 0.3 * arm + effects[0, g] + effects[2 + arm, g] + effects[5 + time_point, g]
     eta += (0.3 + effects[1, g] / 2) * x + rng.normal(0, 0.3, others)[h]
     y = draw_beta_binomial(rng, n, eta, 0.04)
-    labels = {"arm": np.array(list("abc"))[arm], "time": np.array(list("pqrst"))[time_point], "g": g, "h": h}
+    labels = {
+        "arm": np.array(list("abc"))[arm],
+        "time": np.array(["t1", "t2", "t3", "t4", "t5"])[time_point],
+        "g": g,
+        "h": h,
+    }
     variants = {"zeros": y * (rng.random(rows) > 0.1 + 0.2 * (h % 2)), "apart": y * (arm < 2)}
     return pd.DataFrame(
         {"y": y, "n": n, "x": x, "z": z, "w": 1 + h % 3, "row": range(rows)} | labels | variants
