@@ -13,6 +13,7 @@ from outof.data.counts.samples import SampleTable
 from outof.many.kernel import loops
 from outof.many.kernel.rows import BetaBinomialRows
 from outof.many.plan import make_plan
+from outof.many.question import Question
 
 
 def direct_tail(y, n, matrix, exponent, prior, value):
@@ -55,7 +56,7 @@ def test_p_value_and_limit_match_a_direct_computation(formula):
     y, n = np.array([3.0, 9, 4, 12, 15, 22, 8, 30]), np.array([200.0, 310, 150, 420, 260, 330, 280, 390])
     samples = two_groups(4).assign(batch=list("uvwuvwuv"))
     plan, prior = (
-        make_plan(formula, SampleTable(samples, samples.index), "x", "pairs"),
+        make_plan(formula, SampleTable(samples, samples.index), Question("x", "pairs")),
         np.array([[-2.0, 0.6, 30.0, 0.0]]),
     )
     found = loops.test(
@@ -88,7 +89,7 @@ def test_huge_counts_and_a_flat_prior_give_the_linear_model_on_logits(formula, g
     logits = np.random.default_rng(1).normal(-1, 0.01, size) + 0.015 * (samples["x"] == "b").to_numpy()
     n = np.full((1, size), 1e11)
     model, flat = (
-        make_plan(formula, SampleTable(samples, samples.index), "x", "none").main.model,
+        make_plan(formula, SampleTable(samples, samples.index), Question("x", "none")).main.model,
         np.array([[-9.0, 100.0, 1000.0, 0.0]]),
     )
     block = loops.OutcomeBatch.of(np.rint(n * special.expit(logits)), n)

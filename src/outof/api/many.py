@@ -14,6 +14,7 @@ from outof.formula import parse_formula
 from outof.many.analysis import Analysis, AnalysisOptions, analyse
 from outof.many.cells import count_cells
 from outof.many.composition import analyse_composition
+from outof.many.question import Question
 from outof.report.text.outcomes import outcomes_summary
 from outof.report.text.summary import Summary
 
@@ -323,7 +324,7 @@ def fit_many(
     >>> result.table["estimate"].round(1).tolist()
     [2.5, 0.0]
     """
-    options = AnalysisOptions(formula, test, family, contrasts, variability, level, progress)
+    options = AnalysisOptions(formula, Question(test, contrasts), family, variability, level, progress)
     return Outcomes(_warned(analyse(join_counts(successes, trials, samples), options)))
 
 
@@ -412,7 +413,7 @@ def abundance(
     >>> wide.table["q_value"].idxmin()
     'Neutrophil'
     """
-    options = AnalysisOptions(formula, test, family, contrasts, variability, level, progress)
+    options = AnalysisOptions(formula, Question(test, contrasts), family, variability, level, progress)
     if cell_type is None and count is not None:
         raise OutofError("count= is for a long table, which also needs sample= and cell_type=.")
     if cell_type is not None and types is not None:

@@ -15,6 +15,7 @@ from outof.many.dispersion import DISPERSION_MODELS
 from outof.many.job import FLAGS, FittingJob, ResultArrays, batch_size, screen_counts
 from outof.many.kernel.loops import OutcomeBatch
 from outof.many.plan import AnalysisPlan, make_plan
+from outof.many.question import Question
 from outof.many.running import map_outcomes, progress_of
 from outof.many.sharing import learn_priors, sample_positions
 from outof.many.variability import check_variability
@@ -27,16 +28,14 @@ _MOST_NAMED = 5  # outcomes in the sentence of a flag
 @dataclass(frozen=True)
 class AnalysisOptions:
     formula: str
-    test: str | None
+    question: Question
     family: str
-    contrasts: str
     variability: bool
     level: float
     progress: bool
 
     def __post_init__(self) -> None:
         check_choice("family", self.family, [*DISPERSION_MODELS, *FAMILIES["cmb"].aliases])
-        check_choice("contrasts", self.contrasts, ["pairs", "control", "none"])
         check_choice("variability", self.variability, [False, True])
         check_level(self.level)
 
@@ -61,8 +60,7 @@ def analyse(source: CountMatrix, options: AnalysisOptions) -> Analysis:
     plan = make_plan(
         options.formula,
         source.samples,
-        options.test,
-        options.contrasts,
+        options.question,
         dispersion_follows_mean=dispersion.follows_mean,
     )
     if options.variability:

@@ -12,7 +12,7 @@ from outof.data.counts.samples import SampleTable
 from outof.errors import OutofError
 from outof.formula import Part, Recipe, design_matrix
 from outof.many.kernel.newton import OutcomeDesign
-from outof.many.question import TermSettings, TestedTerm, read_test
+from outof.many.question import Question, TermSettings, TestedTerm, read_test
 
 _ROUNDING = 1e-12  # a column that the blocks' means reduce to this share of its size is constant within them
 
@@ -51,8 +51,7 @@ class AnalysisPlan:
 def make_plan(
     formula: str,
     samples: SampleTable,
-    test: str | None,
-    contrasts: str,
+    asked: Question,
     *,
     dispersion_follows_mean: bool = True,
 ) -> AnalysisPlan:
@@ -60,7 +59,7 @@ def make_plan(
     table = samples.by_row()
     part, recipe = design_matrix(formula, table)
     advice = _advice(part, recipe, table)
-    question = read_test(test, contrasts, part, recipe, table)
+    question = read_test(asked, part, recipe, table)
     blocks, notes = _find_blocks(part, recipe, question)
     _check_replicates(question, blocks, samples.names)
     means = _block_means(part.matrix, blocks) if blocks and not blocks.random else np.zeros_like(part.matrix)
@@ -102,7 +101,7 @@ def make_plan(
 
     name = next(iter(question.contrasts)) if n_tested == 1 else question.term.label
     main, transform = hypothesis(name, question.joint)
-    wanted = question.contrasts if n_tested > 1 and contrasts != "none" else {}
+    wanted = question.contrasts if n_tested > 1 and asked.contrasts != "none" else {}
     singles = tuple(hypothesis(label, row[None])[0] for label, row in wanted.items())
     matrices = (question.matrices - means) @ transform
     label, notes = question.term.label, (*samples.notes, *notes, *advice)

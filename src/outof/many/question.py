@@ -8,13 +8,24 @@ import pandas as pd
 
 from outof.arrays import FloatArray, IntArray
 from outof.data.frames import label_of
-from outof.errors import OutofError, listed, suggestion
+from outof.errors import OutofError, check_choice, listed, suggestion
 from outof.formula import FixedTerm, Part, Recipe
 from outof.formula.columns import read_columns
 from outof.formula.parsing.tree import columns_of
 
 _CURVE_POINTS = 9  # enough to draw a smooth curve along a covariate
 _MOST_GROUPS = 100  # their pairs already make 4,950 contrasts
+
+
+@dataclass(frozen=True)
+class Question:
+    """The arguments that say what is to be tested."""
+
+    test: str | None
+    contrasts: str
+
+    def __post_init__(self) -> None:
+        check_choice("contrasts", self.contrasts, ["pairs", "control", "none"])
 
 
 @dataclass(frozen=True)
@@ -36,9 +47,8 @@ class TestedTerm:
     matrices: FloatArray  # (settings, samples, columns): the design, were every sample at that setting
 
 
-def read_test(
-    test: str | None, contrasts: str, part: Part, recipe: Recipe, samples: pd.DataFrame
-) -> TestedTerm:
+def read_test(question: Question, part: Part, recipe: Recipe, samples: pd.DataFrame) -> TestedTerm:
+    test, contrasts = question.test, question.contrasts
     formula = recipe.components["cond"].formula
     sources = {term: columns_of(*nodes) for term, nodes in zip(part.terms, formula.fixed.terms, strict=True)}
     term = _find_term(test, sources)
