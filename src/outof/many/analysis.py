@@ -118,7 +118,7 @@ def _main_table(found: ResultArrays, outcomes: pd.Index, job: FittingJob) -> pd.
 
 def _contrast_table(found: ResultArrays, table: pd.DataFrame, plan: AnalysisPlan) -> pd.DataFrame:
     """A row for each outcome and contrast. The q-values take in all the rows."""
-    single = plan.main.model.n_tested == 1
+    single = plan.n_tested == 1 and not plan.contrasts
     names = np.array([each.name for each in ([plan.main] if single else plan.contrasts)], dtype=object)
     tests = found["test"] if single else found.get("contrasts", np.empty(0))
     columns = {"contrast": np.tile(names, len(table)), **_test_columns(tests.reshape(-1, 4))}

@@ -98,7 +98,7 @@ def _with_centred(
         return np.column_stack([estimates - null[0], spread(p_value, usable)])
 
     estimates = table["estimate"].to_numpy()
-    single = job.plan.main.model.n_tested == 1
+    single = job.plan.n_tested == 1
     main = centred(job.plan.main, estimates, estimates[:, None] if single else analysis.effects)
     each = contrasts["estimate"].to_numpy().reshape(len(table), len(contrasts) // len(table)).T
     pairs = [

@@ -144,7 +144,7 @@ class FittingJob:
         hits, total = batch.successes @ members, batch.trials @ members
         with np.errstate(invalid="ignore"):  # a group with no trials has no proportion
             found["fitted"] = np.where((hits == 0) | (hits == total), hits / total, found["fitted"])
-        if self.plan.main.model.n_tested > 1:
+        if self.plan.n_tested > 1:
             found["separation"] |= (((hits == 0) | (hits == total)) & (total > 0)).any(axis=1)
         found["single_sample"] = ((batch.trials > 0) @ members < 2).any(axis=1) & ~found["not_estimable"]
 

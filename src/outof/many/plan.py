@@ -41,11 +41,16 @@ class AnalysisPlan:
     formula: str
     test: str  # the tested term's label
     main: Hypothesis
-    contrasts: tuple[Hypothesis, ...]  # where the main test has several degrees of freedom
+    contrasts: tuple[Hypothesis, ...]  # empty if none is wanted, or the only one is the main test
     settings: TermSettings  # that term's groups, or values along it, at which proportions are reported
     matrices: FloatArray  # (settings, samples, columns of the main model)
     blocks: SampleBlocks | None
     notes: tuple[str, ...]
+
+    @property
+    def n_tested(self) -> int:
+        """The main test's degrees of freedom."""
+        return self.main.model.n_tested
 
 
 def make_plan(
@@ -99,9 +104,10 @@ def make_plan(
         )
         return Hypothesis(name, model, moved @ directions[:, -len(rows) :]), transform
 
-    name = next(iter(question.contrasts)) if n_tested == 1 else question.term.label
+    is_only_contrast = np.array_equal(list(question.contrasts.values()), question.joint) and n_tested == 1
+    name = next(iter(question.contrasts)) if is_only_contrast else question.term.label
     main, transform = hypothesis(name, question.joint)
-    wanted = question.contrasts if n_tested > 1 and asked.contrasts != "none" else {}
+    wanted = question.contrasts if not is_only_contrast and asked.contrasts != "none" else {}
     singles = tuple(hypothesis(label, row[None])[0] for label, row in wanted.items())
     matrices = (question.matrices - means) @ transform
     label, notes = question.term.label, (*samples.notes, *notes, *advice)
@@ -134,10 +140,14 @@ def _find_blocks(
     if random:
         return SampleBlocks(random[0].group, tuple(random[0].levels), random[0].codes, random=True), notes
     variables = recipe.components["cond"].fixed.variables
+    # A factor is absorbed along with the intercept, so the question must leave both alone.
+    asked = np.vstack([question.joint, *question.contrasts.values()]).any(axis=0)
+    if asked[(part.matrix == 1).all(axis=0)].any():
+        return None, notes
     factors = [
         (term, labels)
         for term in part.terms
-        if term != question.term
+        if not asked[list(term.columns)].any()
         and not part.containing(term)
         and term.label in variables
         and len(labels := variables[term.label].labels or ()) > 2
@@ -185,3 +195,9 @@ def _check_estimable(question: TestedTerm, basis: Basis, blocks: SampleBlocks | 
             f"{question.term.label} is confounded with the other terms of the formula (or does not vary), so "
             f"its effect cannot be estimated. {remedy}"
         )
+    for name, row in question.contrasts.items():
+        if not (row.any() and basis.estimable(row[None]).all()):
+            raise OutofError(
+                f"The contrast {name!r} cannot be estimated: its groups have no samples, or are confounded "
+                "with other terms. Leave it out, or add samples."
+            )

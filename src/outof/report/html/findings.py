@@ -200,7 +200,7 @@ def posterior_sentences(reported: ReportedQuantities, level: float) -> Iterator[
 def outcomes_sentences(analysis: Analysis) -> Iterator[str]:
     """The headline, then the rest."""
     table, level, plan = analysis.table, analysis.job.level, analysis.job.plan
-    found, is_single = int((table["q_value"] < 1 - level).sum()), plan.main.model.n_tested == 1
+    found, is_single = int((table["q_value"] < 1 - level).sum()), plan.n_tested == 1
     count = f"{f'{found:,}' if found else 'None'} of {table['q_value'].count():,} {noun(analysis)}"
     yield f"{count} {'varies' if found < 2 else 'vary'} clearly with {plan.test} (q\xa0<\xa0{1 - level:.3g})."
     if "centred_q_value" in table and not analysis.reference:

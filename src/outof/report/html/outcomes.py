@@ -48,7 +48,7 @@ def outcomes_report(analysis: Analysis, is_abundance: bool, level: float | None)
 def _reproduce(analysis: Analysis, is_abundance: bool) -> list[Content]:
     job, reference = analysis.job, analysis.reference
     named: dict[str, Any] = {"test": job.plan.test, "family": job.family.name}
-    if (tested := job.plan.main.model.n_tested) > 1 and len(job.plan.contrasts) <= tested:
+    if (tested := job.plan.n_tested) > 1 and len(job.plan.contrasts) <= tested:
         named["contrasts"] = "control" if job.plan.contrasts else "none"
     if job.level != 0.95:
         named["level"] = job.level

@@ -27,7 +27,7 @@ def noun(analysis: Analysis) -> str:
 
 def effect_title(analysis: Analysis) -> str:
     plan = analysis.job.plan
-    if plan.main.model.n_tested > 1:
+    if plan.n_tested > 1:
         return "log odds ratio"
     return f"log odds ratio{' per unit of' if plan.settings.values is not None else ','} {plan.main.name}"
 
@@ -46,7 +46,7 @@ def _heading(analysis: Analysis) -> Facts:
     if plan.settings.values is None:
         counts = np.bincount(plan.settings.of_samples.astype(int))
         sizes = f" ({listed(f'{label}: {n}' for label, n in zip(plan.settings.labels, counts, strict=True))})"
-    df, q_values = plan.main.model.n_tested, table["q_value"]
+    df, q_values = plan.n_tested, table["q_value"]
     family = capitalised(analysis.job.family.title)
     lines = {
         "Family": f"{family}, with dispersions shared between {noun(analysis)}",
@@ -65,7 +65,7 @@ def _tables(analysis: Analysis, top: int) -> Iterator[Table]:
     cut = f"the top {len(rows)} of {len(analysis.table):,}" if len(rows) < len(analysis.table) else ""
     tests = [name for name in ("p_value", "q_value", "centred_estimate", "centred_q_value") if name in table]
     intervals = f"{effect_title(analysis)}; {100 * analysis.job.level:g}% intervals"
-    if plan.main.model.n_tested == 1:
+    if plan.n_tested == 1:
         title = f"Effects ({intervals}; {cut})" if cut else f"Effects ({intervals})"
         yield Table(title, table[[*ESTIMATE_AND_LIMITS, *tests]])
     else:
