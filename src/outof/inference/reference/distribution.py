@@ -1,5 +1,6 @@
 """The t, F or normal distribution that an estimate is referred to, with its critical values and p-values."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,25 +34,38 @@ class RatioScale:
         return float(np.sqrt(scaled / self.shrinkage))
 
 
-@dataclass(frozen=True)
-class FixedDf:
-    """A reference with the same degrees of freedom for every function."""
+class Reference(ABC):
+    """The covariance and the degrees of freedom of a fit's tests. By default they are plain t and F tests."""
 
     covariance: FloatArray  # of the parameters
-    description: str = "asymptotic z tests"
-    degrees: float = np.inf
+    description: str
 
+    @abstractmethod
     def df(self, gradient: FloatArray) -> FloatArray:
         """The degrees of freedom of each function, given as (functions, parameters)."""
-        return np.full(len(gradient), self.degrees)
 
+    @abstractmethod
     def joint(self, gradient: FloatArray) -> tuple[float, float]:
         """For independent functions of unit variance: F's denominator df, and what χ² is divided by."""
-        return self.degrees, 1.0
 
     def ratio_scale(self, gradient: FloatArray) -> RatioScale:
         """For a likelihood-ratio test of such functions."""
         return RatioScale()
+
+
+@dataclass(frozen=True)
+class FixedDf(Reference):
+    """A reference with the same degrees of freedom for every function."""
+
+    covariance: FloatArray
+    description: str = "asymptotic z tests"
+    degrees: float = np.inf
+
+    def df(self, gradient: FloatArray) -> FloatArray:
+        return np.full(len(gradient), self.degrees)
+
+    def joint(self, gradient: FloatArray) -> tuple[float, float]:
+        return self.degrees, 1.0
 
 
 def critical_value(level: float, df: FloatArray | float = np.inf) -> FloatArray:

@@ -12,7 +12,7 @@ from outof.engine.estimates import Estimates
 from outof.engine.quasi import residual_df
 from outof.families import DISPERSION, MEAN
 from outof.inference.reference.cox_reid import CoxReid
-from outof.inference.reference.distribution import FixedDf, RatioScale
+from outof.inference.reference.distribution import FixedDf, RatioScale, Reference
 from outof.inference.reference.satterthwaite import covariance_slopes
 from outof.inference.reference.working_weights import SecondaryModel
 
@@ -32,7 +32,7 @@ class _Block:
 
 
 @dataclass(frozen=True)
-class Satterthwaite:
+class Satterthwaite(Reference):
     """A reference like `FixedDf`, but with degrees of freedom that depend on the function."""
 
     covariance: FloatArray
