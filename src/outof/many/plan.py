@@ -141,7 +141,7 @@ def _find_blocks(
         return SampleBlocks(random[0].group, tuple(random[0].levels), random[0].codes, random=True), notes
     variables = recipe.components["cond"].fixed.variables
     # A factor is absorbed along with the intercept, so the question must leave both alone.
-    asked = np.vstack([question.joint, *question.contrasts.values()]).any(axis=0)
+    asked = np.asarray(np.vstack([question.joint, *question.contrasts.values()]).any(axis=0))
     if asked[(part.matrix == 1).all(axis=0)].any():
         return None, notes
     factors = [
