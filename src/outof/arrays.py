@@ -40,7 +40,10 @@ class Counts:
 
     successes: FloatArray
     trials: FloatArray  # NaN where an unbounded family was given none
-    weights: FloatArray | None = None  # how often each row occurred
+    weights: FloatArray | None = (
+        None  # in the likelihood: how often a row occurred, times any sampling weight
+    )
+    sampling_weights: FloatArray | None = None  # with a mean of 1
 
     def __len__(self) -> int:
         return len(self.successes)
@@ -48,6 +51,19 @@ class Counts:
     @property
     def frequencies(self) -> FloatArray:
         return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
+    def repeats(self) -> FloatArray:
+        """How often each row was observed, whatever it stands for in the population."""
+        if self.sampling_weights is None:
+            return self.frequencies
+        return np.rint(self.frequencies / self.sampling_weights)
+
+    def sampled(self, weights: FloatArray) -> "Counts":
+        """With sampling weights, which are positive and of any scale."""
+        shares = weights / weights.max()
+        scaled = shares / np.average(shares, weights=self.weights)
+        return Counts(self.successes, self.trials, self.frequencies * scaled, scaled)
 
     @property
     def denominators(self) -> FloatArray:
@@ -68,5 +84,5 @@ class Counts:
         return Counts(np.tile(self.successes, times), np.tile(self.trials, times))
 
     def take(self, rows: IntArray | BoolArray | slice) -> "Counts":
-        weights = None if self.weights is None else self.weights[rows]
-        return Counts(self.successes[rows], self.trials[rows], weights)
+        weights = (None if given is None else given[rows] for given in (self.weights, self.sampling_weights))
+        return Counts(self.successes[rows], self.trials[rows], *weights)

@@ -13,6 +13,8 @@ _ALIASED = 1e-11
 _ESTIMABLE = 1e-8  # the cosine between a function and an alias that rounding can explain
 _UNMOVED = 1e-7  # a direction that moves rows of mean square 1 by less is rounding
 _QR_BLOCK = 64  # workspace a column, which lets LAPACK use its blocked algorithm
+_NO_INFORMATION = 1e-12  # on a diagonal: what rounding leaves of zero
+_SINGULAR = 1e-10  # an eigenvalue of the scaled information that is zero but for rounding
 
 
 @dataclass(frozen=True)
@@ -87,3 +89,18 @@ def _independent(triangle: FloatArray, scales: FloatArray) -> BoolArray:
             kept[index], found[rank] = True, column / length
             rank += 1
     return kept
+
+
+def inverse_root(information: FloatArray) -> FloatArray:
+    """R with RR' the inverse, whatever the units. Directions with no information are left out."""
+    scales = 1 / np.sqrt(np.where(information.diagonal() > _NO_INFORMATION, information.diagonal(), np.inf))
+    eigenvalues, axes = np.linalg.eigh(
+        np.nan_to_num(information * scales * scales[:, None], posinf=0, neginf=0)
+    )
+    kept = eigenvalues > _SINGULAR
+    return np.asarray(scales[:, None] * axes[:, kept] / np.sqrt(eigenvalues[kept]))
+
+
+def pseudo_inverse(information: FloatArray) -> FloatArray:
+    root = inverse_root(information)
+    return root @ root.T

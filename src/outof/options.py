@@ -1,6 +1,6 @@
 """The arguments of a fit, checked."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from numbers import Integral
 from typing import Any
@@ -11,7 +11,7 @@ import pandas as pd
 from outof.engine.integrate.quadrature import MAX_NODES
 from outof.errors import OutofError, check_choice
 from outof.families import FAMILIES, Likelihood
-from outof.formula import FORMULAS, Design, as_frame, build_design, parse_formula
+from outof.formula import BY_ROW, FORMULAS, Design, as_frame, build_design, parse_formula
 
 QUASI = "quasibinomial"
 DEFAULT_FAMILY = "betabinomial"
@@ -29,6 +29,9 @@ class Options:
     displink: str = "log"
     ziformula: str = "~ 0"
     weights: Any = None
+    sampling_weights: Any = None
+    cluster: Any = None
+    firth: bool = False
     reml: bool = False
     nagq: int | str = "auto"
     inference: str = "small-sample"
@@ -39,6 +42,7 @@ class Options:
         check_choice("family", self.family, [*FAMILIES, QUASI])
         check_choice("inference", self.inference, ["small-sample", "asymptotic"])
         check_choice("reml", self.reml, [False, True])
+        check_choice("firth", self.firth, [False, True])
         if self.nagq != "auto" and not (isinstance(self.nagq, Integral) and 1 <= int(self.nagq) <= MAX_NODES):
             raise OutofError(f'nagq={self.nagq!r} is not possible. Give "auto", or 1 to {MAX_NODES} nodes.')
         if self.reml and self.nagq not in ("auto", 1):
@@ -49,6 +53,16 @@ class Options:
     @property
     def is_quasi(self) -> bool:
         return self.family == QUASI
+
+    @property
+    def robust_argument(self) -> str:
+        """The argument that asks for robust standard errors, as in "cluster="; "" if none does."""
+        given = (name for name in ("sampling_weights", "cluster") if getattr(self, name) is not None)
+        return next((f"{name}=" for name in given), "")
+
+    @property
+    def allows_firth(self) -> bool:
+        return not any(replace(self, firth=True)._conflicts(self.likelihood()))
 
     @classmethod
     def of(cls, formula: str, family: str | None = None, **arguments: Any) -> "Options":
@@ -104,15 +118,49 @@ class Options:
                 "The quasi-binomial has no likelihood, which random effects, a ziformula and REML all need. "
                 'Use family="betabinomial" or "cmb".'
             )
+        if conflict := next(self._conflicts(likelihood), ""):
+            raise OutofError(conflict)
         return likelihood
+
+    def _conflicts(self, likelihood: Likelihood) -> Iterator[str]:
+        """Why robust errors or Firth's penalty have no meaning beside the other arguments."""
+        robust = self.robust_argument
+        if robust and self.reml:
+            yield (
+                f"{robust} needs a likelihood that is a sum over independent units, and REML's is not. Leave "
+                "reml out: the robust errors allow for the estimated coefficients."
+            )
+        formulas = (getattr(self, FORMULAS[component]) for component in likelihood.components)
+        if self.sampling_weights is not None and any(parse_formula(text).random for text in formulas):
+            yield (
+                "sampling_weights= cannot go with random effects, which would need a weight for each stage "
+                "of the sampling. Remove the random terms, and name their outermost grouping in cluster=."
+            )
+        if not self.firth:
+            return
+        if robust:
+            yield (
+                f"firth=True cannot go with {robust}, since separated rows show no scatter, and their robust "
+                "errors would be far too small. Leave one out; (1 | id) allows for clusters under firth=True."
+            )
+        if self.reml:
+            yield "firth=True penalises the coefficients that reml=True integrates out. Leave one out."
+        if self.is_quasi:
+            yield 'firth=True needs a likelihood, which the quasi-binomial lacks. Use family="betabinomial".'
+        if likelihood.zero_inflated:
+            yield (
+                "firth=True cannot go with a ziformula, whose extra zeros could take the place of a low "
+                "mean. Leave one out, or use outof.bayes."
+            )
+        if likelihood.link.reaches_one:
+            yield 'firth=True has no maximum under the log link of a proportion. Use link="logit".'
 
     def design(self, data: object, keep_missing_response: bool = False) -> Design:
         likelihood = self.likelihood()
         return build_design(
             {component: getattr(self, FORMULAS[component]) for component in likelihood.components},
             data,
-            trials=self.trials,
-            weights=self.weights,
+            **{name: getattr(self, name) for name in BY_ROW},
             max_trials=likelihood.family.max_trials,
             bounded=likelihood.family.bounded,
             keep_missing_response=keep_missing_response,
@@ -128,6 +176,7 @@ class Options:
 
 
 ARGUMENTS = [field.name for field in fields(Options) if field.name != "family_reason"]
+ONLY_OF_FIT = ("sampling_weights", "cluster", "firth")
 
 
 def _why_no_dispersion(design: Design) -> str:
@@ -150,7 +199,7 @@ def on_same_rows(
     frame, changes = design.frame, dict(changes)
     if data is not None:
         frame = as_frame(data)[design.used].assign(**{name: frame[name].array for name in frame})
-    for name in ("trials", "weights"):
+    for name in BY_ROW:
         value = changes.get(name, getattr(options, name))
         if np.ndim(value) and name not in changes:
             changes[name] = design.frame[f"({name})"].to_numpy()

@@ -1,14 +1,21 @@
 """`outof.bayes` and `outof.inla`."""
 
 from collections.abc import Mapping
+from inspect import signature
 from typing import Any
 
 from outof.api.results.posterior import Posterior
-from outof.errors import OutofError
-from outof.options import Options
+from outof.errors import OutofError, check_choice
+from outof.options import ARGUMENTS, Options
 from outof.posterior.bayesian_model import Conventions
 from outof.posterior.pyinla import translate
 from outof.priors import Prior
+
+_INSTEAD = {
+    "cluster": "Give the clusters a random effect, as in (1 | id), or use outof.fit.",
+    "sampling_weights": "Put the variables that the weights depend on in the formula, or use outof.fit.",
+    "firth": "Leave it out: the priors already keep the estimates finite.",
+}
 
 
 def bayes(
@@ -23,6 +30,7 @@ def bayes(
     ziformula: str = "~ 0",
     weights: Any = None,
     priors: Mapping[str, Prior] | None = None,
+    **unsupported: Any,
 ) -> Posterior:
     """Compute the posterior of a regression for y out of n, by numerical integration.
 
@@ -55,6 +63,8 @@ def bayes(
         group. Names in the other formulas start with "disp:" or "zi:". The most specific name wins. By
         default the intercept is flat, the slopes are nearly so, and a random intercept's sd has
         `PC(3, 0.05)`. The result's `priors` lists all that were used.
+    **unsupported
+        The other arguments of `outof.fit`, such as `cluster`, have no Bayesian meaning and are refused.
 
     Returns
     -------
@@ -82,6 +92,10 @@ def bayes(
     (Intercept)     -0.5  0.2
     root[cucumber]   1.0  0.3
     """
+    for name in unsupported:
+        if name not in ARGUMENTS:
+            check_choice("argument", name, [*signature(bayes).parameters][:-1])
+        raise OutofError(f"{name}= has no Bayesian meaning. {_INSTEAD.get(name, 'Leave it out.')}")
     options = Options.of(
         formula,
         family,

@@ -7,12 +7,12 @@ from typing import Any
 from outof.api.results.comparison import Comparison
 from outof.api.results.fit import Fit, compared
 from outof.errors import OutofError, check_choice, warn
-from outof.inference.comparison import comparable, criteria_table
+from outof.inference.comparison import comparable, criteria_table, ranking_notes
 from outof.inference.fitted import fit_design
 from outof.inference.tests.likelihood_ratio import ratio_table
-from outof.options import ARGUMENTS, Options, on_same_rows
+from outof.options import ARGUMENTS, ONLY_OF_FIT, Options, on_same_rows
 
-_SHARED = [name for name in ARGUMENTS if name not in ("formula", "family", "dispformula")]
+_SHARED = [name for name in ARGUMENTS if name not in ("formula", "family", "dispformula", *ONLY_OF_FIT)]
 
 
 def compare(fits: Mapping[str, Fit]) -> Comparison:
@@ -39,8 +39,8 @@ def compare(fits: Mapping[str, Fit]) -> Comparison:
     Raises
     ------
     OutofError
-        If the likelihoods cannot be compared: the rows differ, a fit is quasi-binomial, or REML meets
-        maximum likelihood or other terms in the mean.
+        If the likelihoods cannot be compared: the rows differ, a fit is quasi-binomial or has sampling
+        weights, only some have Firth's penalty, or REML meets maximum likelihood or other terms in the mean.
 
     Examples
     --------
@@ -55,9 +55,11 @@ def compare(fits: Mapping[str, Fit]) -> Comparison:
     """
     if not (isinstance(fits, Mapping) and fits and all(isinstance(fit, Fit) for fit in fits.values())):
         raise OutofError('compare takes named fits, as in compare({"binomial": first, "cmb": second}).')
-    models, notes = comparable({name: fit.model for name, fit in fits.items()})
+    models = {name: fit.model for name, fit in fits.items()}
+    cautions = list(ranking_notes(models))
+    models, notes = comparable(models)
     kept = {name: replace(fit, model=models[name]) for name, fit in fits.items()}
-    return Comparison.of(criteria_table(models), kept, notes)
+    return Comparison.of(criteria_table(models), kept, [*notes, *cautions])
 
 
 def lrt(
@@ -71,7 +73,8 @@ def lrt(
         Two or more fits to the same rows.
     method : {"analytic", "bootstrap"}, default "analytic"
         "analytic" follows the larger fit's `inference`, and uses a mixture of χ² where the null is on a
-        boundary, as a variance of zero is. "bootstrap" refits simulations from the smaller fit.
+        boundary, as a variance of zero is. "bootstrap" refits simulations from the smaller fit. Fits with
+        robust errors may differ only in their coefficients, and have no bootstrap.
     n_sim : int, default 999
         The number of the bootstrap's simulations.
     seed : int, optional
@@ -83,9 +86,9 @@ def lrt(
     -------
     Comparison
         A table with a row a fit, smallest first, named "model 1" and so on in the order given. The columns
-        are `n_params`, `loglik`, `statistic` (twice the gain in log-likelihood), `num_df` (the parameters
-        gained) and `p_value`. The last three are NaN in the first row. Its `notes` say where each p-value
-        comes from.
+        are `n_params`, `loglik`, `statistic` (twice the gain in log-likelihood, with the larger fit's penalty
+        under `firth=True`), `num_df` (the parameters gained) and `p_value`. The last three are NaN in the
+        first row. Its `notes` say where each p-value comes from.
 
     Raises
     ------

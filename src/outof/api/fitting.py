@@ -17,6 +17,9 @@ def fit(
     displink: str = "log",
     ziformula: str = "~ 0",
     weights: Any = None,
+    sampling_weights: Any = None,
+    cluster: Any = None,
+    firth: bool = False,
     reml: bool = False,
     nagq: int | str = "auto",
     inference: str = "small-sample",
@@ -50,7 +53,17 @@ def fit(
         A model for the logit of the probability of an extra zero. By default there are none; "~ 1" gives
         every row the same probability.
     weights : str or array, optional
-        How often each row occurred: a column's name or an array. By default once.
+        How often each row occurred, in whole numbers: a column's name or an array. By default once.
+    sampling_weights : str or array, optional
+        Survey weights, of any scale. Standard errors are then robust, with each row as a cluster unless
+        `cluster` is given, and there is no AIC. By default all rows count alike.
+    cluster : str or array, optional
+        The independent units, such as patients, for standard errors that hold whatever the correlation within
+        one. They are CR2 with Satterthwaite's df, or under `inference="asymptotic"` the plain sandwich times
+        G/(G − 1). Any random effects must lie within the clusters. By default the errors are the model's.
+    firth : bool, default False
+        Add Firth's penalty, which keeps the mean's coefficients finite under separation. Their tests and
+        intervals then come from the penalised profile, or are Wald's under `inference="asymptotic"`.
     reml : bool, default False
         Integrate the mean's coefficients out, which lessens the bias of variances in small studies. Such
         fits can be compared only if their means have the same terms.
@@ -96,6 +109,9 @@ def fit(
         displink=displink,
         ziformula=ziformula,
         weights=weights,
+        sampling_weights=sampling_weights,
+        cluster=cluster,
+        firth=firth,
         reml=reml,
         nagq=nagq,
         inference=inference,

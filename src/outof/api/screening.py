@@ -17,13 +17,13 @@ from outof.inference.fitted import fit_design
 from outof.inference.flags import find_flags
 from outof.inference.proportions import arcsine, donor_level
 from outof.inference.wald import Inferred
-from outof.options import ARGUMENTS, QUASI, Options
+from outof.options import ARGUMENTS, ONLY_OF_FIT, QUASI, Options
 from outof.validation import check_level
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_SHARED = [name for name in ARGUMENTS if name not in ("formula", "family")]
+_SHARED = [name for name in ARGUMENTS if name not in ("formula", "family", *ONLY_OF_FIT)]
 _COLUMNS = [field.name for field in fields(Inferred)]
 
 

@@ -9,11 +9,12 @@ import numpy as np
 from scipy import special
 
 from outof.arrays import FloatArray
+from outof.basis import pseudo_inverse
 from outof.diagnostics.moments import Evidence
 from outof.diagnostics.spread import variance_ratio
 from outof.diagnostics.verdict import LEVEL, Verdict, smallest
 from outof.families import MEAN
-from outof.inference.linearised import pseudo_inverse, understatement
+from outof.inference.linearised import understatement
 
 _NEW_SHARE = 1e-7  # of a square's information, below which the model already holds it
 _AT_END = 1e-9  # of a column's range; one with no value between its ends has no square of its own

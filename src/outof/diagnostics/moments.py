@@ -13,10 +13,11 @@ import numpy as np
 from scipy import sparse, special
 
 from outof.arrays import Counts, FloatArray
+from outof.basis import pseudo_inverse
 from outof.families import MEAN, packed_index
 from outof.inference.conditional_draws import ConditionalDraws, conditional_draws
 from outof.inference.fitted import Fitted
-from outof.inference.linearised import Linearised, pseudo_inverse
+from outof.inference.linearised import Linearised
 
 _DRAWN_ROWS = 20_000  # enough to get a variance within about 3%
 _MOST_COPIES = 1_000  # of tiny data, since each copy has a cost of its own

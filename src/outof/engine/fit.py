@@ -15,6 +15,7 @@ from outof.engine.estimates import Estimates
 from outof.engine.exact.choice import exact_maximum
 from outof.engine.exact.corrected import laplace_maximum
 from outof.engine.exact.maximum import Maximum, maximum_by
+from outof.engine.firth import WithFirth
 from outof.engine.integrate.integrator import Integrator, Laplace
 from outof.engine.integrate.laplace import LaplaceObjective
 from outof.engine.model import Model
@@ -27,16 +28,35 @@ _FLAT_SCALED, _FLAT = 1e-12, 1e-7  # curvatures that are rounding, after that sc
 
 
 def estimate(
-    whole: Model, bases: tuple[Basis, ...], integrator: Integrator | None, reml: bool = False
+    whole: Model,
+    bases: tuple[Basis, ...],
+    integrator: Integrator | None,
+    reml: bool = False,
+    firth: bool = False,
 ) -> Estimates:
     """Maximise the likelihood. With no `integrator` it is the exact one, unless this is REML."""
     start = first_start(whole)
+    if firth:
+        return _penalised(whole, bases, integrator, start)
     if integrator == Laplace() or reml:
         maximum = laplace_maximum(whole, start)
     else:
         maximum = maximum_by(whole, integrator, start) if integrator else exact_maximum(whole, start)
     estimates = _collect(whole, bases, maximum)
     return _restricted(estimates, start) if reml and maximum.settled.model.spans[MEAN].stop else estimates
+
+
+def _penalised(
+    whole: Model, bases: tuple[Basis, ...], integrator: Integrator | None, start: FloatArray
+) -> Estimates:
+    """Firth's estimates. Random effects are integrated in the way that the ordinary fit finds accurate."""
+    ordinary = estimate(whole, bases, integrator) if whole.field else None
+    penalised = WithFirth(ordinary.integrator if ordinary else Laplace(), whole.predictors[MEAN].columns)
+    maximum = maximum_by(whole, penalised, start)
+    estimates = _collect(whole, bases, maximum)
+    covariance, flat = _invert(penalised.plain_information(estimates.model, maximum.settled.optimum))
+    error = max(maximum.error, ordinary.integration_error) if ordinary else maximum.error
+    return replace(estimates, covariance=covariance, flat=flat, integration_error=error)
 
 
 def _collect(whole: Model, bases: tuple[Basis, ...], maximum: Maximum) -> Estimates:

@@ -8,20 +8,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from outof.arrays import BoolArray, Counts
+from outof.arrays import BoolArray, Counts, FloatArray
 from outof.data.frames import as_frame, check_present, column_names, library_of
 from outof.data.matching import in_order_of
 from outof.errors import OutofError
 from outof.formula.columns import Column, Columns, as_column, read_columns, spread
 from outof.formula.design import Design, Dropped
 from outof.formula.evaluation import FACTOR_MAKERS, Scope, evaluate
+from outof.formula.groups import Clusters
 from outof.formula.parsing.formula import Formula, parse_formula, update_formula
 from outof.formula.parsing.tree import Node, call, column, columns_of, constant
 from outof.formula.parts import Part
 from outof.formula.recipe import PartRecipe, Recipe
-from outof.formula.response import Response, check_most, read_counts, read_weights
+from outof.formula.response import Response, check_most, read_counts, read_sampling_weights, read_weights
 
 FORMULAS = {"cond": "formula", "disp": "dispformula", "zi": "ziformula"}  # each component's argument
+BY_ROW = ("trials", "weights", "sampling_weights", "cluster")  # the arguments with a value for each row
 
 
 def build_design(
@@ -30,22 +32,25 @@ def build_design(
     *,
     trials: object = None,
     weights: object = None,
+    sampling_weights: object = None,
+    cluster: object = None,
     max_trials: float = 1e9,
     bounded: bool = True,
     keep_missing_response: bool = False,
 ) -> Design:
     """The arrays of a model whose `formulas` are "cond" and, if it has them, "disp" and "zi".
 
-    Without `bounded`, y may be any count and the trials become an offset of log n. Trials or weights that
-    are given as arrays join `Design.frame` as the columns "(trials)" and "(weights)".
+    Without `bounded`, y may be any count and the trials become an offset of log n. Any of `BY_ROW` that is
+    given as an array joins `Design.frame` as a column such as "(trials)".
     """
     left = parse_formula(formulas["cond"]).response
     if left is None:
         raise OutofError("The formula has no response. Put it before the ~, as in cbind(y, n - y) ~ x.")
-    given = {"(trials)": trials, "(weights)": weights}
-    total, frequency = (_argument(name, value) for name, value in given.items())
+    values = (trials, weights, sampling_weights, cluster)
+    given = {f"({name})": value for name, value in zip(BY_ROW, values, strict=True)}
+    total, frequency, sampling, unit = nodes = [_argument(name, value) for name, value in given.items()]
     response = Response.of(left, total)
-    counted = columns_of(left, *(node for node in (total, frequency) if node))
+    counted = columns_of(left, *filter(None, nodes))
     parsed = _parse_all(formulas, data, counted)
     predictors = [name for formula in parsed.values() for name in formula.columns]
     columns = _read(data, [*counted, *predictors], given)
@@ -62,7 +67,13 @@ def build_design(
     limited = (response.total or left, totals) if bounded else (response.successes, successes)
     check_most(*limited, max_trials, scope)
 
-    usable = _usable_rows(counts, response, frequency, scope.columns, dropped)
+    surveyed = read_sampling_weights(sampling, scope) if sampling else None
+    may_be_zero = [
+        ("zero_trials", response.total, totals),
+        ("zero_weight", frequency, counts.weights),
+        ("zero_weight", sampling, surveyed),
+    ]
+    usable = _usable_rows(may_be_zero, scope.columns, dropped)
     if not usable.all():
         counts = counts.take(usable)
     scope = Scope(scope.columns.take(usable), state, True, counts.weights)
@@ -76,7 +87,10 @@ def build_design(
     recipe = Recipe({name: recipe for name, (recipe, _) in learnt.items()}, known_total)
     parts = {name: part for name, (_, part) in learnt.items()}
     used = spread(usable, complete, False)
-    return Design(counts, parts, columns.index, used, recipe, scope.columns, tuple(dropped))
+    counts = counts if surveyed is None else counts.sampled(surveyed[usable])
+    terms = (term for part in parts.values() for term in part.random)
+    clusters = Clusters.learn(unit, scope, terms) if unit else None
+    return Design(counts, parts, columns.index, used, recipe, scope.columns, tuple(dropped), clusters)
 
 
 def design_matrix(formula: str, data: object) -> tuple[Part, Recipe]:
@@ -115,7 +129,7 @@ def _parse_all(formulas: Mapping[str, str], data: object, counted: tuple[str, ..
 
 
 def _argument(name: str, value: object) -> Node | None:
-    """`trials` or `weights` as an expression."""
+    """One of `BY_ROW` as an expression."""
     if value is None:
         return None
     if isinstance(value, Real):
@@ -213,14 +227,11 @@ def _complete_rows(columns: Columns, excused: BoolArray | None) -> tuple[BoolArr
 
 
 def _usable_rows(
-    counts: Counts, response: Response, frequency: Node | None, columns: Columns, dropped: list[Dropped]
+    may_be_zero: list[tuple[str, Node | None, FloatArray | None]], columns: Columns, dropped: list[Dropped]
 ) -> BoolArray:
     """The rows that carry information. The others are added to `dropped`."""
-    usable = np.ones(len(counts), dtype=bool)
-    for reason, node, values in (
-        ("zero_trials", response.total, counts.trials),
-        ("zero_weight", frequency, counts.weights),
-    ):
+    usable = np.ones(len(columns), dtype=bool)
+    for reason, node, values in may_be_zero:
         if node and (zero := usable & (values == 0)).any():
             dropped.append(_dropped(reason, node.columns, zero, columns))
             usable &= ~zero

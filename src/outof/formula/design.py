@@ -10,6 +10,7 @@ import pandas as pd
 from outof.arrays import BoolArray, Counts, FloatArray
 from outof.errors import OutofError, listed
 from outof.formula.columns import Columns, spread
+from outof.formula.groups import Clusters
 from outof.formula.parts import Part
 from outof.formula.recipe import Recipe
 
@@ -44,6 +45,7 @@ class Design:
     recipe: Recipe
     columns: Columns  # a copy of the raw variables, on the rows used
     dropped: tuple[Dropped, ...] = ()
+    clusters: Clusters | None = None
 
     @cached_property
     def frame(self) -> pd.DataFrame:

@@ -1,12 +1,13 @@
 """Random terms: each row's level, its effects and its time point."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from outof.arrays import FloatArray, IntArray
+from outof.arrays import FloatArray, IntArray, is_nested
 from outof.errors import OutofError
 from outof.formula.columns import Columns, check_spelling, spread
 from outof.formula.evaluation import Scope, evaluate
@@ -45,6 +46,34 @@ class Grouping:
             wanted = np.where((codes < 0) | (positions < 0), -1, codes * len(labels) + positions)
             codes = pd.Index(cells).get_indexer(wanted)
         return codes
+
+
+@dataclass(frozen=True)
+class Clusters:
+    """The independent units of robust standard errors."""
+
+    name: str
+    levels: list[str]
+    codes: IntArray
+
+    @classmethod
+    def learn(cls, node: Node, scope: Scope, terms: Iterable[RandomDesign]) -> "Clusters":
+        if node.kind == "constant":
+            raise OutofError("cluster= must be a column's name, or one label for each row of the data.")
+        name, factor = "cluster" if node.name == "(cluster)" else node.name, _factor(node, scope)
+        if len(factor.levels) < 2:
+            raise OutofError(
+                f"{name} has the single level {factor.labels[0]!r} in the rows used, and robust standard "
+                "errors compare clusters. Name the independent units, such as patients, in cluster=."
+            )
+        for term in terms:
+            if not is_nested(term.codes, factor.codes):
+                raise OutofError(
+                    f"The random effects of {term.group} link rows of different clusters of {name}, and "
+                    "clusters must be independent. Cluster by a grouping that holds each level of "
+                    f"{term.group} whole, make {term.group} a fixed term, or leave cluster= out."
+                )
+        return cls(name, factor.labels, factor.codes)
 
 
 def _factor(node: Node, scope: Scope) -> Factor:

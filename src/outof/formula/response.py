@@ -84,13 +84,17 @@ def _has(scope: Scope, rows: BoolArray, *cells: tuple[Node, FloatArray]) -> str:
     return f"row {scope.columns.label(row)}{others} has {' out of '.join(shown)}"
 
 
-def _whole(node: Node, values: FloatArray, scope: Scope, what: str, remedy: str) -> FloatArray:
-    rounded = np.rint(values)
-    if (negative := rounded < 0).any():
+def _check_not_negative(node: Node, values: FloatArray, negative: BoolArray, scope: Scope, what: str) -> None:
+    if negative.any():
         raise OutofError(
             f"{_has(scope, negative, (node, values))}. {what} cannot be negative. "
             "Correct it, or leave the cell empty if the value is missing."
         )
+
+
+def _whole(node: Node, values: FloatArray, scope: Scope, what: str, remedy: str) -> FloatArray:
+    rounded = np.rint(values)
+    _check_not_negative(node, values, rounded < 0, scope, what)
     if (rounded != values).any() and (fractional := _fractional(values, rounded)).any():
         raise OutofError(f"{_has(scope, fractional, (node, values))}. {what} must be whole numbers. {remedy}")
     return rounded + 0.0  # no negative zero
@@ -101,8 +105,14 @@ def whole_trials(node: Node, scope: Scope) -> FloatArray:
 
 
 def read_weights(node: Node, scope: Scope) -> FloatArray:
-    remedy = "They say how often each row occurred; sampling weights are not supported."
+    remedy = "They say how often each row occurred; give survey weights as sampling_weights=."
     return _whole(node, numbers_where_present(node, scope), scope, "Weights", remedy)
+
+
+def read_sampling_weights(node: Node, scope: Scope) -> FloatArray:
+    weights = numbers_where_present(node, scope)
+    _check_not_negative(node, weights, weights < 0, scope, "Sampling weights")
+    return weights
 
 
 def read_counts(response: Response, scope: Scope, bounded: bool) -> tuple[FloatArray, FloatArray]:

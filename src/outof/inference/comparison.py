@@ -3,7 +3,7 @@
 AIC is Akaike's (1974), AICc is Hurvich and Tsai's (1989), and BIC is Schwarz's (1978).
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -14,14 +14,15 @@ from outof.inference.fitted import Fitted, fit_design
 from outof.inference.flags import find_flags
 
 CLOSE_AIC = 2  # models within this of the best have substantial support (Burnham and Anderson, 2002)
+_SAME_WEIGHT = 1e-12  # relative; sampling weights of another scale differ by rounding
 
 
 def aic(fitted: Fitted) -> float:
-    return 2 * fitted.n_params - 2 * fitted.estimates.loglik
+    return 2 * fitted.n_params - 2 * fitted.loglik
 
 
 def bic(fitted: Fitted) -> float:
-    return float(np.log(fitted.n_obs) * fitted.n_params - 2 * fitted.estimates.loglik)
+    return float(np.log(fitted.n_obs) * fitted.n_params - 2 * fitted.loglik)
 
 
 def comparable(fits: Mapping[str, Fitted]) -> tuple[dict[str, Fitted], tuple[str, ...]]:
@@ -35,6 +36,11 @@ def comparable(fits: Mapping[str, Fitted]) -> tuple[dict[str, Fitted], tuple[str
             )
         _check_same_rows(first_name, first, name, fitted)
         _check_same_restriction(first_name, first, name, fitted)
+        if fitted.options.firth != first.options.firth:
+            raise OutofError(
+                f"Only one of {first_name!r} and {name!r} has Firth's penalty, so their likelihoods cannot "
+                "be compared. Give both the same firth=."
+            )
     return _with_one_method(fits)
 
 
@@ -55,11 +61,12 @@ def _with_one_method(fits: Mapping[str, Fitted]) -> tuple[dict[str, Fitted], tup
 
 def _check_same_rows(first_name: str, first: Fitted, name: str, other: Fitted) -> None:
     ours, theirs = first.design.counts, other.design.counts
-    same = np.array_equal([ours.successes, ours.frequencies], [theirs.successes, theirs.frequencies])
+    same = np.array_equal(ours.successes, theirs.successes)
+    same = same and np.allclose(ours.frequencies, theirs.frequencies, rtol=_SAME_WEIGHT, atol=0)
     if not same or (np.abs(ours.trials - theirs.trials) > 0).any():
         raise OutofError(
-            f"{first_name!r} and {name!r} were fitted to different rows or counts ({first.n_obs:,} and "
-            f"{other.n_obs:,} rows), so their likelihoods cannot be compared. Fit both to the same rows, "
+            f"{first_name!r} and {name!r} were fitted to different rows, counts or weights ({first.n_obs:,} "
+            f"and {other.n_obs:,} rows), so their likelihoods cannot be compared. Fit both to the same rows, "
             "in the same order: update() keeps them."
         )
 
@@ -85,6 +92,20 @@ def _check_same_restriction(first_name: str, first: Fitted, name: str, other: Fi
         )
 
 
+def ranking_notes(fits: Mapping[str, Fitted]) -> Iterator[str]:
+    """Where AIC means less than usual. Fits that have none are refused."""
+    for name, fitted in fits.items():
+        if fitted.options.sampling_weights is not None:
+            raise OutofError(
+                f"{name!r} has sampling weights, and so no likelihood or AIC. Test nested models with "
+                "outof.lrt, or terms with anova()."
+            )
+    if any(fitted.design.clusters for fitted in fits.values()):
+        yield "AIC ignores cluster=, so it may favour too many terms. outof.lrt allows for clusters."
+    if any(fitted.options.firth for fitted in fits.values()):
+        yield "The log-likelihoods are taken at Firth's estimates, without the penalty."
+
+
 def criteria_table(fits: Mapping[str, Fitted]) -> pd.DataFrame:
     records = []
     for fitted in fits.values():
@@ -92,7 +113,7 @@ def criteria_table(fits: Mapping[str, Fitted]) -> pd.DataFrame:
         records.append(
             {
                 "n_params": size,
-                "loglik": fitted.estimates.loglik,
+                "loglik": fitted.loglik,
                 "aic": aic(fitted),
                 "aicc": aic(fitted) + 2 * size * (size + 1) / spare if spare > 0 else np.inf,
                 "bic": bic(fitted),

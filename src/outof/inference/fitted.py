@@ -8,6 +8,7 @@ import numpy as np
 from outof.arrays import Counts, FloatArray
 from outof.basis import Basis
 from outof.engine.estimates import Estimates
+from outof.engine.firth import Firth, WithFirth
 from outof.engine.fit import estimate
 from outof.engine.integrate.integrator import Integrator, Laplace, Quadrature
 from outof.engine.integrate.quadrature import has_one_scalar_effect
@@ -16,8 +17,9 @@ from outof.engine.quasi import with_pearson_scale
 from outof.errors import OutofError
 from outof.families import Likelihood
 from outof.formula import Design, Part
-from outof.inference.reference.distribution import FixedDf
-from outof.inference.reference.small_sample import Satterthwaite, small_sample
+from outof.inference.reference.distribution import FixedDf, Reference
+from outof.inference.reference.robust import robust
+from outof.inference.reference.small_sample import small_sample
 from outof.options import Options
 
 _MOST_REPEATED_ROWS = 5_000_000  # bounds the memory of one refit
@@ -43,9 +45,20 @@ class Fitted:
     def n_params(self) -> int:
         return int(self.estimates.whole.size)
 
+    @property
+    def loglik(self) -> float:
+        """Without any penalty. It is NaN under sampling weights, whose weighted sum is no likelihood."""
+        estimates = self.estimates
+        if isinstance(estimates.integrator, WithFirth):
+            penalty = Firth(estimates.model, estimates.integrator.columns)
+            return estimates.loglik - penalty.at(estimates.parameters)[0]
+        return estimates.loglik if self.options.sampling_weights is None else np.nan
+
     @cached_property
-    def reference(self) -> Satterthwaite | FixedDf:
+    def reference(self) -> Reference:
         """The covariance and the degrees of freedom that its tests and intervals use."""
+        if self.options.robust_argument:
+            return robust(self.estimates, self.design, self.options.inference == "asymptotic")
         if self.options.inference == "asymptotic":
             return FixedDf(self.estimates.covariance)
         return small_sample(self.estimates)
@@ -67,7 +80,7 @@ def fit_design(design: Design, options: Options) -> Fitted:
 
 def _fit_model(design: Design, options: Options, model: Model, bases: tuple[Basis, ...]) -> Fitted:
     """For a model that is already built from the design, as in a refit."""
-    estimates = estimate(model, bases, _integrator(options.nagq, model), options.reml)
+    estimates = estimate(model, bases, _integrator(options.nagq, model), options.reml, options.firth)
     return Fitted(options, design, with_pearson_scale(estimates) if options.is_quasi else estimates)
 
 
@@ -81,6 +94,11 @@ def refit(fitted: Fitted, successes: FloatArray) -> Fitted:
 def unweighted(fitted: Fitted) -> Fitted:
     """The fit with each row repeated by its weight, so that every repeat can get a count of its own."""
     design = fitted.design
+    if argument := fitted.options.robust_argument:
+        raise OutofError(
+            f"A bootstrap draws independent rows from the model, which {argument} does not trust. Leave "
+            "method out, for the robust tests and intervals."
+        )
     if (weights := design.counts.weights) is None:
         return fitted
     if fitted.n_obs > _MOST_REPEATED_ROWS or (weights % 1).any():

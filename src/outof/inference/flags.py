@@ -1,6 +1,9 @@
 """One plain sentence for each thing about a fit that its reader must know."""
 
+from itertools import compress
+
 import numpy as np
+from scipy import special
 
 from outof.arrays import BoolArray, is_nested
 from outof.engine.exact.maximum import ACCURACY, TOLERABLE, has_run_away
@@ -9,10 +12,13 @@ from outof.estimands.settings import distinct_settings
 from outof.families import DISPERSION, MEAN, ZEROS, Dispersion
 from outof.formula import FORMULAS
 from outof.inference.fitted import Fitted
+from outof.inference.reference.robust import rests_on_one_unit
 from outof.terms import RandomTerm
 
 _AT_CEILING = -1e-5  # a log proportion that is 0 but for the optimiser's tolerance
 _ONE_SIDED_Z = 1.645  # for a test at 5%
+_FAR_TOO_VARIABLE, _BEYOND_CHANCE = 2, 1e-3  # a variance ratio at which a 5% test rejects 17%; and its p
+_LEAST_EXCESS = 6  # among rare events a row with two adds 2 to the score, and three such can be chance
 _MOST_NAMED = 5  # levels or rows, to keep a sentence short
 
 
@@ -22,6 +28,8 @@ def find_flags(fitted: Fitted) -> dict[str, str]:
         "rows_dropped": _rows_dropped(fitted),
         "rank_deficient": _rank_deficient(fitted),
         "separation": _separation(fitted),
+        "overdispersed": _overdispersed(fitted),
+        "single_cluster": _single_cluster(fitted),
         "dispersion_boundary": _dispersion_boundary(fitted),
         "dispersion_unidentified": _dispersion_unidentified(fitted),
         "variance_boundary": _variance_boundary(fitted),
@@ -58,8 +66,7 @@ def _separation(fitted: Fitted) -> str:
         diverging = names[~np.isfinite(coefficients.value) & estimates.bases[MEAN].kept]
         return (
             f"The fitted proportion is exactly 0 or 1 {_where(fitted, 'cond', rows)}, so there is no finite "
-            f"estimate of {listed(diverging)}; read the likelihood-ratio p-value and the one-sided limit, or "
-            "use outof.bayes for a finite estimate."
+            f"estimate of {listed(diverging)}; {_under_separation(fitted)}."
         )
     at_ceiling = estimates.predictors[MEAN] > _AT_CEILING
     if likelihood.link.reaches_one and at_ceiling.any():
@@ -68,6 +75,58 @@ def _separation(fitted: Fitted) -> str:
             'so the standard errors are too small; use link="logit".'
         )
     return ""
+
+
+def _under_separation(fitted: Fitted) -> str:
+    if argument := fitted.options.robust_argument:
+        return (
+            "those rows show no scatter, so the p-value and the one-sided limit borrow that of the others "
+            f"and are rough; merge levels, or use firth=True without {argument}"
+        )
+    remedy = "firth=True or outof.bayes" if fitted.options.allows_firth else "outof.bayes"
+    return f"read the likelihood-ratio p-value and the one-sided limit, or use {remedy} for a finite estimate"
+
+
+def _overdispersed(fitted: Fitted) -> str:
+    options, counts, model = fitted.options, fitted.design.counts, fitted.estimates.model
+    if fitted.likelihood.dispersion or options.is_quasi or options.robust_argument:
+        return ""
+    rows = counts.trials > 1
+    if fitted.likelihood.zero_inflated:
+        rows &= counts.successes > 0
+    if not rows.any():
+        return ""
+    # The random effects' share of the df is dear to compute. Without it the ratio errs low.
+    excess, expected, variance = _excess_spread(fitted, rows, model.spans[MEAN].stop)
+    left = 1 - model.spans[MEAN].stop / fitted.n_obs
+    if not (left > 0 and excess > max((_FAR_TOO_VARIABLE - 1) * expected * left, _LEAST_EXCESS)):
+        return ""
+    ratio, df = 1 + excess / (expected * left), 2 * expected**2 / variance * left
+    if special.chdtrc(df, df * ratio) > _BEYOND_CHANCE:
+        return ""
+    return (
+        f"The counts vary {'at least' if model.field else 'about'} {ratio:,.1f} times as much as a binomial "
+        'allows, so the p-values and intervals are too small; use family="betabinomial", or add a missing '
+        "term or random effect."
+    )
+
+
+def _single_cluster(fitted: Fitted) -> str:
+    if not fitted.options.robust_argument:
+        return ""
+    names = []
+    for component, part in fitted.design.parts.items():
+        linear = fitted.estimates.coefficients(component)
+        unseen = rests_on_one_unit(fitted.reference, linear.gradient) & ~np.isnan(linear.value)
+        suffix = "" if component == "cond" else f" of the {FORMULAS[component]}"
+        names += [name + suffix for name in compress(part.names, unseen)]
+    if not names:
+        return ""
+    unit = f"level of {clusters.name}" if (clusters := fitted.design.clusters) else "row"
+    return (
+        f"There is no robust standard error for {listed(names, _MOST_NAMED)}, nor for a mean or prediction "
+        f"that needs one, since a single {unit} decides it and leaves no scatter to see; the rest is valid."
+    )
 
 
 def _dispersion_boundary(fitted: Fitted) -> str:
@@ -96,21 +155,27 @@ def _least_variable(fitted: Fitted, dispersion: Dispersion, rows: BoolArray) -> 
 
 
 def _is_underdispersed(fitted: Fitted, rows: BoolArray) -> bool:
-    """Tarone's (1979) score test of ρ = 0, one-sided, allowing for the fitted coefficients and effects."""
-    estimates, model = fitted.estimates, fitted.estimates.model
-    fitted_df = float(model.spans[MEAN].stop)
-    if latent := estimates.latent:
+    """By a one-sided test, allowing for the fitted coefficients and effects."""
+    fitted_df = float(fitted.estimates.model.spans[MEAN].stop)
+    if latent := fitted.estimates.latent:
         fitted_df += np.clip(1 - latent.variances, 0, 1).sum()
+    excess, _, variance = _excess_spread(fitted, rows, fitted_df)
+    return bool(excess < -_ONE_SIDED_Z * np.sqrt(variance))
+
+
+def _excess_spread(fitted: Fitted, rows: BoolArray, fitted_df: float) -> tuple[float, float, float]:
+    """Tarone's (1979) score of ρ = 0; what it would be at twice a binomial's spread; and its variance."""
+    estimates, model = fitted.estimates, fitted.estimates.model
     rows = rows & (estimates.limits[MEAN].sides == 0)
     counts = model.counts.take(rows)
     p = np.clip(model.likelihood.link.inverse(estimates.predictors[MEAN, rows]), 1e-15, 1 - 1e-15)
     n, residual = counts.trials, counts.successes - counts.trials * p
     variance = n * p * (1 - p)
     scores = (residual**2 - (1 - 2 * p) * residual) / variance - 1 + fitted_df / fitted.n_obs * (1 - 1 / n)
-    # A row that expects less than one success or failure cannot show too little spread.
+    # A row that expects less than one success or failure says little of the spread.
     shares = variance / (1 + variance)
-    spread = np.sqrt(2 * counts.frequencies @ (shares**2 * (1 - 1 / n)))
-    return bool(counts.frequencies @ (shares * scores) < -_ONE_SIDED_Z * spread)
+    weights = counts.frequencies * shares
+    return float(weights @ scores), float(weights @ (1 - 1 / n)), float(2 * weights @ (shares * (1 - 1 / n)))
 
 
 def _dispersion_unidentified(fitted: Fitted) -> str:

@@ -7,14 +7,12 @@ import numpy as np
 from scipy import sparse
 
 from outof.arrays import FloatArray, IntArray
+from outof.basis import inverse_root
 from outof.engine.latent.working import LeastSquares
 from outof.engine.model import Model
 from outof.engine.objective import Point
 from outof.families import MEAN, packed_index
 from outof.inference.fitted import Fitted
-
-_NO_INFORMATION = 1e-12  # on a diagonal: what rounding leaves of zero
-_SINGULAR = 1e-10  # an eigenvalue of the scaled information that is zero but for rounding
 
 
 class Linearised(LeastSquares):
@@ -55,21 +53,6 @@ def understatement(fitted: Fitted, groups: int | None = None) -> float:
         return 1.0
     units = groups or fitted.n_obs
     return float(units / max(units - fitted.estimates.model.spans[MEAN].stop, units / 2))
-
-
-def inverse_root(information: FloatArray) -> FloatArray:
-    """R with RR' the inverse, whatever the units. Directions with no information are left out."""
-    scales = 1 / np.sqrt(np.where(information.diagonal() > _NO_INFORMATION, information.diagonal(), np.inf))
-    eigenvalues, axes = np.linalg.eigh(
-        np.nan_to_num(information * scales * scales[:, None], posinf=0, neginf=0)
-    )
-    kept = eigenvalues > _SINGULAR
-    return np.asarray(scales[:, None] * axes[:, kept] / np.sqrt(eigenvalues[kept]))
-
-
-def pseudo_inverse(information: FloatArray) -> FloatArray:
-    root = inverse_root(information)
-    return root @ root.T
 
 
 def membership(codes: IntArray, levels: int) -> sparse.csr_array:

@@ -51,8 +51,8 @@ def infer(
     """Without `test`, a diverging function gets its limit but no p-value; past `most_profiles`, neither."""
     reference, value, gradient = fitted.reference, linear.value, linear.gradient
     variance = np.einsum("ij,ij->i", gradient @ reference.covariance, gradient) + linear.latent_variance
-    se = np.where(np.isfinite(value), np.sqrt(np.maximum(variance, 0)), np.nan)
     df = np.where(np.isnan(value), np.nan, reference.df(gradient))
+    se = np.where(np.isfinite(value) & ~np.isnan(df), np.sqrt(np.maximum(variance, 0)), np.nan)
     critical = critical_value(level, df)
     with np.errstate(divide="ignore", invalid="ignore"):  # a constant has no variance
         statistic = value / se

@@ -12,9 +12,10 @@ from outof.arrays import BoolArray, FloatArray
 from outof.errors import OutofError, check_choice, listed, suggestion
 from outof.families import MEAN
 from outof.formula import Part, update_formula
+from outof.inference.coefficients import infer_coefficients
 from outof.inference.fitted import Fitted, refit
 from outof.inference.sampler import Sampler, sampler
-from outof.inference.wald import infer, joint_test
+from outof.inference.wald import joint_test
 from outof.options import ARGUMENTS, Options
 from outof.parallel import seeded_map
 from outof.simulation.stated import blank, projected, without_response
@@ -56,7 +57,7 @@ def tested(part: Part, test: str | None) -> tuple[str, tuple[str, ...]]:
 
 def analysis_options(options: Options, changes: Mapping[str, Any]) -> Options:
     """The options that each study is fitted with, where they differ from those that generate it."""
-    allowed = [name for name in ARGUMENTS if name not in ("trials", "weights")]
+    allowed = [name for name in ARGUMENTS if name not in ("trials", "weights", "sampling_weights")]
     for name in changes:
         check_choice("analysis's argument", name, allowed)
     formula = without_response(update_formula(options.formula, changes.get("formula", ". ~ .")))
@@ -108,10 +109,10 @@ class Study:
             fitted = refit(self.analysis, drawing.draw(rng))
             if fitted.estimates.converged:
                 rows = self.columns
-                linear = fitted.estimates.coefficients(question.component).take(rows)
-                wald = infer(fitted, linear, question.level)
-                found[:, -len(rows) :] = wald.p_value, wald.estimate, wald.lower, wald.upper
+                each = infer_coefficients(fitted, question.component, question.level, rows)
+                found[:, -len(rows) :] = each.p_value, each.estimate, each.lower, each.upper
                 if len(rows) > 1:
+                    linear = fitted.estimates.coefficients(question.component).take(rows)
                     found[0, 0] = joint_test(fitted, linear).p_value
         except np.linalg.LinAlgError:
             pass

@@ -103,6 +103,11 @@ def with_stated(known: Fitted, stated: Stated) -> Fitted:
 def as_truth(fitted: Fitted, stated: Stated) -> Fitted:
     """A fit's estimates, with REML-like variances: maximum likelihood's would flatter the power."""
     fitted.options.check_has_distribution()
+    if argument := fitted.options.robust_argument:
+        raise OutofError(
+            f"A fit with {argument} does not say how its rows depend on each other, so it is no basis for "
+            "a simulated study. Fit the units as a random effect, as in (1 | id), without it."
+        )
     if not fitted.estimates.converged:
         raise OutofError("The fit did not converge, so it is no basis for a simulation. Simplify the model.")
     names, values = fitted.part("cond").names, fitted.estimates.coefficients("cond").value

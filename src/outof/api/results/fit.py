@@ -15,7 +15,7 @@ from outof.diagnostics.residuals import residuals
 from outof.errors import flag_lines, warn
 from outof.formula import update_formula
 from outof.inference import comparison
-from outof.inference.coefficients import coefficient_covariance, coefficient_table
+from outof.inference.coefficients import coefficient_covariance, coefficient_table, default_method
 from outof.inference.evaluator import FitEvaluator
 from outof.inference.fitted import Fitted, fit_design
 from outof.inference.flags import find_flags
@@ -93,8 +93,8 @@ class Fit(ModelResult):
         Returns
         -------
         float
-            Any random effects are integrated out. It is the restricted likelihood under `reml=True`, and NaN
-            for the quasi-binomial, which has none.
+            Any random effects are integrated out. It is the restricted likelihood under `reml=True`. It
+            leaves out any penalty, and is NaN for the quasi-binomial and under sampling weights.
 
         Examples
         --------
@@ -103,7 +103,7 @@ class Fit(ModelResult):
         >>> round(fit.loglik, 2)
         -57.2
         """
-        return float(self.model.estimates.loglik)
+        return float(self.model.loglik)
 
     @property
     def aic(self) -> float:
@@ -112,7 +112,7 @@ class Fit(ModelResult):
         Returns
         -------
         float
-            2 `n_params` − 2 `loglik`. It is NaN for the quasi-binomial.
+            2 `n_params` − 2 `loglik`. It is NaN where `loglik` is.
 
         Examples
         --------
@@ -130,7 +130,7 @@ class Fit(ModelResult):
         Returns
         -------
         float
-            log(`n_obs`) `n_params` − 2 `loglik`. It is NaN for the quasi-binomial.
+            log(`n_obs`) `n_params` − 2 `loglik`. It is NaN where `loglik` is.
 
         Examples
         --------
@@ -167,7 +167,7 @@ class Fit(ModelResult):
         Returns
         -------
         int
-            Each row counts as often as its weight says, whatever its trials.
+            Each row counts as often as `weights` says, whatever its trials or sampling weight.
 
         Examples
         --------
@@ -260,7 +260,8 @@ class Fit(ModelResult):
             - `lower`, `upper`: Wald's interval.
 
             An infinite estimate, as of a group with no successes, is tested by the likelihood ratio and has
-            one limit, from the profile likelihood.
+            one limit, from the profile likelihood. Under `firth=True` the mean's tests and intervals come
+            from the penalised likelihood, unless the inference is asymptotic.
 
         Examples
         --------
@@ -290,7 +291,8 @@ class Fit(ModelResult):
         Returns
         -------
         pandas.DataFrame
-            A row and a column for each coefficient. They are NaN for one that is infinite or not determined.
+            A row and a column for each coefficient. They are NaN for one that is infinite or not determined,
+            or that rests on a single cluster.
 
         Examples
         --------
@@ -355,7 +357,7 @@ class Fit(ModelResult):
 
     def confint(
         self,
-        method: str = "wald",
+        method: str | None = None,
         component: str = "cond",
         level: float = 0.95,
         *,
@@ -367,9 +369,10 @@ class Fit(ModelResult):
 
         Parameters
         ----------
-        method : {"wald", "profile", "bootstrap"}, default "wald"
-            The intervals of `fixef`; those from the profile likelihood; or percentiles of refits to counts
-            simulated from the fit. All follow the fit's `inference`.
+        method : {"wald", "profile", "bootstrap"}, optional
+            The estimate ± t × se; the profile likelihood's; or percentiles of refits to counts simulated from
+            the fit. All follow the fit's `inference`. With robust errors the profile is rescaled to match
+            them, and there is no bootstrap. By default the method is that of `fixef`.
         component : {"cond", "disp", "zi"}, default "cond"
             The coefficients of the mean, of `dispformula` or of `ziformula`.
         level : float, default 0.95
@@ -396,6 +399,7 @@ class Fit(ModelResult):
         (Intercept)     -0.84  -0.18
         root[cucumber]   0.52   1.45
         """
+        method = default_method(self.model, component) if method is None else method
         return coefficient_intervals(self.model, component, method, level, n_sim, seed, cores)
 
     def anova(self, type: int = 2, component: str = "cond") -> pd.DataFrame:
@@ -430,7 +434,8 @@ class Fit(ModelResult):
     def drop1(self, component: str = "cond") -> Comparison:
         """Refit without each term in turn, and test it by the likelihood ratio.
 
-        A term that an interaction contains is not dropped.
+        A term that an interaction contains is not dropped. With robust errors the ratio is rescaled to match
+        them, and under `firth=True` it is that of the penalised likelihood.
 
         Parameters
         ----------

@@ -13,6 +13,11 @@ from outof.errors import OutofError
 from outof.report.text.tables import section
 
 _TABLES = ("model", "fixef", "varcorr", "dispersion", "anova", "emmeans", "pairs")
+_ONLY_OF_FIT: dict[str, dict[str, Any]] = {
+    "sampling_weights": {"metavar": "COLUMN", "help": "survey weights, of any scale; errors are then robust"},
+    "cluster": {"metavar": "COLUMN", "help": "the independent units, for cluster-robust standard errors"},
+    "firth": {"action": "store_true", "help": "Firth's penalty, for finite estimates under separation"},
+}
 _MEANS: dict[str, dict[str, Any]] = {
     "at": {
         "action": "append",
@@ -33,6 +38,7 @@ _PAIRS: dict[str, dict[str, Any]] = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_table(parser)
     add_model(parser)
+    add_options(parser, _ONLY_OF_FIT)
     add_level(parser)
     add_format(parser)
     add_report(parser)
@@ -50,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     _check_needs(options)
     at = _split_at(getattr(options, "at", []))
-    fit = outof.fit(options.formula, read(options), **given(options, MODEL))
+    fit = outof.fit(options.formula, read(options), **given(options, MODEL | _ONLY_OF_FIT))
     asked = _asked_tables(fit, options, at)
     save_report(options, fit, asked)
     if options.format == "text" and not options.table:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from outof.arrays import FloatArray
+from outof.engine.estimates import Linear
 from outof.errors import OutofError, check_choice, warn
 from outof.inference.fitted import Fitted, fit_design, refit, unweighted
 from outof.inference.intervals.profile import LikelihoodSurface, Profile
@@ -33,7 +34,7 @@ def coefficient_intervals(
     wald = infer(fitted, fitted.estimates.coefficients(component), level, test=False)
     limits = np.array([wald.lower, wald.upper])
     if method == "profile":
-        _profile(fitted, component, wald, level, limits)
+        profile_limits(fitted, fitted.estimates.coefficients(component), wald, level, limits)
     elif method == "bootstrap":
         check_count("n_sim", n_sim, int(np.ceil(2 / (1 - level) - _ROUNDING)) - 1)
         repeated = unweighted(fitted)
@@ -45,11 +46,11 @@ def coefficient_intervals(
     return table
 
 
-def _profile(fitted: Fitted, component: str, wald: Inferred, level: float, limits: FloatArray) -> None:
+def profile_limits(fitted: Fitted, linear: Linear, wald: Inferred, level: float, limits: FloatArray) -> None:
     """Overwrites Wald's `limits` of each finite coefficient."""
-    linear, surface = fitted.estimates.coefficients(component), LikelihoodSurface.of(fitted.estimates)
+    surface = LikelihoodSurface.of(fitted.estimates)
     assert linear.exact is not None
-    for row in np.flatnonzero(np.isfinite(wald.estimate)):
+    for row in np.flatnonzero(np.isfinite(wald.estimate) & ~np.isnan(wald.df)):
         scale, profile = ratio_scale(fitted, linear.gradient[[row]]), Profile(surface, linear.exact[row])
         critical = scale.root_for(critical_value(level, wald.df[row]))
         far = _FAR_UNITS * np.linalg.norm(linear.exact[row]) + _FAR_WIDTHS * (limits[1, row] - limits[0, row])

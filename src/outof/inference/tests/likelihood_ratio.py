@@ -4,7 +4,7 @@ A null on a boundary gets a mixture of χ² distributions (Self and Liang, 1987)
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from math import comb
@@ -13,11 +13,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from outof.engine.firth import WithFirth
+from outof.engine.optimise.search import climb
 from outof.errors import OutofError, check_choice
 from outof.formula import FORMULAS, update_formula
 from outof.inference.comparison import comparable
 from outof.inference.fitted import Fitted, fit_design, refit, unweighted
 from outof.inference.intervals.profile import LikelihoodSurface, likelihood_ratio
+from outof.inference.reference.robust import units_of
 from outof.inference.sampler import Sampler, sampler
 from outof.inference.tests.anova import ColumnSpace, term_table
 from outof.inference.tests.nesting import Nesting, nesting
@@ -54,6 +57,7 @@ def ratio_table(
         smaller, larger = (fits[name] for name in names)
         statistic, num_df = _chi_squared(smaller, larger), larger.n_params - smaller.n_params
         doubts += _doubts({name: fits[name] for name in names})
+        _check_robust(smaller, larger, nested)
         if method == "analytic":
             p_value, reference = _analytic(larger, nested, statistic, num_df)
         else:
@@ -66,7 +70,7 @@ def ratio_table(
         notes.append(f"The p-value of {names[1]!r} is from {reference}.")
         tests.append((statistic, num_df, p_value))
     table = pd.DataFrame(tests, pd.Index(fits, name="model"), ["statistic", "num_df", "p_value"])
-    table.insert(0, "loglik", [fitted.estimates.loglik for fitted in fits.values()])
+    table.insert(0, "loglik", [fitted.loglik for fitted in fits.values()])
     table.insert(0, "n_params", [fitted.n_params for fitted in fits.values()])
     return Tested(table, fits, tuple(notes), tuple(dict.fromkeys(doubts)))
 
@@ -106,8 +110,33 @@ def _deletion_test(smaller: Fitted, larger: Fitted, component: str) -> Joint:
     return from_ratio(larger, statistic, len(linear.value), linear.gradient)
 
 
+def _gain(smaller: Fitted, larger: Fitted) -> float:
+    """In log-likelihood. Under Firth's penalty both get the larger's (Heinze and Schemper, 2002)."""
+    inner, outer = smaller.estimates, larger.estimates
+    if isinstance(inner.integrator, WithFirth) and isinstance(outer.integrator, WithFirth):
+        objective = replace(inner.integrator, columns=outer.integrator.columns).objective(inner.whole)
+        return outer.loglik - climb(objective, inner.approach).point.value
+    return outer.loglik - inner.loglik
+
+
 def _chi_squared(smaller: Fitted, larger: Fitted) -> float:
-    return float(np.maximum(2 * (larger.estimates.loglik - smaller.estimates.loglik), 0.0))
+    return float(np.maximum(2 * _gain(smaller, larger), 0.0))
+
+
+def _check_robust(smaller: Fitted, larger: Fitted, nested: Nesting) -> None:
+    """The sandwich can rescale a likelihood ratio only for coefficients that are set to zero."""
+    if not (argument := larger.options.robust_argument or smaller.options.robust_argument):
+        return
+    if not np.array_equal(units_of(smaller.design).codes, units_of(larger.design).codes):
+        raise OutofError("The fits have different clusters. Give both the same cluster=.")
+    parts = smaller.design.parts
+    same_offsets = all(np.array_equal(part.offset, larger.part(name).offset) for name, part in parts.items())
+    if not same_offsets or len(nested.gradient) != larger.n_params - smaller.n_params:
+        raise OutofError(
+            f"With {argument}, a likelihood ratio can only test that coefficients are zero, and these fits "
+            "differ in a variance, a dispersion, extra zeros or an offset. Give both the same ones, or leave "
+            f"{argument} out."
+        )
 
 
 def _doubts(pair: Mapping[str, Fitted]) -> Iterator[str]:
@@ -115,7 +144,7 @@ def _doubts(pair: Mapping[str, Fitted]) -> Iterator[str]:
     for name, fitted in pair.items():
         if not fitted.estimates.converged:
             yield f"Do not rely on the test: {name} did not converge."
-    if 2 * (smaller.estimates.loglik - larger.estimates.loglik) > _SHORTFALL:
+    if -2 * _gain(smaller, larger) > _SHORTFALL:
         yield (
             f"Do not rely on the test: {large_name} has a lower likelihood than {small_name}, so it "
             "missed its maximum or does not contain the other."
@@ -133,6 +162,8 @@ def _analytic(larger: Fitted, nested: Nesting, statistic: float, num_df: int) ->
     # Only a test of coefficients alone has a small-sample reference.
     gradient = nested.gradient if len(nested.gradient) == num_df else nested.gradient[:0]
     test = from_ratio(larger, statistic, num_df, gradient)
+    if larger.options.robust_argument:
+        return test.p_value, f"the ratio rescaled to match {larger.reference.description}"
     if np.isinf(test.df):
         return test.p_value, f"chi-squared on {num_df} df"
     return test.p_value, f"a small-sample F on {num_df} and {test.df:.1f} df"

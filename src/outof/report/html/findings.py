@@ -126,6 +126,8 @@ def dispersion_sentence(fitted: Fitted, level: float) -> str:
     dispersion, plain = fitted.likelihood.dispersion, fitted.likelihood.family.baseline
     table = dispersion_table(FitEvaluator(fitted), level).dropna(subset="estimate")
     if not (dispersion or fitted.options.is_quasi):
+        if fitted.options.robust_argument:
+            return "The standard errors are robust, so they allow for more spread than the binomial's."
         return "The binomial allows no spread beyond its terms and chance; the checks below test that."
     if table.empty:
         return "These data do not determine the dispersion."

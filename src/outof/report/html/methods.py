@@ -10,14 +10,14 @@ import numpy as np
 
 from outof import __version__
 from outof.errors import listed
-from outof.formula import Design
+from outof.formula import BY_ROW, Design
 from outof.inference.fitted import Fitted
 from outof.many.analysis import Analysis
 from outof.options import ARGUMENTS, Options
 from outof.posterior.reported import ReportedQuantities
 from outof.priors import Prior
 from outof.report.html.findings import joined
-from outof.report.text.fit import method_title
+from outof.report.text.fit import method_title, penalty_sentences
 from outof.report.text.outcomes import noun
 from outof.report.text.tables import capitalised
 
@@ -59,6 +59,8 @@ def _model_sentences(options: Options, design: Design, family: str, observations
         yield f"The logit of the probability of an extra zero was modelled as {options.ziformula}."
     if options.weights is not None:
         yield "Rows were weighted by their frequencies."
+    if options.sampling_weights is not None:
+        yield "Rows were weighted by their sampling weights."
     for dropped in design.dropped:
         yield f"We left out {dropped}."
 
@@ -69,6 +71,7 @@ def _fitting_sentences(fitted: Fitted, level: float) -> Iterator[str]:
     if not fitted.estimates.converged:
         yield "It did not converge."
     yield f"Inference used {fitted.reference.description}, with {100 * level:g}% confidence intervals."
+    yield from penalty_sentences(fitted)
     if fitted.part("cond").terms:
         yield "Terms were tested by type II Wald tests, without adjustment for their number."
     if np.isinf(fitted.estimates.coefficients("cond").value).any():
@@ -158,6 +161,6 @@ def _source(name: str, value: Any) -> str:
         return "{" + ", ".join(f"{key!r}: {_source(key, entry)}" for key, entry in value.items()) + "}"
     if isinstance(value, Prior):
         return call(f"priors.{type(value).__name__}", **vars(value))
-    if name in ("trials", "weights") and np.ndim(value):
+    if name in BY_ROW and np.ndim(value):
         return name  # an array of the user's, like the data
     return repr(value.item() if isinstance(value, np.generic) else value)

@@ -117,7 +117,7 @@ def draw_curve(ax: Any, across: FloatArray, values: FloatArray, series: int, **s
 def _draw_rows(
     ax: Any, overlay: Overlay, across: FloatArray, rng: np.random.Generator, jitter: float = 0
 ) -> None:
-    frequencies, observed = overlay.counts.frequencies, overlay.counts.proportions
+    frequencies, observed = overlay.counts.repeats, overlay.counts.proportions
     rows = sample_rows(frequencies, MOST_POINTS, rng)
     look = dots(len(rows))
     look["alpha"] = min(look["alpha"], 0.5)  # the means stand in front

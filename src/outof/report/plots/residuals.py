@@ -60,7 +60,7 @@ class Residuals:
     @classmethod
     def of(cls, evaluator: Evaluator, rng: np.random.Generator) -> "Residuals":
         predictors, whole = evaluator.draw_predictors(rng), evaluator.model.counts
-        rows = rng.permutation(sample_rows(whole.frequencies, _MOST_RESIDUALS, rng))
+        rows = rng.permutation(sample_rows(whole.repeats, _MOST_RESIDUALS, rng))
         counts, predictors = Counts(whole.successes[rows], whole.trials[rows]), predictors[:, rows]
         values = quantile_residuals(evaluator.likelihood, counts, predictors, rng)
         quasi_scale, _, _ = evaluator.variance_ratio(level=0.95)  # NaN if the model has none
@@ -75,7 +75,7 @@ def observed_plot(evaluator: Evaluator, ax: Any) -> Figure:
     with canvas(ax) as (figure, ax):
         _cloud(ax, expected, observed)
         ax.axline((expected.mean(),) * 2, slope=1, label="equal", **GUIDE)
-        if len(counts) >= _FEWEST_TO_BIN or (counts.frequencies > 1).any():
+        if len(counts) >= _FEWEST_TO_BIN or (counts.repeats > 1).any():
             bins = equal_bins(expected, int(np.clip(len(counts) // ROWS_PER_BIN, *_MEAN_BINS)))
             means = (
                 bin_means(bins, values, counts.denominators * counts.frequencies)

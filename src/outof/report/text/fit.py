@@ -7,7 +7,7 @@ import numpy as np
 from outof.errors import flag_lines
 from outof.estimands.dispersion import dispersion_table
 from outof.estimands.random_effects import variance_table
-from outof.inference.coefficients import coefficient_table
+from outof.inference.coefficients import coefficient_table, default_method
 from outof.inference.comparison import aic, bic
 from outof.inference.evaluator import FitEvaluator
 from outof.inference.fitted import Fitted
@@ -26,8 +26,19 @@ _FAILED = (
 def fit_summary(fitted: Fitted, flags: dict[str, str], level: float) -> Summary:
     blocks: list[Block] = [] if fitted.estimates.converged else [_FAILED]
     blocks += [_heading(fitted), *_tables(fitted, level)]
-    blocks.append(f"Intervals are {100 * level:g}%. Reference: {fitted.reference.description}.")
+    reference = f"Intervals are {100 * level:g}%. Reference: {fitted.reference.description}."
+    blocks.append(" ".join([reference, *penalty_sentences(fitted)]))
     return Summary.of([*blocks, *flag_lines(flags)])
+
+
+def penalty_sentences(fitted: Fitted) -> Iterator[str]:
+    """How the summary's coefficients are tested under Firth's penalty, where that is not Wald's way."""
+    if default_method(fitted, "cond") == "wald":
+        return
+    if len(fitted.part("cond").names) > _MOST_ROWS:
+        yield "With so many coefficients the summary uses Wald's method; fixef() has the penalised profile."
+    else:
+        yield "The mean's coefficients have penalised likelihood-ratio tests and profile intervals."
 
 
 def method_title(fitted: Fitted) -> str:
@@ -35,9 +46,9 @@ def method_title(fitted: Fitted) -> str:
         return "quasi-likelihood"
     if fitted.estimates.reml:
         return "REML (Laplace approximation)"
-    if not fitted.estimates.model.field:
-        return "maximum likelihood"
-    return f"maximum likelihood ({fitted.estimates.integrator.title})"
+    title = "Firth's penalised likelihood" if fitted.options.firth else "maximum likelihood"
+    title = title if fitted.options.sampling_weights is None else "survey-weighted pseudo-likelihood"
+    return f"{title} ({fitted.estimates.integrator.title})" if fitted.estimates.model.field else title
 
 
 def _heading(fitted: Fitted) -> Facts:
@@ -46,9 +57,11 @@ def _heading(fitted: Fitted) -> Facts:
     lines = model_facts(options) | {"Method": method_title(fitted), "Data": ", ".join(sizes)}
     if options.is_quasi:
         lines["Fit"] = "no log-likelihood or AIC, since the quasi-binomial has no likelihood"
+    elif options.sampling_weights is not None:
+        lines["Fit"] = "no log-likelihood or AIC, since the rows have sampling weights"
     else:
         lines["Fit"] = (
-            f"log-likelihood {fitted.estimates.loglik:.2f}, AIC {aic(fitted):.2f}, "
+            f"log-likelihood {fitted.loglik:.2f}, AIC {aic(fitted):.2f}, "
             f"BIC {bic(fitted):.2f}, {fitted.n_params} parameters"
         )
     return Facts(lines)

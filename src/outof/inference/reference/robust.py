@@ -1,0 +1,155 @@
+"""The reference of a fit with clusters or sampling weights: the sandwich of Liang and Zeger (1986).
+
+It is taken over all the coefficients, given the variances of any random effects. What the coefficients owe to
+the error of those variances stays as the model has it.
+"""
+
+from dataclasses import dataclass, field, fields
+
+import numpy as np
+
+from outof.arrays import BoolArray, FloatArray
+from outof.basis import pseudo_inverse
+from outof.engine.estimates import Estimates
+from outof.engine.model import Model
+from outof.families import MEAN
+from outof.formula import Design
+from outof.inference.reference.cox_reid import CoxReid
+from outof.inference.reference.distribution import FixedDf, RatioScale, Reference
+from outof.inference.reference.sandwich import Sandwich, Units
+
+
+@dataclass(frozen=True)
+class Robust(Reference):
+    """Where a function rests on a cluster that is fitted exactly, its df are NaN."""
+
+    covariance: FloatArray
+    description: str
+    model_based: FloatArray  # the covariance that the likelihood's curvature gives
+    parameters: FloatArray
+    sandwich: Sandwich
+    design_effect: float  # the robust variance over the model's, on average over the mean's coefficients
+    is_asymptotic: bool
+
+    def df(self, gradient: FloatArray) -> FloatArray:
+        if self.is_asymptotic:
+            return np.where(rests_on_one_unit(self, gradient), np.nan, np.inf)
+        return self.sandwich.df(gradient[:, : len(self.sandwich.root)])
+
+    def joint(self, gradient: FloatArray) -> tuple[float, float]:
+        """Hotelling's T², whose F needs more clusters than functions."""
+        count = max(len(gradient), 1)
+        if count > max(self.sandwich.count - 2, 1):
+            return np.nan, np.nan
+        if self.is_asymptotic:
+            return (np.nan, np.nan) if np.isnan(self.df(gradient)).any() else (np.inf, 1.0)
+        wishart = self.sandwich.joint_df(gradient[:, : len(self.sandwich.root)])
+        df = wishart - count + 1
+        return (df, wishart / df) if df > 0 else (np.nan, np.nan)
+
+    def ratio_scale(self, gradient: FloatArray) -> RatioScale:
+        """Wald's robust statistic over his ordinary one (Chandler and Bate, 2007).
+
+        A function that only separated rows determine shows no scatter, and borrows the design effect.
+        """
+        if not len(gradient):
+            return RatioScale(shrinkage=1 / self.design_effect)
+        values = gradient @ self.parameters
+        values = values if values.any() else np.ones(len(values))
+        ordinary = values @ np.linalg.pinv(gradient @ self.model_based @ gradient.T, hermitian=True) @ values
+        return RatioScale(shrinkage=float(values @ values / ordinary))
+
+
+def robust(estimates: Estimates, design: Design, is_asymptotic: bool) -> Reference:
+    model, units = estimates.model, units_of(design)
+    scores = row_scores(estimates)
+    if scores is None or not np.isfinite(estimates.covariance).all():
+        return FixedDf(estimates.covariance * np.nan, "none, since robust errors could not be computed")
+    sandwich, span = _sandwich(estimates, units), slice(model.theta.start)
+    by_unit = np.hstack(
+        [
+            units.scores(predictor.columns, by_row)
+            for predictor, by_row in zip(model.predictors, scores, strict=True)
+        ]
+    )
+    meat = sandwich.plain_meat(by_unit) if is_asymptotic else sandwich.adjusted_meat(by_unit)
+    with_theta = estimates.covariance[:, model.theta]
+    covariance = with_theta @ pseudo_inverse(with_theta[model.theta]) @ with_theta.T
+    bread = (estimates.covariance - covariance)[span, span]
+    if len(model.predictors) == 1 and not model.field:  # the expected information, as in R's glm
+        bread = sandwich.root @ sandwich.root.T
+    covariance[span, span] += bread @ meat @ bread
+    description = _description(design, round(sandwich.count), is_asymptotic)
+    effect = _design_effect(estimates, covariance, sandwich)
+    return Robust(
+        covariance, description, estimates.covariance, estimates.parameters, sandwich, effect, is_asymptotic
+    )
+
+
+def rests_on_one_unit(reference: Reference, gradient: FloatArray) -> BoolArray:
+    """Whether a function has no robust error, since it needs a cluster that is fitted exactly."""
+    if not isinstance(reference, Robust):
+        return np.zeros(len(gradient), bool)
+    return reference.sandwich.is_unseen(gradient[:, : len(reference.sandwich.root)])
+
+
+def units_of(design: Design) -> Units:
+    return Units.of(design.clusters.codes if design.clusters else None, design.counts.repeats)
+
+
+def _description(design: Design, count: int, is_asymptotic: bool) -> str:
+    if design.clusters:
+        errors = f"cluster-robust standard errors ({count:,} clusters of {design.clusters.name}"
+    else:
+        errors = "robust standard errors (each row a cluster"
+    if is_asymptotic:
+        return f"z tests with {errors})"
+    return f"t and F tests with {errors}; CR2, Satterthwaite df)"
+
+
+def _design_effect(estimates: Estimates, covariance: FloatArray, sandwich: Sandwich) -> float:
+    span = estimates.model.spans[MEAN]
+    seen = span.stop - sandwich.unseen_count
+    total = np.vdot(pseudo_inverse(estimates.covariance[span, span]), covariance[span, span])
+    return float(total / seen) if seen > 0 and total > 0 else np.nan
+
+
+def _sandwich(estimates: Estimates, units: Units) -> Sandwich:
+    """Of the predictors' working models, one below the other."""
+    model, adjusted = estimates.model, CoxReid(estimates)
+    solutions = {MEAN: adjusted.solution}
+    for other in adjusted.secondary_models:
+        solutions[other.position] = other.working.solve(other.weights, estimates.parameters[model.theta])
+    shape = len(solutions), len(model.counts), model.theta.start
+    matrix, remainder = np.zeros(shape), np.zeros(shape) if model.field else None
+    for position, solution in solutions.items():
+        span, roots = model.spans[position], np.sqrt(solution.weights)[:, None]
+        np.multiply(solution.columns.T, roots, out=matrix[position, :, span])
+        if remainder is not None:
+            np.multiply(solution.remainder.T, roots, out=remainder[position, :, span])
+    stacked, weights = (shape[0] * shape[1], shape[2]), model.counts.sampling_weights
+    return Sandwich(
+        matrix.reshape(stacked),
+        Units(np.tile(units.codes, len(solutions)), units.repeats),
+        None if remainder is None else remainder.reshape(stacked),
+        None if weights is None else np.tile(weights, len(solutions)),
+    )
+
+
+@dataclass(frozen=True)
+class _ScoreKeeping(Model):
+    """Every integrator gets its gradient as a sum of products X' scores. This model keeps those scores."""
+
+    kept: list[FloatArray] = field(default_factory=list)
+
+    def coefficient_gradient(self, scores: FloatArray) -> FloatArray:
+        self.kept.append(scores)
+        return super().coefficient_gradient(scores)
+
+
+def row_scores(estimates: Estimates) -> FloatArray | None:
+    """(predictors, rows): the slopes of the marginal log-likelihood. None if it cannot be evaluated."""
+    model = _ScoreKeeping(*(getattr(estimates.model, part.name) for part in fields(Model)))
+    near = estimates.at_mode if estimates.latent else None
+    point = estimates.integrator.objective(model).at(estimates.parameters, near)
+    return np.asarray(sum(model.kept)) if np.isfinite(point.value) else None
