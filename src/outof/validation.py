@@ -1,6 +1,8 @@
-"""Checks of the numeric arguments that many verbs share."""
+"""Checks of the arguments that many verbs share."""
 
+from collections.abc import Hashable
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +21,23 @@ def check_count(argument: str, value: object, least: int = 1, most: int = _LARGE
         raise OutofError(
             f"{argument}={value!r} is not possible. Give a whole number from {least} to {most:,}."
         )
+
+
+def check_columns(**arguments: object) -> None:
+    """Each is None or the name of one column, which pandas lets be a number."""
+    for argument, name in arguments.items():
+        if isinstance(name, bool) or not isinstance(name, str | Integral | None):
+            raise OutofError(f"{argument}= takes the name of one column, not a {type(name).__name__}.")
+
+
+def list_of_names(argument: str, given: Any) -> list[Any] | None:
+    """One name or several, as a list. A name may be a tuple, as in an index of several levels."""
+    if given is None:
+        return None
+    names = list(given) if np.iterable(given) and not isinstance(given, str) else [given]
+    if wrong := [name for name in names if not isinstance(name, Hashable)]:
+        raise OutofError(f"{argument}= takes a list of names, and {wrong[0]!r} is no name. Give a flat list.")
+    return names
 
 
 def check_seed(seed: object) -> None:

@@ -4,6 +4,7 @@ import io
 import json
 
 import anndata
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -220,3 +221,72 @@ def test_repeated_measures_are_known_by_their_design_and_not_their_name(name):
     counts.loc[["s2", "s6", "s10"], "t4"] *= 30
     table = wide(counts, f"~ x + {name}", samples.assign(**{name: list("pqrs") * 3}), test="x").table
     assert table.loc["t4", "hangs_on"] == "r"
+
+
+AGES = SAMPLES.assign(age=[30, 41, np.nan, 52, 38, 45, 60, 33])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda counts, samples: wide(counts, "~ x + age", samples, test="x"),
+        lambda counts, samples: outof.abundance(
+            cell_table(counts, samples), "~ x + age", test="x", **BY_CELL
+        ),
+        lambda counts, samples: outof.fit_many(counts, counts.sum(axis=1), "~ x + age", samples, test="x"),
+        lambda counts, samples: outof.fit_many(
+            sparse.csr_array(counts), counts.to_numpy() * 2 + 5, "~ x + age", samples, test="x"
+        ),
+        lambda counts, samples: outof.fit_many(
+            da.from_array(counts.to_numpy()), "sum", "~ .", samples, test="x"
+        ),
+    ],
+)
+def test_a_sample_that_lacks_a_covariate_is_dropped_and_flagged(call):
+    with pytest.warns(outof.OutofWarning, match=r"rows_dropped: .*missing value in age.*s2"):
+        result = call(COUNTS, AGES)
+    expected = call(COUNTS.drop("s2"), AGES.drop("s2"))
+    pd.testing.assert_frame_equal(result.table, expected.table)
+    pd.testing.assert_frame_equal(result.overall, expected.overall)
+    assert set(result.flags) == {"rows_dropped", *expected.flags}
+
+
+def test_a_covariate_that_no_sample_has_is_refused():
+    with pytest.raises(outof.OutofError, match="8 rows with a missing value in age"):
+        wide(formula="~ x + age", samples=SAMPLES.assign(age=np.nan), test="x")
+
+
+@pytest.mark.parametrize("name", ["sample", "cell_type", "count", "by", "test", "lineage"])
+@pytest.mark.parametrize(
+    "wrong", [["kind"], ("kind", "x"), {"kind"}, CELLS["kind"], np.array(["kind"] * 2), 1.5]
+)
+def test_a_column_argument_of_the_wrong_type_is_refused(name, wrong):
+    with pytest.raises(outof.OutofError, match=f"{name}"):
+        outof.abundance(CELLS, "~ x", **BY_CELL | {name: wrong})
+
+
+@pytest.mark.parametrize("name", ["types", "reference"])
+@pytest.mark.parametrize("wrong", [[["t1", "t2"]], 1.5, np.eye(2), object()])
+def test_a_list_argument_of_the_wrong_type_is_refused(name, wrong):
+    with pytest.raises(outof.OutofError):
+        wide(**{name: wrong})
+
+
+def test_the_trials_can_be_sums_and_both_commands_transpose(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    SAMPLES[::-1].to_csv("samples.csv"), COUNTS.T.rename_axis("taxon").to_csv("turned.csv")
+    SAMPLES.join(COUNTS).to_csv("beside.csv"), AGES.join(COUNTS).to_csv("aged.csv")
+    anndata.AnnData(sparse.csr_matrix(COUNTS), SAMPLES).write_h5ad("taxa.h5ad")
+    turned = ["turned.csv", "~ x", "--samples", "samples.csv", "--transpose"]
+    for arguments in (
+        ["abundance", *turned],
+        ["many", *turned, "--trials", "sum"],
+        ["many", "beside.csv", "~ x", "--trials", "sum"],
+        ["many", "taxa.h5ad", "~ x", "--trials", "sum"],
+    ):
+        np.testing.assert_allclose(printed_p_values(capsys, *arguments), wide().table["p_value"])
+    assert main(["many", "aged.csv", "~ x", "--trials", "sum"]) == 2
+    assert "would add up 'age'" in capsys.readouterr().err
+    assert main(["abundance", "beside.csv", "~ x", "--table", "overall", "--format", "csv"]) == 0
+    printed = pd.read_csv(io.StringIO(capsys.readouterr().out), index_col="term")
+    pd.testing.assert_frame_equal(printed, wide().overall)

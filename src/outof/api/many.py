@@ -1,255 +1,25 @@
-"""`outof.abundance` and `outof.fit_many`, and their results."""
+"""`outof.abundance` and `outof.fit_many`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
-import pandas as pd
-
-from outof.api.results.reportable import Reportable
+from outof.api.results.outcomes import Abundance, Outcomes
 from outof.data.counts.matrix import join_counts
-from outof.data.counts.wide import CellCounts, read_wide
+from outof.data.counts.wide import read_wide
 from outof.errors import OutofError, flag_lines, warn
 from outof.formula import parse_formula
 from outof.many.analysis import Analysis, AnalysisOptions, analyse
 from outof.many.cells import count_cells
 from outof.many.composition import analyse_composition
+from outof.many.lineages import analyse_lineages, lineage_of_types, lineages_in_column
 from outof.many.question import Question
-from outof.report.text.outcomes import outcomes_summary
-from outof.report.text.summary import Summary
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from outof.report.html.pages import Report
+from outof.many.study import Study, with_complete_samples
+from outof.validation import check_columns, list_of_names
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class Outcomes(Reportable):
-    """One test of each of many outcomes, as `outof.fit_many` returns it.
-
-    Attributes
-    ----------
-    table : pandas.DataFrame
-        The tests, with a row an outcome.
-    contrasts : pandas.DataFrame
-        The comparisons of groups, with a row for each outcome and contrast.
-    flags : dict
-        A sentence for each flag that some outcome has.
-
-    Examples
-    --------
-    >>> import outof
-    >>> data = outof.datasets.load("cell_counts")
-    >>> result = outof.abundance(data, "~ condition", sample="donor", cell_type="cell_type")
-    >>> many = outof.fit_many(result.counts, result.counts.sum(axis=1), "~ condition", result.samples)
-    >>> many.table["p_value"].idxmin()
-    'Neutrophil'
-    """
-
-    analysis: Analysis
-
-    @property
-    def table(self) -> pd.DataFrame:
-        """The test of each outcome.
-
-        Returns
-        -------
-        pandas.DataFrame
-            A row an outcome, in the input's order, with the columns:
-
-            - `estimate`, `lower`, `upper`: the log odds ratio and its interval. They are NaN for a joint
-              test, whose estimates are in `contrasts`.
-            - `p_value`, `q_value`: the latter by Benjamini and Hochberg (1995).
-            - `proportion[group]`: the mean fitted proportion, were every sample in that group.
-            - `rho` or `nu`: the dispersion; and `sd[donor]`, the sd of a random intercept.
-            - `variability_estimate`, `variability_p_value`, `variability_q_value`: if they were asked for.
-            - `n_samples`: the samples with any trials; and `flags`, which `Outcomes.flags` explains.
-
-            From `abundance` it also has `centred_estimate`, `centred_p_value` and `centred_q_value`, for the
-            effect less the median type's; `note`, where the two tests disagree; and `hangs_on`, a donor who
-            decides the result.
-
-        Examples
-        --------
-        >>> import outof
-        >>> data = outof.datasets.load("cell_counts")
-        >>> result = outof.abundance(data, "~ condition", sample="donor", cell_type="cell_type")
-        >>> result.table["q_value"].idxmin()
-        'Neutrophil'
-        """
-        return self.analysis.table.copy()
-
-    @property
-    def contrasts(self) -> pd.DataFrame:
-        """The comparisons of groups, or the single coefficients of a joint test.
-
-        Returns
-        -------
-        pandas.DataFrame
-            A row for each outcome and contrast, with the columns `contrast`, `estimate`, `lower`, `upper`,
-            `p_value` and `q_value`. The q-values take in all the rows. From `abundance` it also has the
-            three centred columns of `table`.
-
-        Examples
-        --------
-        >>> import outof
-        >>> data = outof.datasets.load("cell_counts")
-        >>> result = outof.abundance(data, "~ condition", sample="donor", cell_type="cell_type")
-        >>> result.contrasts["contrast"].iloc[0]
-        'disease - control'
-        """
-        return self.analysis.contrasts.copy()
-
-    @property
-    def flags(self) -> dict[str, str]:
-        """What a reader should know about some of the outcomes.
-
-        Returns
-        -------
-        dict
-            For each flag that some outcome has, a sentence that names those outcomes.
-
-        Examples
-        --------
-        >>> import outof
-        >>> data = outof.datasets.load("cell_counts")
-        >>> result = outof.abundance(data, "~ condition", sample="donor", cell_type="cell_type")
-        >>> "one_donor" in result.flags
-        True
-        """
-        return dict(self.analysis.flags)
-
-    def summary(self, top: int = 40) -> Summary:
-        """The design and the strongest results, as printing shows them.
-
-        Parameters
-        ----------
-        top : int, default 40
-            How many outcomes to show, from the smallest p-value up.
-
-        Returns
-        -------
-        str
-            The text, which a notebook shows as tables.
-
-        Examples
-        --------
-        >>> import outof
-        >>> data = outof.datasets.load("cell_counts")
-        >>> result = outof.abundance(data, "~ condition", sample="donor", cell_type="cell_type")
-        >>> "the top 3 of" in result.summary(top=3)
-        True
-        """
-        return outcomes_summary(self.analysis, top)
-
-    def plot(
-        self, kind: str = "proportions", outcomes: Sequence[Any] | None = None, ax: Any = None
-    ) -> "Figure":
-        """Draw the samples, the effects or the dispersions.
-
-        Parameters
-        ----------
-        kind : {"proportions", "effects", "dispersion"}, default "proportions"
-            Each sample over the fitted means, the estimates with their intervals, or the dispersion against
-            the mean.
-        outcomes : list, optional
-            Those to show. By default all, or among many those with the smallest p-values.
-        ax : matplotlib.axes.Axes, optional
-            Axes to draw in. For "proportions" they hold one outcome.
-
-        Returns
-        -------
-        matplotlib.figure.Figure
-
-        Examples
-        --------
-        >>> import outof
-        >>> data = outof.datasets.load("cell_counts")
-        >>> result = outof.abundance(data, "~ condition", sample="donor", cell_type="cell_type")
-        >>> len(result.plot(outcomes=["B", "NK"]).axes)
-        2
-        """
-        from outof.report.plots.outcomes import plot_outcomes
-
-        return plot_outcomes(self.analysis, kind, outcomes, ax)
-
-    def _report(self, level: float | None) -> "Report":
-        from outof.report.html.outcomes import outcomes_report
-
-        return outcomes_report(self.analysis, isinstance(self, Abundance), level)
-
-    def __repr__(self) -> str:
-        return self.summary()
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Abundance(Outcomes):
-    """One test of each cell type's share, as `outof.abundance` returns it.
-
-    It has all that the result of `outof.fit_many` has, and the table that was analysed.
-
-    Attributes
-    ----------
-    counts : pandas.DataFrame
-        The cells of each sample and type.
-    samples : pandas.DataFrame
-        The covariates.
-
-    Examples
-    --------
-    >>> import outof
-    >>> data = outof.datasets.load("cell_counts")
-    >>> result = outof.abundance(data, "~ condition", sample="donor", cell_type="cell_type")
-    >>> result.counts.index.equals(result.samples.index)
-    True
-    """
-
-    cell_counts: CellCounts
-
-    @property
-    def counts(self) -> pd.DataFrame:
-        """The counts that were analysed.
-
-        Returns
-        -------
-        pandas.DataFrame
-            A row a sample and a column a type.
-
-        Examples
-        --------
-        >>> import outof
-        >>> data = outof.datasets.load("cell_counts")
-        >>> result = outof.abundance(data, "~ condition", sample="donor", cell_type="cell_type")
-        >>> result.counts.shape
-        (12, 10)
-        """
-        return self.cell_counts.counts.copy()
-
-    @property
-    def samples(self) -> pd.DataFrame:
-        """The covariates, in the order of `counts`.
-
-        Returns
-        -------
-        pandas.DataFrame
-            A row a sample, with the formula's columns among its own.
-
-        Examples
-        --------
-        >>> import outof
-        >>> data = outof.datasets.load("cell_counts")
-        >>> result = outof.abundance(data, "~ condition", sample="donor", cell_type="cell_type")
-        >>> "condition" in result.samples
-        True
-        """
-        return self.cell_counts.samples.covariates.copy()
-
-
-def _warned(analysis: Analysis) -> Analysis:
+def _warned(analysis: Analysis, flags: Mapping[str, str]) -> Analysis:
+    analysis = replace(analysis, flags={**flags, **analysis.flags})
     warn(*flag_lines(analysis.flags), *analysis.notes)
     return analysis
 
@@ -262,7 +32,8 @@ def fit_many(
     *,
     test: str | None = None,
     family: str = "betabinomial",
-    contrasts: str = "pairs",
+    contrasts: Any = "pairs",
+    by: str | None = None,
     variability: bool = False,
     level: float = 0.95,
     progress: bool = True,
@@ -278,18 +49,25 @@ def fit_many(
         A row a sample and a column an outcome: NumPy, pandas, polars, xarray, AnnData, SciPy sparse, Zarr
         or Dask. A table may have a column that names the samples. NaN is a missing entry.
     trials : int, str, array or table
-        One number, a column of `samples`, a number for each sample, or one for each entry.
+        One number, a column of `samples`, a number for each sample, or one for each entry. "sum" takes each
+        sample's sum over the outcomes.
     formula : str
         With no response: "~ condition + batch", or "~ condition + (1 | donor)".
     samples : table
-        The covariates, with a row a sample. Its index or one of its columns holds the samples' names.
+        The covariates, with a row a sample. Its index or one of its columns holds the samples' names. A
+        sample that lacks a covariate is left out, and flagged.
     test : str, optional
-        The term to test, if the formula has several.
+        The term to test, if the formula has several. "(Intercept)" tests the proportion against one half,
+        or against the formula's `offset()`.
     family : {"betabinomial", "cmb"}, default "betabinomial"
         The Conway-Maxwell-binomial also allows less variation than a binomial.
-    contrasts : {"pairs", "control", "none"}, default "pairs"
+    contrasts : {"pairs", "control", "none"} or dict, default "pairs"
         With three or more groups: all pairs, each group against the control, or none. The control is the
-        first level, or the base that the formula states, as in `C(group, base = "untreated")`.
+        first level, or the base that the formula states, as in `C(group, base = "untreated")`. Or your own,
+        by name, each with a weight for every level: `{"treated": [-1, 0.5, 0.5]}`, or `{"b": {"b": 1,
+        "a": -1}}`.
+    by : str, optional
+        A column that the tested term interacts with. `contrasts` then has the effect at each of its levels.
     variability : bool, default False
         Also test whether the groups differ in dispersion.
     level : float, default 0.95
@@ -301,7 +79,8 @@ def fit_many(
     -------
     Outcomes
         Its `table` has a row an outcome, with `estimate` (a log odds ratio), `lower`, `upper`, `p_value`,
-        `q_value`, the fitted proportions, the dispersion, `n_samples` and `flags`.
+        `q_value`, the fitted proportions, the dispersion, `n_samples` and `flags`. Its `overall` tests
+        whether any outcome changed.
 
     Raises
     ------
@@ -324,8 +103,10 @@ def fit_many(
     >>> result.table["estimate"].round(1).tolist()
     [2.5, 0.0]
     """
-    options = AnalysisOptions(formula, Question(test, contrasts), family, variability, level, progress)
-    return Outcomes(_warned(analyse(join_counts(successes, trials, samples), options)))
+    check_columns(by=by)
+    options = AnalysisOptions(formula, Question(test, contrasts, by), family, variability, level, progress)
+    counts, flags = with_complete_samples(join_counts(successes, trials, samples), formula)
+    return Outcomes(Study(_warned(analyse(counts, options), flags), options.question))
 
 
 def abundance(
@@ -339,8 +120,10 @@ def abundance(
     samples: Any = None,
     types: Sequence[Any] | None = None,
     reference: Sequence[Any] | None = None,
+    lineage: str | Mapping[Any, Any] | None = None,
     family: str = "betabinomial",
-    contrasts: str = "pairs",
+    contrasts: Any = "pairs",
+    by: str | None = None,
     variability: bool = False,
     level: float = 0.95,
     progress: bool = True,
@@ -358,7 +141,8 @@ def abundance(
     formula : str
         With no response: "~ condition + batch", or "~ condition + (1 | donor)".
     test : str, optional
-        The term to test, if the formula has several.
+        The term to test, if the formula has several. "(Intercept)" tests the proportion against one half,
+        or against the formula's `offset()`.
     sample : str, optional
         The column that names the samples. A wide table seldom needs it.
     cell_type : str, optional
@@ -371,11 +155,19 @@ def abundance(
         The columns of counts in a wide table that has other numbers too.
     reference : list, optional
         Types that are thought not to change. Each type is then tested against these.
+    lineage : str or dict, optional
+        Groups the types: a column beside `cell_type` (or of an AnnData's `var`), or a dict from each type to
+        its lineage, or from each lineage to its types. Each lineage is then tested too, in `lineages`, and
+        each type within its lineage, in the `within_` columns of `table`.
     family : {"betabinomial", "cmb"}, default "betabinomial"
         The Conway-Maxwell-binomial also allows less variation than a binomial.
-    contrasts : {"pairs", "control", "none"}, default "pairs"
+    contrasts : {"pairs", "control", "none"} or dict, default "pairs"
         With three or more groups: all pairs, each group against the control, or none. The control is the
-        first level, or the base that the formula states, as in `C(group, base = "untreated")`.
+        first level, or the base that the formula states, as in `C(group, base = "untreated")`. Or your own,
+        by name, each with a weight for every level: `{"treated": [-1, 0.5, 0.5]}`, or `{"b": {"b": 1,
+        "a": -1}}`.
+    by : str, optional
+        A column that the tested term interacts with. `contrasts` then has the effect at each of its levels.
     variability : bool, default False
         Also test whether the groups differ in dispersion.
     level : float, default 0.95
@@ -387,8 +179,8 @@ def abundance(
     -------
     Abundance
         Its `table` has a row a type, with `estimate` (a log odds ratio), `lower`, `upper`, `p_value`,
-        `q_value`, the centred estimate and its p- and q-value, the fitted proportions, the dispersion,
-        `n_samples`, `hangs_on`, `note` and `flags`.
+        `q_value`, the same against the typical type (`centred_`), the fitted proportions, the dispersion,
+        `n_samples`, `hangs_on`, `note` and `flags`. Its `overall` tests whether the composition changed.
 
     Raises
     ------
@@ -413,7 +205,9 @@ def abundance(
     >>> wide.table["q_value"].idxmin()
     'Neutrophil'
     """
-    options = AnalysisOptions(formula, Question(test, contrasts), family, variability, level, progress)
+    check_columns(sample=sample, cell_type=cell_type, count=count, by=by)
+    types, reference = list_of_names("types", types), list_of_names("reference", reference)
+    options = AnalysisOptions(formula, Question(test, contrasts, by), family, variability, level, progress)
     if cell_type is None and count is not None:
         raise OutofError("count= is for a long table, which also needs sample= and cell_type=.")
     if cell_type is not None and types is not None:
@@ -425,4 +219,10 @@ def abundance(
         cell_counts = read_wide(data, needed, sample, types, samples)
     else:
         cell_counts = count_cells(data, needed, sample, cell_type, count, samples)
-    return Abundance(_warned(analyse_composition(cell_counts, options, reference)), cell_counts)
+    cell_counts, flags = with_complete_samples(cell_counts, formula)
+    grouping = lineages_in_column(data, cell_type, lineage) if isinstance(lineage, str) else lineage
+    of_types = None if grouping is None else lineage_of_types(grouping, cell_counts.counts.columns)
+    analysis, lineages = analyse_composition(cell_counts, options, reference), None
+    if of_types is not None:
+        analysis, lineages = analyse_lineages(analysis, cell_counts, of_types, options)
+    return Abundance(Study(_warned(analysis, flags), options.question, lineages), cell_counts)

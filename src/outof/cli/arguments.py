@@ -1,6 +1,7 @@
 """Arguments that several commands share. Options carry the Python names."""
 
 import argparse
+import csv
 from collections.abc import Container
 from typing import Any
 
@@ -63,6 +64,11 @@ def add_options(parser: "argparse._ActionsContainer", options: dict[str, dict[st
 def given(options: argparse.Namespace, names: Container[str]) -> dict[str, Any]:
     """Only the options that were typed, so that the defaults stand in one place."""
     return {name: value for name, value in vars(options).items() if name in names}
+
+
+def comma_separated(text: str) -> list[str]:
+    """A value that has a comma stands in double quotes."""
+    return [value.strip() for value in next(csv.reader([text], skipinitialspace=True))]
 
 
 def add_level(parser: argparse.ArgumentParser) -> None:

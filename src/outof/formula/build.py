@@ -109,6 +109,14 @@ def design_matrix(formula: str, data: object) -> tuple[Part, Recipe]:
     return part, Recipe({"cond": recipe})
 
 
+def complete_rows(formula: str, data: object) -> tuple[BoolArray, list[Dropped]]:
+    """The rows that have every variable of a formula's right side, and an account of the others."""
+    columns = _read(data, _parse_all({"cond": formula}, data, ())["cond"].columns, {})
+    complete, dropped = _complete_rows(columns, None)
+    _check_some_left(columns.take(complete), dropped)
+    return complete, dropped
+
+
 def _parse_all(formulas: Mapping[str, str], data: object, counted: tuple[str, ...]) -> dict[str, Formula]:
     parsed: dict[str, Formula] = {}
     for component in filter(formulas.__contains__, FORMULAS):

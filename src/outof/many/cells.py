@@ -42,7 +42,7 @@ def count_cells(
     if sample == cell_type:
         raise OutofError(f"sample= and cell_type= both name {sample!r}. Give each its own column.")
     frame = with_spellings(frame, [sample])
-    of_sample, of_type = _labels(frame, sample), _labels(frame, cell_type)
+    of_sample, of_type = read_labels(frame, sample), read_labels(frame, cell_type)
     shape = len(of_sample.levels), len(of_type.levels)
     if shape[0] * shape[1] > _MOST_ENTRIES:
         raise OutofError(
@@ -84,7 +84,8 @@ def _total_columns(frame: pd.DataFrame, of_sample: Factor, taken: Sequence[Any])
     return [name for name in named if frame[name].groupby(of_sample.codes).nunique().max() == 1]
 
 
-def _labels(frame: pd.DataFrame, name: str) -> Factor:
+def read_labels(frame: pd.DataFrame, name: str) -> Factor:
+    """A column, or a level of the index, that labels every row."""
     if name not in frame.columns and name in frame.index.names:
         frame = frame.index.to_frame()
     columns = read_columns(frame, [name])

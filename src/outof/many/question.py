@@ -1,20 +1,30 @@
-"""Read what `test=` asks of a design: the contrasts, and the groups or values to report proportions at."""
+"""Read what `test=`, `contrasts=` and `by=` ask of a design, and the settings to report proportions at."""
 
+from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from outof.arrays import FloatArray, IntArray
 from outof.data.frames import label_of
-from outof.errors import OutofError, check_choice, listed, suggestion
+from outof.errors import OutofError, listed, suggestion
+from outof.estimands.marginal.contrast_weights import custom_scheme
 from outof.formula import FixedTerm, Part, Recipe
-from outof.formula.columns import read_columns
+from outof.formula.columns import Columns, read_columns
 from outof.formula.parsing.tree import columns_of
 
+INTERCEPT = "(Intercept)"
 _CURVE_POINTS = 9  # enough to draw a smooth curve along a covariate
 _MOST_GROUPS = 100  # their pairs already make 4,950 contrasts
+_MOST_BY_VALUES = 20  # a covariate with more values is a measurement, and not a few visits or doses
+
+Setting = Mapping[str, Any]  # a value for each of some columns
+Effects = tuple[FloatArray, dict[str, FloatArray]]  # a term's joint hypothesis, and its contrasts by name
 
 
 @dataclass(frozen=True)
@@ -22,10 +32,25 @@ class Question:
     """The arguments that say what is to be tested."""
 
     test: str | None
-    contrasts: str
+    contrasts: Any  # "pairs", "control", "none", or weights as `Means.contrast` takes them
+    by: str | None = None
 
     def __post_init__(self) -> None:
-        check_choice("contrasts", self.contrasts, ["pairs", "control", "none"])
+        given = self.contrasts
+        if not (given in ("pairs", "control", "none") if isinstance(given, str) else np.iterable(given)):
+            raise OutofError(
+                f"contrasts={given!r} is not known. Give 'pairs', 'control', 'none', or weights by level, "
+                "as in {'drug': {'treated': 1, 'control': -1}}."
+            )
+        if self.has_weights:  # copied, since a result reads them again when it is printed
+            plain = dict(given) if hasattr(given, "keys") else list(given)
+            object.__setattr__(self, "contrasts", deepcopy(plain))
+        if self.by is not None and self.contrasts == "none":
+            raise OutofError('by= adds rows to the contrasts, and contrasts="none" asks for none. Drop one.')
+
+    @property
+    def has_weights(self) -> bool:
+        return not isinstance(self.contrasts, str)
 
 
 @dataclass(frozen=True)
@@ -45,72 +70,204 @@ class TestedTerm:
     contrasts: dict[str, FloatArray]
     settings: TermSettings
     matrices: FloatArray  # (settings, samples, columns): the design, were every sample at that setting
+    name: str  # of what `joint` tests: "b - a", a coefficient, or the term
+    variables: tuple[str, ...]  # the columns that the term reads
+    by_rows: tuple[tuple[str, Any], ...] = ()  # under `by=`, each contrast's plain name and its level
+
+
+@dataclass(frozen=True)
+class SampleDesign:
+    """The fixed part of a formula on the samples, which can be built again at other settings."""
+
+    part: Part
+    recipe: Recipe
+    samples: pd.DataFrame
+
+    @cached_property
+    def sources(self) -> dict[FixedTerm, tuple[str, ...]]:
+        """The columns that each term reads. The intercept is among the terms."""
+        nodes = self.recipe.components["cond"].formula.fixed.terms
+        sources = {term: columns_of(*each) for term, each in zip(self.part.terms, nodes, strict=True)}
+        if INTERCEPT in self.part.names:
+            sources[FixedTerm(INTERCEPT, (self.part.names.index(INTERCEPT),), frozenset())] = ()
+        return sources
+
+    @cached_property
+    def levels(self) -> dict[str, tuple[Any, ...]]:
+        """Of the columns that enter as factors."""
+        return {name: levels for name, levels in self.recipe.variables().fixed.items() if levels is not None}
+
+    @cached_property
+    def columns(self) -> Columns:
+        return read_columns(self.samples, self.recipe.components["cond"].formula.columns)
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        return self.columns.frame()
+
+    def matrix(self, setting: Setting) -> FloatArray:
+        """Were every sample at this setting."""
+        return self.recipe.parts(self.frame.assign(**setting), random=False)["cond"].matrix
+
+    def groups(self, names: list[str], control_first: bool = False) -> tuple[list[Setting], IntArray]:
+        """The values of these columns that occur together, the first changing fastest; and each sample's."""
+        codes = [self._codes(name, control_first) for name in reversed(names)]
+        _, first, groups = np.unique(np.column_stack(codes), axis=0, return_index=True, return_inverse=True)
+        return [{name: self.frame[name].iloc[row] for name in names} for row in first], groups.ravel()
+
+    def _codes(self, name: str, control_first: bool) -> IntArray:
+        if name not in self.levels:
+            return np.unique(self.frame[name].to_numpy(), return_inverse=True)[1]
+        labels = [*map(label_of, self.levels[name])]
+        if control_first:
+            labels.insert(0, labels.pop(labels.index(label_of(self.recipe.base_levels()[name]))))
+        return self.columns.positions(name, labels)
 
 
 def read_test(question: Question, part: Part, recipe: Recipe, samples: pd.DataFrame) -> TestedTerm:
-    test, contrasts = question.test, question.contrasts
-    formula = recipe.components["cond"].formula
-    sources = {term: columns_of(*nodes) for term, nodes in zip(part.terms, formula.fixed.terms, strict=True)}
-    term = _find_term(test, sources)
-    categorical = {name for name, levels in recipe.variables().fixed.items() if levels is not None}
-    columns = read_columns(samples, formula.columns)
-    frame, names = columns.frame(), sources[term]
-    if factors := [name for name in names if name in categorical]:
-        codes = [columns.positions(name, _control_first(name, recipe)) for name in factors]
-        _, first, groups = np.unique(np.column_stack(codes), axis=0, return_index=True, return_inverse=True)
-        if len(first) > _MOST_GROUPS:
-            raise OutofError(
-                f"{term.label} makes {len(first):,} groups, and the limit for a test is {_MOST_GROUPS}. "
-                "If it is a quantity, store it as numbers."
-            )
-        rows = [{name: frame[name].iloc[row] for name in factors} for row in first]
-        labels = tuple(":".join(map(label_of, row.values())) for row in rows)
-        settings = TermSettings(":".join(factors), labels, groups.ravel())
-    else:
-        settings = _along(names[0], frame[names[0]].to_numpy(float))
-        rows = [{names[0]: value} for value in np.asarray(settings.values)]
-    matrices = np.array([recipe.parts(frame.assign(**row), random=False)["cond"].matrix for row in rows])
-    if len(names) == 1 and factors and len(rows) <= len(term.columns) + 1:
-        means = matrices.mean(axis=1)  # with an interaction, the effect is averaged over the samples
-        pairs = [(a, b) for a, b in combinations(range(len(means)), 2) if a == 0 or contrasts == "pairs"]
-        named = {f"{settings.labels[b]} - {settings.labels[a]}": means[b] - means[a] for a, b in pairs}
-        return TestedTerm(term, means[1:] - means[0], named, settings, matrices)
-    if outer := [other.label for other in part.containing(term)]:
-        raise OutofError(
-            f"The effect of {term.label} depends on the other variables of {outer[0]}. "
-            f'Test that term, with test="{outer[0]}", or take it out of the formula.'
-        )
-    joint = np.eye(len(part.names))[list(term.columns)]
-    named = {part.names[column]: row for column, row in zip(term.columns, joint, strict=True)}
-    return TestedTerm(term, joint, named, settings, matrices)
+    design = SampleDesign(part, recipe, samples)
+    term = _find_term(question.test, design.sources)
+    names = design.sources[term]
+    settings, points = _settings(design, names)
+    matrices = np.array([design.matrix(point) for point in points])
+    by_levels, by_groups = _by_levels(question.by, design, term)
+    is_factor = len(names) == 1 and settings.values is None and len(points) <= len(term.columns) + 1
 
+    def effects(level: Setting) -> Effects:
+        held = np.array([design.matrix({**point, **level}) for point in points]) if level else matrices
+        means = held.mean(axis=1)  # with an interaction, the effect is averaged over the samples
+        if is_factor:
+            joint, named = _differences(means, settings.labels, question.contrasts == "control")
+        else:
+            joint, named = _coefficients(design, term, level)
+        return joint, _weighted(question, design, term, means, settings) if question.has_weights else named
 
-def _control_first(name: str, recipe: Recipe) -> list[str]:
-    control = label_of(recipe.base_levels()[name])
-    labels = map(label_of, recipe.variables().fixed[name] or ())
-    return [control, *(label for label in labels if label != control)]
+    each = [effects(level) for level in by_levels or [{}]]
+    joint, contrasts = each[0]
+    name, by_rows = term.label, []
+    if len(joint) == 1:
+        name = " - ".join(settings.labels[::-1]) if is_factor else part.names[term.columns[0]]
+    if question.by is not None:
+        # Taken from the first level's, so that what the levels share suffers no rounding.
+        joint = joint + np.average([rows - joint for rows, _ in each], axis=0, weights=np.bincount(by_groups))
+        by_rows = [(label, level[question.by]) for level in by_levels for label in contrasts]
+        labels = (f"{label} | {question.by} = {label_of(level)}" for label, level in by_rows)
+        contrasts = dict(zip(labels, (row for _, named in each for row in named.values()), strict=True))
+    if not names:
+        matrices = np.broadcast_to(joint[:, None], (1, *part.matrix.shape))
+    return TestedTerm(term, joint, contrasts, settings, matrices, name, names, tuple(by_rows))
 
 
 def _find_term(test: str | None, sources: dict[FixedTerm, tuple[str, ...]]) -> FixedTerm:
-    labels = [term.label for term in sources]
-    if not labels:
-        raise OutofError('The formula has no term to test. Write one, as in "~ condition".')
+    labels = [term.label for term in sources if term.factors]
+    if not labels and (test is None or not sources):
+        raise OutofError(
+            'The formula has no term to test. Write one, as in "~ condition"; or, to test the proportions '
+            f'against one half, give "~ 1" and test="{INTERCEPT}".'
+        )
     if test is None:
         if len(labels) > 1:
             raise OutofError(f"Say which term to test, with test=. Choose from: {listed(labels)}.")
         test = labels[0]
+    known = [term.label for term in sources]
     if not isinstance(test, str):
-        raise OutofError(f"test={test!r} must be the name of one term. Choose from: {listed(labels)}.")
+        raise OutofError(f"test={test!r} must be the name of one term. Choose from: {listed(known)}.")
     wanted = set(test.replace(" ", "").split(":"))
-    found = [term for term in sources if {name.replace(" ", "") for name in term.factors} == wanted]
+    found = [
+        term for term in sources if {name.replace(" ", "") for name in term.factors or [INTERCEPT]} == wanted
+    ]
     found = found or [term for term, names in sources.items() if names == (test,) or set(names) == wanted]
     if len(found) != 1:
-        raise OutofError(f"test={test!r} is not one term of the formula. {suggestion(test, labels)}")
+        raise OutofError(f"test={test!r} is not one term of the formula. {suggestion(test, known)}")
     return found[0]
 
 
-def _along(name: str, values: FloatArray) -> TermSettings:
+def _settings(design: SampleDesign, names: tuple[str, ...]) -> tuple[TermSettings, list[Setting]]:
+    if not names:
+        label = INTERCEPT if design.part.terms else "all"
+        return TermSettings("samples", (label,), np.zeros(len(design.samples), np.intp)), [{}]
+    if not (factors := [name for name in names if name in design.levels]):
+        values = design.frame[names[0]].to_numpy(float)
+        along = curve_points(values)
+        settings = TermSettings(names[0], tuple(map(label_of, along)), values, along)
+        return settings, [{names[0]: value} for value in along]
+    points, groups = design.groups(factors, control_first=True)
+    if len(points) > _MOST_GROUPS:
+        raise OutofError(
+            f"{':'.join(names)} makes {len(points):,} groups, and the limit for a test is {_MOST_GROUPS}. "
+            "If it is a quantity, store it as numbers."
+        )
+    return TermSettings(":".join(factors), tuple(map(setting_label, points)), groups), points
+
+
+def curve_points(values: FloatArray) -> FloatArray:
     points = np.unique(values)
-    if len(points) > _CURVE_POINTS:
-        points = np.linspace(points[0], points[-1], _CURVE_POINTS)
-    return TermSettings(name, tuple(map(label_of, points)), values, points)
+    return points if len(points) <= _CURVE_POINTS else np.linspace(points[0], points[-1], _CURVE_POINTS)
+
+
+def setting_label(setting: Setting) -> str:
+    return ":".join(map(label_of, setting.values()))
+
+
+def _by_levels(by: str | None, design: SampleDesign, term: FixedTerm) -> tuple[list[Setting], IntArray]:
+    """The levels at which the effect is wanted, and each sample's."""
+    if by is None:
+        return [], np.empty(0, np.intp)
+    names = design.sources[term]
+    if by in names:
+        raise OutofError(f"by={by!r} is part of the tested term, {term.label}. Test the rest of that term.")
+    if not any(by in design.sources[outer] for outer in design.part.containing(term)):
+        wanted = f"{term.label} * {by}" if names else by
+        raise OutofError(
+            f"by={by!r} needs a formula in which the effect can differ between the levels of {by}, "
+            f'such as "~ {wanted}".'
+        )
+    levels, groups = design.groups([by])
+    if len(levels) > (most := _MOST_GROUPS if by in design.levels else _MOST_BY_VALUES):
+        raise OutofError(
+            f"by={by!r} has {len(levels):,} values, and the limit is {most}. Group them into a few levels."
+        )
+    return levels, groups
+
+
+def _differences(means: FloatArray, labels: tuple[str, ...], only_control: bool) -> Effects:
+    pairs = [(a, b) for a, b in combinations(range(len(means)), 2) if a == 0 or not only_control]
+    return means[1:] - means[0], {f"{labels[b]} - {labels[a]}": means[b] - means[a] for a, b in pairs}
+
+
+def _coefficients(design: SampleDesign, term: FixedTerm, level: Setting) -> Effects:
+    """The term's coefficients, to which its interactions add theirs once `level` holds the rest still."""
+    part, names = design.part, design.sources[term]
+    others = {outer: set(design.sources[outer]) - set(names) for outer in part.containing(term)}
+    if names and (loose := [outer for outer, rest in others.items() if not (level and rest <= set(level))]):
+        by = f"give by={min(others[loose[0]])!r}, " if len(others[loose[0]]) == 1 and not level else ""
+        raise OutofError(
+            f"The effect of {term.label} depends on the other variables of {loose[0].label}. "
+            f'Test that term, with test="{loose[0].label}", {by}or take it out of the formula.'
+        )
+    joint = np.eye(len(part.names))[list(term.columns)]
+    if level:
+        matrix = design.matrix(level)
+        inner = [column for each in design.sources if each.factors < term.factors for column in each.columns]
+        held = [column for outer, rest in others.items() if rest <= set(level) for column in outer.columns]
+        multiples = np.linalg.lstsq(matrix[:, [*inner, *term.columns]], matrix[:, held], rcond=None)[0]
+        joint[:, held] = multiples[len(inner) :]
+    return joint, {part.names[column]: row for column, row in zip(term.columns, joint, strict=True)}
+
+
+def _weighted(
+    question: Question, design: SampleDesign, term: FixedTerm, means: FloatArray, settings: TermSettings
+) -> dict[str, FloatArray]:
+    """The user's contrasts. A list of weights follows the levels' order, wherever the control stands."""
+    names = design.sources[term]
+    if not names or any(name not in design.levels for name in names):
+        raise OutofError(
+            f"Weights in contrasts= are for the levels of a factor, and {term.label} has none. "
+            "Leave them out, or write factor(x) for a number x that stands for groups."
+        )
+    labels = [*map(setting_label, design.groups(list(names))[0])]
+    scheme = custom_scheme(names, labels, question.contrasts)
+    means = means[[settings.labels.index(label) for label in labels]]
+    totals = np.where(scheme.are_balanced, 0.0, scheme.weights.sum(axis=1))  # so that thirds leave no trace
+    rows = scheme.weights @ (means - means[0]) + np.outer(totals, means[0])
+    return {name: row for (name,), row in zip(scheme.names, rows, strict=True)}

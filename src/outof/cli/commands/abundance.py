@@ -6,7 +6,8 @@ from typing import Any
 
 import outof
 from outof.cli.arguments import given
-from outof.cli.outcomes import ANALYSIS, add_shared, read_counts, read_samples, show
+from outof.cli.outcomes import add_shared, analysis_arguments, is_h5ad, read_counts, read_samples, show
+from outof.errors import OutofError
 
 _COLUMNS = {
     "sample": "the column that names the samples",
@@ -20,25 +21,64 @@ _LISTS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_shared(parser)
+    add_shared(parser, lineages=True)
     for name, meaning in _COLUMNS.items():
         spellings = dict.fromkeys((f"--{name.replace('_', '-')}", f"--{name}"))
         parser.add_argument(*spellings, metavar="COLUMN", help=meaning)
     for name, meaning in _LISTS.items():
         parser.add_argument(f"--{name}", nargs="+", action="extend", metavar="TYPE", help=meaning)
+    parser.add_argument(
+        "--lineage",
+        metavar="COLUMN|FILE",
+        help="groups the types: a column, or a file with two columns, the type and then its lineage",
+    )
 
 
 def run(options: argparse.Namespace) -> int:
-    arguments = given(options, {*ANALYSIS, *_COLUMNS, *_LISTS})
+    for option, value in (("--table", options.table), ("--kind", options.kind)):
+        if str(value).startswith("lineage") and not options.lineage:
+            raise OutofError(f"{option} {value} needs --lineage. Add that, or leave {option} out.")
+    arguments = analysis_arguments(options) | given(options, {*_COLUMNS, *_LISTS})
     samples = read_samples(options)
-    return show(outof.abundance(_read_data(options), options.formula, samples=samples, **arguments), options)
+    data, lineage = _read_data(options), _read_lineage(options.lineage)
+    if options.transpose:
+        data, lineage = _transposed(data, lineage, samples, options)
+    return show(
+        outof.abundance(data, options.formula, samples=samples, lineage=lineage, **arguments), options
+    )
 
 
 def _read_data(options: argparse.Namespace) -> Any:
     """Of an h5ad of cells, only `obs` is read. One of samples by types has its counts in X."""
     from outof.data.counts.layouts import read_anndata
 
-    if options.cell_type is None and Path(options.file).suffix.lower() == ".h5ad":
+    if is_h5ad(options) and options.cell_type is None:
         data = read_anndata(options.file)
         return data.obs if data.X is None else data
     return read_counts(options)
+
+
+def _read_lineage(given: str | None) -> Any:
+    if given is None or not Path(given).is_file():
+        return given
+    table = outof.read_table(given)
+    if table.shape[1] != 2:
+        raise OutofError(f"--lineage {given} needs two columns, the type and then its lineage, and a header.")
+    return table.set_index(table.columns[0]).iloc[:, 0]
+
+
+def _transposed(data: Any, lineage: Any, samples: Any, options: argparse.Namespace) -> tuple[Any, Any]:
+    """From a row a type, which may have its lineage beside it."""
+    from outof.data.counts.layouts import transposed
+    from outof.data.frames import check_present
+
+    if options.cell_type is not None or samples is None:
+        raise OutofError(
+            "--transpose is for a row a type and a column a sample. Give the covariates with --samples, "
+            "and no --cell-type."
+        )
+    if not isinstance(lineage, str):
+        return transposed(data, samples), lineage
+    check_present(list(data.columns), [lineage])
+    counts = transposed(data.drop(columns=lineage), samples)
+    return counts, data[lineage].set_axis(counts.columns)

@@ -1,12 +1,20 @@
 """Fit one model and print its summary, with term tests and marginal means if asked."""
 
 import argparse
-import csv
 from contextlib import suppress
 from typing import Any
 
 import outof
-from outof.cli.arguments import MODEL, add_level, add_model, add_options, add_table, given, read
+from outof.cli.arguments import (
+    MODEL,
+    add_level,
+    add_model,
+    add_options,
+    add_table,
+    comma_separated,
+    given,
+    read,
+)
 from outof.cli.files import add_report, save_report
 from outof.cli.output import NOT_CONVERGED, add_format, write
 from outof.errors import OutofError
@@ -87,7 +95,7 @@ def _split_at(settings: list[str]) -> dict[str, list[str]]:
         name, _, values = (piece.strip() for piece in setting.partition("="))
         if not (name and values):
             raise OutofError(f"--at {setting!r} is not NAME=VALUES. Write, for example, --at dose=1,2.")
-        at.setdefault(name, []).extend(map(str.strip, next(csv.reader([values], skipinitialspace=True))))
+        at.setdefault(name, []).extend(comma_separated(values))
     return at
 
 

@@ -29,6 +29,17 @@ def check_not_covariates(types: Iterable[Any]) -> None:
         )
 
 
+def check_only_counts(outcomes: Iterable[Any]) -> None:
+    """Before they are added up, where one stray column would change every outcome's n."""
+    if doubtful := [
+        name for name in map(str, outcomes) if TOTAL.fullmatch(name) or _COVARIATE.fullmatch(name)
+    ]:
+        raise OutofError(
+            f"--trials sum would add up {doubtful[0]!r} too, which does not look like an outcome. Name it "
+            "with --trials if it is the total, or else take it out of the table."
+        )
+
+
 def check_not_cells(data: Any) -> None:
     """Refuse an AnnData of cells by genes, whose cells would be taken for samples."""
     obs = data.obs

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from outof.data import read_table
+from outof.data.counts.advice import check_only_counts
 from outof.data.counts.containers import LabelledArray, as_labelled, from_frame, holds_labels, id_column
+from outof.data.counts.matrix import SUM
 from outof.data.matching import UNLABELLED
 from outof.errors import OutofError, listed, suggestion
 
@@ -34,8 +36,7 @@ def from_table(
     """
     file_rows = table.index
     if transpose:
-        turned = _by_outcome(table, samples)
-        table = pd.DataFrame(turned.values, *turned.axes)
+        table = transposed(table, samples)
     known = [*table.columns, *(() if samples is None else samples.columns)]
     totals: Any = trials if trials in known else _number_or_file(trials, known, samples, transpose)
     beside = [name for name in dict.fromkeys((*needed, trials)) if name in table.columns]
@@ -49,10 +50,18 @@ def from_table(
         after = set(table.columns[table.columns.get_loc(trials) + 1 :])
         outcomes = [name for name in outcomes if name in after] or outcomes
         totals = from_frame(table[[trials]], None).values
+    elif trials == SUM and SUM not in known:
+        check_only_counts(outcomes)
     counts = from_frame(table[outcomes if ids is None else [*outcomes, ids]], ids)
     if transpose:
         counts = replace(counts, file_rows=(1, file_rows[table.columns.get_indexer(outcomes)]))
     return CountArguments(counts, totals, table.drop(columns=outcomes) if samples is None else samples)
+
+
+def transposed(table: pd.DataFrame, samples: pd.DataFrame | None) -> pd.DataFrame:
+    """A table with a row an outcome, turned to have a row a sample."""
+    turned = _by_outcome(table, samples)
+    return pd.DataFrame(turned.values, *turned.axes)
 
 
 def from_prefixes(
@@ -115,9 +124,12 @@ def _by_outcome(table: pd.DataFrame, samples: pd.DataFrame | None) -> LabelledAr
 def _number_or_file(trials: str, known: list[Any], samples: pd.DataFrame | None, transpose: bool) -> Any:
     if trials.isdecimal():
         return int(trials)
+    if trials == SUM:
+        return SUM
     if not Path(trials).is_file():
         raise OutofError(
-            f"--trials {trials} is not a number, a column or a file. {suggestion(trials, known)}"
+            f"--trials {trials} is not a number, a column or a file, nor the word sum. "
+            f"{suggestion(trials, known)}"
         )
     table = as_read(read_table(trials))
     try:

@@ -1,17 +1,20 @@
 """Successes and trials with a row a sample and a column an outcome, joined to the samples' covariates."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from outof.arrays import BoolArray, FloatArray, IntArray
+from outof.arrays import BoolArray, FloatArray, IntArray, chunks
 from outof.data.counts.containers import LabelledArray, as_labelled, as_numbers, as_sample_table
 from outof.data.counts.samples import SampleTable, match_samples
 from outof.data.frames import check_present, label_of, library_of
 from outof.data.matching import check_distinct, find_ids, for_display, has_labels, match, name_of
 from outof.errors import OutofError
+
+SUM = "sum"  # as the trials, unless a column has that name
+_ENTRIES_AT_ONCE = 10**7  # of a large array, in memory
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class CountMatrix:
     samples: SampleTable
     outcomes: pd.Index
     file_rows: tuple[int, pd.Index] | None = None  # as in `LabelledArray`
+    rows: IntArray | None = None  # those of the arrays that `samples` describes, if not all
 
     @property
     def is_dask(self) -> bool:
@@ -39,7 +43,18 @@ class CountMatrix:
             import dask
 
             parts = dask.compute(*parts)
-        return by_outcome(*parts)
+        successes, trials = by_outcome(*parts)
+        return (successes, trials) if self.rows is None else (successes[:, self.rows], trials[:, self.rows])
+
+    def of_samples(self, kept: BoolArray) -> "CountMatrix":
+        """With these samples alone. No array is read or copied."""
+        rows, samples = np.flatnonzero(kept), self.samples.take(kept)
+        file_rows = (
+            (0, self.file_rows[1][rows]) if self.file_rows and not self.file_rows[0] else self.file_rows
+        )
+        if self.is_dask:
+            return CountMatrix(self.successes[rows], self.trials[rows], samples, self.outcomes, file_rows)
+        return replace(self, samples=samples, file_rows=file_rows, rows=rows)
 
     def describe_entry(self, outcome: int, max_trials: float) -> str:
         """The first impossible count of an outcome, as the opening of a sentence."""
@@ -56,9 +71,13 @@ class CountMatrix:
 
 
 def by_outcome(successes: Any, trials: Any) -> tuple[FloatArray, FloatArray]:
-    dense = (part.toarray() if hasattr(part, "toarray") else part for part in (successes, trials))
-    y, n = (np.ma.filled(np.asanyarray(part).astype(float), np.nan).T for part in dense)
-    return y, np.broadcast_to(n, y.shape)
+    y = _dense(successes).T
+    return y, np.broadcast_to(_dense(trials).T, y.shape)
+
+
+def _dense(counts: Any) -> FloatArray:
+    values = np.asanyarray(counts.toarray() if hasattr(counts, "toarray") else counts)
+    return np.asarray(np.ma.filled(values.astype(float), np.nan))
 
 
 def impossible(successes: FloatArray, trials: FloatArray, max_trials: float) -> BoolArray:
@@ -79,7 +98,10 @@ def join_counts(successes: Any, trials: Any, samples: Any) -> CountMatrix:
     if len(shape) != 2 or not shape[1]:
         raise OutofError(f"successes has the shape {shape}. Give a row a sample and a column an outcome.")
     matched = match_samples(table, counts.axes[0], shape[1])
-    if isinstance(trials, str):
+    if isinstance(trials, str) and trials == SUM and SUM not in table.columns:
+        parts = (counts.values[:, part] for part in chunks(shape[1], _ENTRIES_AT_ONCE // max(shape[0], 1)))
+        totals = np.sum([np.nansum(_dense(part), axis=1) for part in parts], axis=0)
+    elif isinstance(trials, str):
         check_present(list(table.columns), [trials])
         totals = as_numbers(matched.by_row()[[trials]]).to_numpy(float, na_value=np.nan)
     else:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from outof.arrays import FloatArray
+from outof.arrays import BoolArray, FloatArray
 from outof.data.counts.advice import TOTAL, check_not_cells, check_not_covariates
 from outof.data.counts.containers import (
     as_labelled,
@@ -33,6 +33,9 @@ class CellCounts:
     totals: FloatArray
     samples: SampleTable
 
+    def of_samples(self, kept: BoolArray) -> "CellCounts":
+        return CellCounts(self.counts[kept], self.totals[kept], self.samples.take(kept))
+
 
 def read_wide(
     data: Any, needed: Sequence[str], sample: str | None, types: Sequence[Any] | None, samples: Any
@@ -40,7 +43,7 @@ def read_wide(
     """The covariates that are `needed` are in `samples`, or beside the counts."""
     others = None if samples is None else as_sample_table(samples)
     frame, known_types = _as_table(data, others)
-    wanted = known_types if types is None else [types] if isinstance(types, str) else list(types)
+    wanted = known_types if types is None else list(types)
     ids = _sample_column(frame, sample, others, needed, wanted)
     names = read_ids(frame, ids)
     if sample is not None and has_labels(names) and names.nlevels == 1:

@@ -61,7 +61,7 @@ def build_scheme(
     if control is not None and not is_control:
         raise OutofError('control= names the control of contrast("control"), and suits no other. Drop it.')
     if not isinstance(method, str):
-        scheme = _custom(grid, labels, method)
+        scheme = custom_scheme(grid.compared, labels, method)
         return Scheme(-scheme.weights, scheme.names) if reverse else scheme
     if method not in ("pairs", "control", "consecutive"):
         raise OutofError(
@@ -72,7 +72,11 @@ def build_scheme(
     if method == "pairs":
         first, second = np.triu_indices(len(labels), 1)
     elif is_control:
-        base = _base_position(grid, base_levels) if control is None else _position(grid, labels, control)
+        base = (
+            _base_position(grid, base_levels)
+            if control is None
+            else _position(grid.compared, labels, control)
+        )
         first, second = np.delete(means, base), np.full(len(labels) - 1, base)
     else:
         first, second = means[1:], means[:-1]
@@ -112,14 +116,14 @@ def _base_position(grid: Grid, base_levels: Mapping[str, Any]) -> int:
     return int(grid.position(grid.compared, codes, 1)[0])
 
 
-def _position(grid: Grid, labels: list[str], level: object) -> int:
+def _position(variables: Sequence[str], labels: list[str], level: object) -> int:
     text = label_of(level)
-    if len(grid.compared) == 1 and f"{grid.compared[0]}={text}" in labels:
-        text = f"{grid.compared[0]}={text}"
-    return level_position(" * ".join(grid.compared), labels, text)
+    if len(variables) == 1 and f"{variables[0]}={text}" in labels:
+        text = f"{variables[0]}={text}"
+    return level_position(" * ".join(variables), labels, text)
 
 
-def _custom(grid: Grid, labels: list[str], given: Any) -> Scheme:
+def custom_scheme(variables: Sequence[str], labels: list[str], given: Any) -> Scheme:
     """One list of weights, a list of such lists, or a dict of them by name. A list may be a dict by level."""
     if not isinstance(given, Mapping):
         rows = list(given) if np.iterable(given) else [given]
@@ -127,13 +131,13 @@ def _custom(grid: Grid, labels: list[str], given: Any) -> Scheme:
         given = {f"contrast {number}": row for number, row in enumerate(rows, 1)}
     elif not any(map(np.iterable, given.values())):
         given = {"contrast 1": given}
-    weights = np.array([_weights(grid, labels, str(name), row) for name, row in given.items()])
+    weights = np.array([_weights(variables, labels, str(name), row) for name, row in given.items()])
     return Scheme(weights, [(str(name),) for name in given])
 
 
-def _weights(grid: Grid, labels: list[str], name: str, given: Any) -> FloatArray:
+def _weights(variables: Sequence[str], labels: list[str], name: str, given: Any) -> FloatArray:
     if isinstance(given, Mapping):
-        by_position = {_position(grid, labels, level): weight for level, weight in given.items()}
+        by_position = {_position(variables, labels, level): weight for level, weight in given.items()}
         given = [by_position.get(position, 0) for position in range(len(labels))]
     try:
         weights = np.array(given, float)

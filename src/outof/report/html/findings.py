@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pandas as pd
 
-from outof.data.matching import name_of
 from outof.errors import listed
 from outof.estimands.dispersion import dispersion_table
 from outof.formula import FixedTerm, Part
@@ -13,11 +12,9 @@ from outof.inference.coefficients import coefficient_table
 from outof.inference.comparison import CLOSE_AIC
 from outof.inference.evaluator import FitEvaluator
 from outof.inference.fitted import Fitted
-from outof.many.analysis import Analysis
 from outof.posterior.marginals.tables import interval_table
 from outof.posterior.reported import ReportedQuantities
 from outof.report.text.labels import ESTIMATE_AND_LIMITS, setting_labels, variables_of
-from outof.report.text.outcomes import noun, strongest
 from outof.report.text.tables import number
 
 # What a reader can take in from a few sentences.
@@ -54,7 +51,7 @@ def _figure(value: float, percent: bool = False) -> str:
     return text.replace("-", "−", 1) if value < 0 else text
 
 
-def _with_interval(
+def with_interval(
     values: Iterable[float], level: float, percent: bool = False, word: str = "interval"
 ) -> str:
     estimate, lower, upper = (_figure(value, percent) for value in values)
@@ -65,7 +62,7 @@ def _effect(name: str, values: Iterable[float], link: str, level: float, word: s
     with np.errstate(over="ignore"):
         shown = np.exp(list(values)) if link in _RATIOS else values
     measure = _RATIOS.get(link, f"{link}-scale effect")
-    return f"The {measure} for {name} is {_with_interval(shown, level, word=word)}."
+    return f"The {measure} for {name} is {with_interval(shown, level, word=word)}."
 
 
 def _holds_intercept(part: Part, term: FixedTerm) -> bool:
@@ -107,7 +104,7 @@ def means_sentence(fitted: Fitted, means: pd.DataFrame, level: float) -> str:
         return f"The data do not determine the fitted {name}."
     ends = means.iloc[[means["estimate"].argmin(), means["estimate"].argmax()]]
     low, high = (
-        _with_interval(row, level, name == "proportion") for row in ends[ESTIMATE_AND_LIMITS].to_numpy(float)
+        with_interval(row, level, name == "proportion") for row in ends[ESTIMATE_AND_LIMITS].to_numpy(float)
     )
     if len(means) == 1:
         return f"The fitted {name} is {low}."
@@ -137,7 +134,7 @@ def dispersion_sentence(fitted: Fitted, level: float) -> str:
     start = "Beyond the random effects, counts" if fitted.estimates.model.field else "Counts"
     if len(table) == 1:
         verb = "vary more than" if more.any() else "vary less than" if less.any() else "are consistent with"
-        value = _with_interval(table[ESTIMATE_AND_LIMITS].to_numpy(float)[0], level)
+        value = with_interval(table[ESTIMATE_AND_LIMITS].to_numpy(float)[0], level)
         return f"{start} {verb} {plain} ones: {symbol} is {value}, where {reference:g} is {plain}."
     if len(table) > _MOST_DISPERSIONS:
         ends = joined(map(_figure, (table["estimate"].min(), table["estimate"].max())), "to")
@@ -184,7 +181,7 @@ def posterior_sentences(reported: ReportedQuantities, level: float) -> Iterator[
     if (slopes := slopes[slopes["sd"] > 0]).empty:
         if "(Intercept)" in table.index:
             mean = likelihood.link.inverse(table.loc["(Intercept)", ESTIMATE_AND_LIMITS].to_numpy(float))
-            shown = _with_interval(mean, level, likelihood.family.bounded, word)
+            shown = with_interval(mean, level, likelihood.family.bounded, word)
             yield f"At the intercept, the mean is {shown}."
         else:
             yield "The model has no contrast among its coefficients; the tables give their posteriors."
@@ -197,24 +194,3 @@ def posterior_sentences(reported: ReportedQuantities, level: float) -> Iterator[
         yield _effect(name, slopes.loc[name, ESTIMATE_AND_LIMITS], likelihood.link.name, level, word)
     if any(len(term.factors) > 1 for term in terms):
         yield "A term that is part of an interaction is given at the other variables' zero or first level."
-
-
-def outcomes_sentences(analysis: Analysis) -> Iterator[str]:
-    """The headline, then the rest."""
-    table, level, plan = analysis.table, analysis.job.level, analysis.job.plan
-    found, is_single = int((table["q_value"] < 1 - level).sum()), plan.n_tested == 1
-    count = f"{f'{found:,}' if found else 'None'} of {table['q_value'].count():,} {noun(analysis)}"
-    yield f"{count} {'varies' if found < 2 else 'vary'} clearly with {plan.test} (q\xa0<\xa0{1 - level:.3g})."
-    if "centred_q_value" in table and not analysis.reference:
-        moved = table.index[table["centred_q_value"] < 1 - level]
-        yield (
-            "Shares sum to one, so one type's rise lowers the rest. Against the typical type, "
-            f"{joined(map(name_of, moved)) or 'none'} clearly changed."
-        )
-    for name, row in table.iloc[strongest(analysis, min(found, _MOST_NAMED))].iterrows():
-        with np.errstate(over="ignore"):
-            odds_ratio = np.exp(row[ESTIMATE_AND_LIMITS].to_numpy(float))
-        effect = f"odds ratio {_with_interval(odds_ratio, level)}, " if is_single else ""
-        yield f"{name_of(name)}: {effect}{p_text(row['q_value'], 'q')}."
-    if found and is_single:
-        yield f"Odds ratios are {'for' if plan.settings.values is None else 'per unit of'} {plan.main.name}."

@@ -117,7 +117,7 @@ def posterior_methods(options: Options, reported: ReportedQuantities, level: flo
     )
 
 
-def outcomes_methods(analysis: Analysis) -> str:
+def outcomes_methods(analysis: Analysis, *further: str) -> str:
     plan, units, family = analysis.job.plan, noun(analysis), analysis.job.family.title
     is_composition = "centred_p_value" in analysis.table
     sentences = [
@@ -137,7 +137,7 @@ def outcomes_methods(analysis: Analysis) -> str:
         sentences.append(
             "Since shares sum to one, each change was also compared with that of the median type."
         )
-    return " ".join([*sentences, _SOFTWARE])
+    return " ".join([*sentences, *further, _SOFTWARE])
 
 
 def call(function: str, *arguments: str, **named: Any) -> str:
@@ -163,4 +163,4 @@ def _source(name: str, value: Any) -> str:
         return call(f"priors.{type(value).__name__}", **vars(value))
     if name in BY_ROW and np.ndim(value):
         return name  # an array of the user's, like the data
-    return repr(value.item() if isinstance(value, np.generic) else value)
+    return repr(value.tolist() if isinstance(value, np.generic | np.ndarray) else value)

@@ -29,8 +29,6 @@ _HEADINGS = {
     "delta_aic": "ΔAIC",
     "aicc": "AICc",
     "bic": "BIC",
-    "centred_estimate": "centred estimate",
-    "centred_q_value": "centred q",
     "variance_ratio": "variance ratio",
 }
 _PIXELS_PER_INCH = 96  # as CSS defines them

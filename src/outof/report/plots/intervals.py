@@ -155,14 +155,14 @@ def forest_plot(variables: pd.DataFrame, table: pd.DataFrame, scale: Scale, ax: 
 def legend_above(ax: Any, title: str | None = None) -> None:
     """Clear of the data, in as many columns as its labels allow."""
     if labels := ax.get_legend_handles_labels()[1]:
-        ax.legend(title=title, loc="lower left", bbox_to_anchor=(0, 1), **_legend_style(labels))
+        ax.legend(title=title, loc="lower left", bbox_to_anchor=(0, 1), **legend_style(labels))
 
 
-def _legend_style(labels: list[str]) -> dict[str, Any]:
+def legend_style(labels: list[str], letters: int = _LEGEND_LETTERS) -> dict[str, Any]:
     spacing = {"borderaxespad": 0.2, "columnspacing": 1.2, "handletextpad": 0.4, "alignment": "left"}
     widths = [max(map(len, label.split("\n"))) + 6 for label in labels]
     return {
-        "ncols": len(labels) if sum(widths) <= _LEGEND_LETTERS else max(_LEGEND_LETTERS // max(widths), 1),
+        "ncols": len(labels) if sum(widths) <= letters else max(letters // max(widths), 1),
         "fontsize": "small",
         "title_fontsize": "small",
         **spacing,
@@ -220,6 +220,6 @@ def levels_plot(variables: pd.DataFrame, table: pd.DataFrame, scale: Scale, ax: 
             panel.set_title(short(f"{others[0]} {title}" if len(others) == 1 else title), fontsize="medium")
             panel.set_ylabel("")
         handles, labels = axes[0].get_legend_handles_labels()
-        figure.legend(handles, labels, loc="outside upper center", **_legend_style(labels))
+        figure.legend(handles, labels, loc="outside upper center", **legend_style(labels))
         figure.supylabel(scale.label, fontsize="medium")
     return figure

@@ -1,0 +1,1 @@
+"""Plots of many outcomes: their samples, their effects and their dispersions."""

@@ -1,0 +1,88 @@
+"""What the summary, the plots and the report show of many outcomes."""
+
+import html
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from many.studies import census, outcomes, two_groups
+from matplotlib.figure import Figure
+
+import outof
+
+COUNTS, SAMPLES = census(2, "a" * 10 + "b" * 10, {0: 5}, spread=0.15)
+QUESTIONS = ["Did its share of all the cells change?", "Did it change against the typical type?"]
+
+
+@pytest.fixture(scope="module")
+def result():
+    return outof.abundance(COUNTS, "~ x", samples=SAMPLES, lineage=dict(zip(COUNTS, "TTTMMMMB", strict=True)))
+
+
+def points(panel):
+    return np.vstack([each.get_offsets() for each in panel.collections if hasattr(each, "get_sizes")])
+
+
+def test_the_summary_opens_with_each_question_and_its_answer(result):
+    heading = result.summary().split("\n\n")[0]
+    assert f"{QUESTIONS[0]} 8 of 8" in heading
+    assert f"{QUESTIONS[1]} 1 of 8" in heading
+    assert re.findall(r"^(\w+): +Did", heading, re.M) == ["Overall", "Share", "Centred", "Lineages", "Within"]
+    against = outof.abundance(COUNTS, "~ x", samples=SAMPLES, reference=["t2", "t3"]).summary()
+    assert "typical" not in against
+
+
+@pytest.mark.parametrize("kind", ["effects", "volcano"])
+def test_a_plot_has_a_panel_for_each_reading(result, kind):
+    panels = result.plot(kind).axes
+    assert [panel.get_title().split("\n")[1] for panel in panels] == QUESTIONS
+    for panel, prefix in zip(panels, ("", "centred_"), strict=True):
+        drawn = points(panel)
+        np.testing.assert_allclose(sorted(drawn[:, 0]), sorted(result.table[f"{prefix}estimate"]))
+        if kind == "volcano":
+            np.testing.assert_allclose(sorted(10 ** -drawn[:, 1]), sorted(result.table[f"{prefix}p_value"]))
+    ax = Figure().subplots()
+    assert result.plot(kind, ax=ax).axes == [ax]
+
+
+def test_a_volcano_of_many_outcomes_keeps_its_highest_points(monkeypatch):
+    monkeypatch.setattr("outof.report.plots.many.effects.MOST_POINTS", 20)
+    y, n = outcomes(1, count=300)
+    y[:, 0], y[:4, 1] = 0, 0
+    many = outof.fit_many(y, n, "~ x", two_groups(4))
+    (panel,) = many.plot("volcano", outcomes=[0, 1, 7]).axes
+    drawn = points(panel)
+    assert len(drawn) < 50
+    assert np.isfinite(drawn).all()
+    np.testing.assert_allclose(sorted(10 ** -drawn[:, 1])[:20], many.table["p_value"].nsmallest(20))
+    assert [text.get_text() for text in panel.texts] == ["1", "7"]
+
+
+@pytest.mark.parametrize(("groups", "kind"), [(5, "effects"), (5, "volcano"), (8, "effects")])
+def test_the_legend_of_many_groups_stays_on_the_page(groups, kind):
+    labels = [f"severe/critical_convalescence {number % groups}" for number in range(20)]
+    figure = outof.abundance(COUNTS, "~ x", samples=SAMPLES.assign(x=labels)).plot(kind)
+    figure.draw_without_rendering()
+    (legend,) = figure.legends
+    box = legend.get_window_extent()
+    assert all(figure.bbox.contains(*corner) for corner in box.corners())
+    assert not any(box.overlaps(panel.get_tightbbox()) for panel in figure.axes)
+    looks = {(line.get_color(), line.get_marker()) for line in legend.legend_handles}
+    assert len(looks) == min(groups * (groups - 1) // 2, 21) + 1
+
+
+def test_the_report_leads_with_both_readings_and_its_call_repeats_it(tmp_path):
+    samples = SAMPLES.assign(sex=list("fm") * 10)
+    lineage, weights = pd.Series(list("TTTMMMMB"), COUNTS.columns), {"up": np.array([-1, 1])}
+    arguments = {"test": "x", "by": "sex", "contrasts": weights, "lineage": lineage}
+    first = outof.abundance(COUNTS, "~ x * sex", samples=samples, **arguments)
+    page = html.unescape(first.report(tmp_path / "page.html").read_text(encoding="utf-8"))
+    finding = page[page.index('id="finding"') : page.index('id="tables"')]
+    assert "8 of 8 cell types vary clearly with x in share, and 1 against the typical type" in finding
+    assert f"{QUESTIONS[1]} Clearly so for t0." in finding
+    assert "Did the composition change at all?" in finding
+    assert "Not drawn" not in page
+    names = {"counts": COUNTS, "samples": samples}
+    exec(re.search(r"import outof.*?\n\)", page, re.S)[0], names)
+    assert repr(names["result"]) == repr(first)
