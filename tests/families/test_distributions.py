@@ -107,3 +107,9 @@ def test_broadcasting_and_seeds():
 def test_bad_parameters_are_refused(call, words):
     with pytest.raises(OutofError, match=words):
         call()
+
+
+@pytest.mark.parametrize("mean", [2047, 5000, 1e9])
+def test_the_lower_tail_far_below_a_large_mean(mean):
+    distribution = compois(mean, 0.001)
+    assert distribution.cdf(1000) == pytest.approx(distribution.pmf(np.arange(1001)).sum(), rel=1e-8)

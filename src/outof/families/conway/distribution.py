@@ -65,7 +65,7 @@ def tails(
 @kernel
 def _mass_at(law: Law, slope: float, k: float, work: FloatArray) -> float:
     count = lay_evenly(work, k, k, 1.0)
-    fill_shapes(work, count, law.n, law.nu, law.anchor, max(k, law.anchor + 1))
+    fill_shapes(work, count, law.n, law.nu, law.anchor, k)
     return fill_masses(work, count, law.nu, law.anchor, slope)
 
 

@@ -34,7 +34,7 @@ def _log_gamma_excess(z: float, base: float) -> float:
 def fill_shapes(work: FloatArray, count: int, n: float, nu: float, anchor: float, largest: float) -> None:
     """Fill work[SHAPE]. `largest` bounds the positions, and is infinite if some are fractions."""
     bounded = n < math.inf
-    reach = max(largest, n) if bounded else largest
+    reach = max(largest, n if bounded else anchor + 1)
     if reach < len(_LOG_FACTORIALS) and 0 <= nu * reach < _MOST_NU_TIMES_COUNT:
         table, low, top = _LOG_FACTORIALS, int(anchor), int(n) if bounded else 0
         intercept = table[low] + (table[top - low] if bounded else 0.0)
