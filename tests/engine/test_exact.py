@@ -120,3 +120,31 @@ def test_a_small_fit_predicts_its_own_rows_or_says_why_not(terms):
     for seed in range(6):
         fit = outof.fit(f"y ~ x + {terms}", binary_pairs(seed, groups=15), inference="asymptotic")
         assert fit.predict().notna().all(axis=None) if fit.converged else "approximation" in fit.flags
+
+
+@pytest.mark.parametrize("terms", ["(1 | g/pair)", "(x | g)"])
+def test_many_rows_are_corrected_to_the_maximum_of_the_exact_rule(terms, monkeypatch):
+    data = binary_pairs(groups=1000)
+    rng = np.random.default_rng(1)
+    effects = rng.normal(0, 0.5, (3, 2000))
+    eta = effects[0, data["g"]] + effects[1, data["pair"]] + effects[2, data["g"]] * data["x"] / 2
+    data = data.assign(n=5, y=rng.binomial(5, expit(eta)))
+    corrected = outof.fit(f"{RESPONSE}x + {terms}", data, "binomial", inference="asymptotic")
+    monkeypatch.setattr("outof.engine.exact.corrected._MANY_ROWS", np.inf)
+    exact = corrected.update()
+    assert "correction" in corrected.summary() and "correction" not in exact.summary()
+    assert corrected.loglik == pytest.approx(exact.loglik, abs=0.01)
+    for table in (outof.Fit.fixef, outof.Fit.varcorr):
+        found, wanted = (table(fit)[["estimate", "lower", "upper"]].to_numpy() for fit in (corrected, exact))
+        errors = (wanted[:, 2:] - wanted[:, 1:2]) / 4
+        assert (np.abs(found - wanted) < errors * [0.05, 0.15, 0.15]).all()
+
+
+@pytest.mark.parametrize("seed", [1, 6])
+def test_a_peak_on_a_kink_predicts_its_rows(seed):
+    """Counts that barely vary put the CMB's peak on a kink, where the Hessian is not that of a peak."""
+    rng, g = np.random.default_rng(seed), np.arange(12) % 4
+    x, n = rng.normal(size=12), rng.integers(2, 6, 12)
+    y = np.rint(n * expit(0.5 * x + rng.normal(0, 0.5, 4)[g])).astype(int)
+    fit = outof.fit(RESPONSE + "x + (1 | g)", {"y": y, "n": n, "x": x, "g": g}, "cmb")
+    assert fit.converged and (np.abs(fit.predict()["estimate"] * n - y) < 1).all()

@@ -84,11 +84,15 @@ class Estimates:
     def coefficients(self, component: str) -> Linear:
         """The user's coefficients, with aliased columns left out as in R."""
         basis = self.bases[self.position(component)]
-        linear = self._in_basis(component, basis.transform)
+        linear = self.determined(self._in_basis(component, basis.transform))
         return replace(linear, value=np.where(basis.kept, linear.value, np.nan))
 
     def linear(self, component: str, matrix: FloatArray, offset: FloatArray | float = 0.0) -> Linear:
         """`matrix @ coefficients + offset`, for rows in the user's columns."""
+        return self.determined(self.at_maximum(component, matrix, offset))
+
+    def at_maximum(self, component: str, matrix: FloatArray, offset: FloatArray | float = 0.0) -> Linear:
+        """As `linear`, but where the maximum is a ridge, at the point of it that was found."""
         basis = self.bases[self.position(component)]
         missing = np.asarray(np.isnan(matrix).any(axis=1))
         if missing.any():
@@ -104,7 +108,12 @@ class Estimates:
         value = gradient @ self.parameters + limit.values(functions)
         exact = np.zeros((len(functions), self.whole.size))
         exact[:, self.whole.spans[position]] = functions
-        return Linear(np.where(np.isfinite(value) & self.is_flat(gradient), np.nan, value), gradient, exact)
+        return Linear(value, gradient, exact)
+
+    def determined(self, linear: Linear) -> Linear:
+        """With NaN for each function that could as well have another value."""
+        is_loose = np.isfinite(linear.value) & self.is_flat(linear.gradient)
+        return replace(linear, value=np.where(is_loose, np.nan, linear.value))
 
     def is_flat(self, gradient: FloatArray) -> BoolArray:
         """Whether each function changes along a direction in which the likelihood does not."""

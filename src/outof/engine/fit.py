@@ -19,6 +19,7 @@ from outof.engine.firth import WithFirth
 from outof.engine.integrate.integrator import Integrator, Laplace
 from outof.engine.integrate.laplace import LaplaceObjective
 from outof.engine.model import Model
+from outof.engine.optimise.kinks import peak_information
 from outof.engine.optimise.search import search
 from outof.engine.optimise.starts import first_start
 from outof.families import MEAN
@@ -69,7 +70,10 @@ def _collect(whole: Model, bases: tuple[Basis, ...], maximum: Maximum) -> Estima
     predictors = at_mode.predictors if at_mode.predictors.size else settled.model.fixed(point.parameters)
     if any(limit.null.shape[1] for limit in limits):
         predictors = np.choose([limit.sides + 1 for limit in limits], [-np.inf, predictors, np.inf])
-    covariance, flat = _invert(settled.optimum.information)
+    covariance, flat = _invert(information := settled.optimum.information)
+    if flat.shape[1] and settled.optimum.converged:
+        objective = maximum.integrator.objective(settled.model)
+        covariance, flat = _invert(peak_information(objective, point, information))
     return Estimates(
         whole=whole,
         approach=maximum.approach,

@@ -21,6 +21,7 @@ class Point:
     rows: FloatArray  # the likelihood's packed derivatives there
     mode: LatentGaussian | None = None  # the latent field at its conditional mode
     last_step: FloatArray | None = None  # towards that mode: the Newton step that was too small to take
+    is_by_rule: bool = False  # whether the value is from many nodes, and not from the mode's curvature
 
     @staticmethod
     def impossible(parameters: FloatArray) -> "Point":

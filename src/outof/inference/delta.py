@@ -32,9 +32,11 @@ def linearise(estimates: Estimates, estimand: Estimand) -> Linear:
     """Random effects stand at their modes, which move with the parameters (Booth and Hobert, 1998)."""
     expansion = _expand(estimates, estimand)
     if not (expansion.loadings and estimates.latent):
-        return expansion.linear
+        return estimates.determined(expansion.linear)
     fitted_levels = estimates.latent.variance(reduce(Loadings.plus, expansion.loadings))
-    return replace(expansion.linear, latent_variance=fitted_levels + expansion.new_level_variance)
+    # On a ridge, a level's own counts still give it a prediction, but that has no standard error.
+    unknown = np.where(estimates.is_flat(expansion.linear.gradient), np.nan, 0.0)
+    return replace(expansion.linear, latent_variance=fitted_levels + expansion.new_level_variance + unknown)
 
 
 def _expand(estimates: Estimates, estimand: Estimand) -> _FirstOrder:
@@ -63,7 +65,7 @@ def _expand(estimates: Estimates, estimand: Estimand) -> _FirstOrder:
 
 def _linear_predictor(estimates: Estimates, predictor: LinearPredictor) -> _FirstOrder:
     """Zb depends on the parameters twice: through the modes of b, and through θ in the loadings."""
-    fixed = estimates.linear(predictor.component, predictor.matrix, predictor.offset)
+    fixed = estimates.at_maximum(predictor.component, predictor.matrix, predictor.offset)
     if not predictor.effects:
         return _FirstOrder(fixed)
     if not (latent := estimates.latent):

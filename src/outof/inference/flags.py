@@ -268,7 +268,9 @@ def _approximation(fitted: Fitted) -> str:
     if error <= (TOLERABLE if is_laplace else ACCURACY) or (is_laplace and not fitted.estimates.converged):
         return ""
     amount = f"about {error:.1g} standard errors" if error < 1 else "a standard error or more"
-    if is_laplace:
+    at_ceiling = fitted.estimates.predictors[MEAN] > _AT_CEILING
+    is_cut_off = fitted.likelihood.link.reaches_one and at_ceiling.any()
+    if is_laplace and not is_cut_off:
         remedy = "reml=False" if options.reml else 'nagq="auto"'
         return (
             f"The Laplace approximation is poor for these data, so the estimates may be off by {amount}; "

@@ -42,23 +42,27 @@ def _settle_rows(whole: Model, integrator: Integrator, optimum: Optimum) -> Sett
     if not (np.isfinite(optimum.point.value) and _has_weak_direction(whole, optimum)):
         return settled
     tried: list[bytes] = []
+    height = optimum.point.value
     for tolerance in _ROW_TOLERANCES:
         limits = find_limits(whole, optimum.point.predictors, tolerance)
         if not any(limit.null.shape[1] for limit in limits):
             break
         if (sides := [limit.sides.tobytes() for limit in limits]) == tried:
             continue
+        if not tried and whole.field:  # a climb finds the random effects' mode only roughly
+            again = integrator.objective(whole).at(optimum.point.parameters, optimum.point).value
+            height = min(height, again) if np.isfinite(again) else height
         tried = sides
         model = pin(whole, limits)
         objective = integrator.objective(model)
         start = objective.at(pinned_parameters(whole, limits, optimum.point.parameters))
-        if not start.value > optimum.point.value - _HOPELESS_START:
+        if not start.value > height - _HOPELESS_START:
             continue
         pinned = maximise(objective, start)
         if not pinned.converged:  # on a kink
             stayed = optimum.converged and pinned.point.value < optimum.point.value + _SAME_PEAK
             pinned = replace(pinned, converged=True) if stayed else climb(objective, pinned.point.parameters)
-        if pinned.point.value > optimum.point.value - _AS_HIGH - objective.resolution:
+        if pinned.point.value > height - _AS_HIGH - objective.resolution:
             return Settled(limits, model, pinned)
     return settled
 

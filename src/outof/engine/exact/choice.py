@@ -5,9 +5,13 @@ term of that expansion says whether this will do. If not, nested effects and ser
 effects a level to a trapezoid rule, and the rest to expectation propagation.
 """
 
+from dataclasses import replace
+
+import numpy as np
+
 from outof.arrays import FloatArray
 from outof.engine.exact.corrected import corrected_laplace, corrected_propagation
-from outof.engine.exact.maximum import ACCURACY, Maximum, has_run_away, is_flat, maximum_by
+from outof.engine.exact.maximum import ACCURACY, Maximum, has_ridge, has_run_away, is_flat, maximum_by
 from outof.engine.exact.refined import exact_rule, quadrature_maximum, refined_maximum
 from outof.engine.integrate.integrator import Laplace
 from outof.engine.integrate.quadrature import has_one_scalar_effect
@@ -28,7 +32,10 @@ def exact_maximum(whole: Model, start: FloatArray) -> Maximum:
     if best.error <= ACCURACY and not may_miss_a_peak:
         return best
     if not rule:
-        return _better(corrected_propagation(whole, starts), best)
+        propagation = corrected_propagation(whole, starts)
+        if propagation and propagation.settled.optimum.point.value > best.settled.optimum.point.value:
+            best = replace(best, error=np.inf)  # Laplace's own estimate of its error holds only near its peak
+        return _better(propagation, best)
     if not (exact := refined_maximum(whole, rule, starts)):
         return best
     if exact.error <= ACCURACY or has_run_away(whole, exact.approach, is_flat(exact.settled.optimum)):
@@ -50,4 +57,4 @@ def _better(attempt: Maximum | None, best: Maximum) -> Maximum:
 def _is_peak(maximum: Maximum) -> bool:
     """An inaccurate method is of no use unless it at least gives standard errors."""
     optimum = maximum.settled.optimum
-    return optimum.converged and (maximum.error <= ACCURACY or not is_flat(optimum))
+    return optimum.converged and (maximum.error <= ACCURACY or not has_ridge(optimum))

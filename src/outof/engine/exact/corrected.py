@@ -27,7 +27,7 @@ from outof.engine.model import Model
 from outof.engine.objective import Objective, Point
 from outof.engine.optimise.search import search
 from outof.engine.optimise.trust_region import maximise
-from outof.engine.penalties import Penalised
+from outof.engine.penalties import Penalised, inner_point
 from outof.families.links import LOGIT
 
 Term = tuple[float, FloatArray]  # of the log-likelihood, with its gradient
@@ -41,6 +41,8 @@ _OFF_THE_BOUNDARY = 0.01  # a θ at which the slope in θ² shows, and nothing e
 _POLISH_TOLERANCE = 1e-7  # of log-likelihood; far below the error of a correction
 _POLISH_STEPS = 40  # a correction that needs more has sent the estimates too far to be trusted
 _STALE_INFORMATION = 0.2  # standard errors; a shorter move leaves the information as it was
+_MANY_ROWS = 3_000  # with fewer, a climb on an exact rule takes about a second at most
+_MOST_MEASUREMENTS, _SLOWEST_SHRINKAGE = 3, 0.5  # of a move, against the one before
 _PROPAGATION_COST = 50_000  # the least that one of its evaluations costs, in rows
 
 
@@ -67,26 +69,61 @@ def corrected_laplace(laplace: Maximum) -> Maximum:
         return replace(laplace, error=0.0 if is_exact and _has_limit(laplace) else np.inf)
     variance = _typical_variance(model, point)
     remainder = min(variance, _LARGEST_REMAINDER)
-    if remainder * shift_in_errors(term[1], optimum.information) <= ACCURACY:
-        term = _checked_term(model, point, term, variance, optimum.information)
-    if remainder * (shift := shift_in_errors(term[1], optimum.information)) > ACCURACY:
-        return replace(laplace, error=shift)
-    return _with_correction(laplace, point, term, remainder)
+    is_short = remainder * shift_in_errors(term[1], optimum.information) <= ACCURACY
+    if is_short and _is_in_doubt(model, term, variance) and exact_rule(model):
+        term = _measured_term(model, point, optimum.information) or term
+    if remainder * (shift := shift_in_errors(term[1], optimum.information)) <= ACCURACY:
+        corrected = _with_correction(laplace, point, term, remainder)
+        return corrected if corrected.settled.optimum.converged else replace(laplace, error=np.inf)
+    is_large = len(model.counts) > _MANY_ROWS and variance < _LARGEST_REMAINDER
+    return (is_large and _corrected_again(laplace, point, term, remainder)) or replace(laplace, error=shift)
 
 
-def _checked_term(model: Model, point: Point, term: Term, variance: float, information: FloatArray) -> Term:
-    """Where the expansion is in doubt, what an exact rule adds to Laplace's approximation takes its place.
+def _is_in_doubt(model: Model, term: Term, variance: float) -> bool:
+    """Extra zeros and other links give rows large higher derivatives.
 
-    Extra zeros and other links give rows large higher derivatives. And over many levels, errors that are
-    too small to move the estimates add up in the log-likelihood.
+    And over many levels, errors that are too small to move the estimates add up in the log-likelihood.
     """
     is_regular = model.likelihood.link == LOGIT and not model.likelihood.zero_inflated
-    if is_regular and _LOGLIK_REMAINDER * variance * abs(term[0]) < LOGLIK_ACCURACY:
-        return term
-    if not (rule := exact_rule(model)):
-        return term
-    _, exact, error = refine(model, rule, rule.objective(model).at(point.parameters), information)
-    return (exact.value - point.value, exact.gradient - point.gradient) if error <= ACCURACY else term
+    return not is_regular or _LOGLIK_REMAINDER * variance * abs(term[0]) >= LOGLIK_ACCURACY
+
+
+def _corrected_again(laplace: Maximum, point: Point, term: Term, remainder: float) -> Maximum | None:
+    """In many rows a slight bias is many standard errors, and a climb on a closer method is slow.
+
+    Laplace's curvature is still close there, so that method only measures what is left after each move.
+    None unless the moves shrink fast.
+    """
+    model, information = laplace.settled.model, laplace.settled.optimum.information
+    moved = _with_correction(laplace, point, term, 1.0)  # so that its error is the whole move
+    for _ in range(_MOST_MEASUREMENTS):
+        last_move, plain = moved.error, inner_point(moved.settled.optimum.point)
+        if not (plain and np.isfinite(last_move)):
+            break
+        point = _off_boundaries(LaplaceObjective(model), plain)
+        if not (measured := _measured_term(model, point, information)):
+            break
+        moved = _with_correction(laplace, point, measured, 1.0)
+        if not (shrinkage := moved.error / last_move) < _SLOWEST_SHRINKAGE:
+            break
+        if (error := max(remainder, shrinkage) * moved.error) <= ACCURACY:
+            return replace(moved, error=error)
+    return None
+
+
+def _measured_term(model: Model, point: Point, information: FloatArray) -> Term | None:
+    """What an exact rule, or else propagation, adds to Laplace's value. None if that is inaccurate."""
+    if rule := exact_rule(model):
+        _, exact, error = refine(model, rule, rule.objective(model).at(point.parameters), information)
+        value, gradient = exact.value, exact.gradient
+    else:
+        objective = PropagationObjective(model)
+        propagated = objective.at(point.parameters)
+        if not (pairs := objective.pair_term(propagated)):
+            return None
+        value, gradient = propagated.value + pairs[0], propagated.gradient + pairs[1]
+        error = _PROPAGATION_REMAINDER * shift_in_errors(pairs[1], information)
+    return (value - point.value, gradient - point.gradient) if error <= ACCURACY else None
 
 
 def corrected_propagation(whole: Model, starts: list[FloatArray]) -> Maximum | None:

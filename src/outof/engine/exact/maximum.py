@@ -67,3 +67,8 @@ def has_run_away(model: Model, parameters: FloatArray, on_plateau: bool) -> bool
 
 def is_flat(optimum: Optimum) -> bool:
     return bool(np.linalg.eigvalsh(np.nan_to_num(optimum.information))[0] < _FLAT)
+
+
+def has_ridge(optimum: Optimum) -> bool:
+    """Unlike `is_flat`, this passes over the upward curvature that a kink can show."""
+    return bool(np.abs(np.linalg.eigvalsh(np.nan_to_num(optimum.information))).min() < _FLAT)

@@ -22,17 +22,19 @@ from outof.engine.integrate.lattice import MarkovTree
 from outof.engine.integrate.quadrature import MAX_NODES, effects_a_level, enough_nodes
 from outof.engine.model import Model
 from outof.engine.objective import Point
+from outof.engine.optimise.multistart import FEW_ROWS_IF_INTRICATE
 from outof.engine.optimise.search import climb, first_point, search
-from outof.engine.optimise.trust_region import maximise
+from outof.engine.optimise.trust_region import TOLERANCE, maximise
 
 _ROUGH_TOLERANCE = 1e-2  # of log-likelihood, for a climb that only has to come close
+_FINE_TOLERANCE = 5e-5  # 0.01 standard errors; what needs a fine rule is often too rough for more
+_SEARCH_NODES = 31  # enough to tell which peak is the highest
 _RECHECK_NODES = 0.02  # the nodes that were enough may not be after a longer move of a parameter
 _AGREEMENT = 0.4  # of `ACCURACY`: how close two refinements must come
 _POLISH_STEPS = 40  # from the maximum of a coarser rule; a climb that needs more is on a kink
 _MOST_DIMENSIONS = 3  # a trapezoid rule in four starts at over a thousand nodes
 _MOST_ROW_NODES = 2 * 10**7  # rows × nodes: about a second for each step of a climb
 _COARSE, _MOST_FINE_ROW_NODES = 2, 4 * 10**6  # each further refinement brings a climb of its own
-_MOST_NODES = {TreeLattice: 1_100, VectorQuadrature: 15_000}  # a lattice's kernels cost the square
 
 
 def exact_rule(model: Model) -> Refinable | None:
@@ -52,7 +54,7 @@ def _is_affordable(rule: Refinable, model: Model) -> bool:
     if rule.refinement <= _COARSE:
         return rule.nodes * size <= _MOST_ROW_NODES
     # The log link is cut off at 1, and no refinement resolves that kink.
-    is_worthwhile = rule.nodes <= _MOST_NODES[type(rule)] and not model.likelihood.link.reaches_one
+    is_worthwhile = not rule.is_too_fine and not model.likelihood.link.reaches_one
     return is_worthwhile and rule.nodes * size <= _MOST_FINE_ROW_NODES
 
 
@@ -67,8 +69,9 @@ def refined_maximum(whole: Model, rule: Refinable, starts: list[FloatArray]) -> 
         finer, point, error = refine(whole, rule, optimum.point, optimum.information)
         if finer == rule:
             return settled_maximum(whole, rule, optimum, error)
+        tolerance = TOLERANCE if finer.refinement <= _COARSE else _FINE_TOLERANCE
         further = maximise(
-            rationed(finer, whole, 0), point, information=optimum.information, budget=_POLISH_STEPS
+            rationed(finer, whole, 0), point, None, optimum.information, tolerance, budget=_POLISH_STEPS
         )
         if not further.converged:
             return settled_maximum(
@@ -109,7 +112,12 @@ def _disagreement(point: Point, other: Point, information: FloatArray | None) ->
 def quadrature_maximum(model: Model, start: FloatArray) -> Maximum:
     """Nodes are added until more change nothing at the optimum."""
     checked, information, nodes = _approach_by_laplace(model, start)
-    optimum = search(Quadrature(nodes, refined=True).objective(model), checked, information)
+    has_other_starts = len(model.counts) <= FEW_ROWS_IF_INTRICATE and len(model.predictors) > 1
+    searched = min(nodes, _SEARCH_NODES) if has_other_starts else nodes
+    optimum = search(Quadrature(searched, refined=True).objective(model), checked, information)
+    if searched < nodes:
+        objective = Quadrature(nodes, refined=True).objective(model)
+        optimum = climb(objective, optimum.point.parameters, optimum.information)
     while np.abs(optimum.point.parameters - checked).max() > _RECHECK_NODES:
         checked = optimum.point.parameters
         if (enough := enough_nodes(model, optimum.point, nodes)) > nodes:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from outof.engine.integrate.correction import Correction, CorrectionPenalty
 from outof.engine.integrate.laplace import LaplaceObjective
-from outof.engine.integrate.lattice import LatticeObjective, lattice_points
+from outof.engine.integrate.lattice import FINEST, LatticeObjective, lattice_points
 from outof.engine.integrate.propagation.objective import PropagationObjective
 from outof.engine.integrate.quadrature import QuadratureObjective
 from outof.engine.integrate.rules import hermite_rule, trapezoid_rule
@@ -15,6 +15,7 @@ from outof.engine.penalties import Penalised
 
 # Second derivatives need a longer rule than the value does.
 _EXTRA_INFORMATION_NODES, _FEWEST_INFORMATION_NODES = 2, 7
+_MOST_NODES = 15_000
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,11 @@ class Refinable(Integrator):
     def nodes(self) -> int:
         """At which each row is evaluated."""
 
+    @property
+    def is_too_fine(self) -> bool:
+        """Whether it is too slow however few the rows are."""
+        return self.nodes > _MOST_NODES
+
 
 @dataclass(frozen=True)
 class VectorQuadrature(Refinable):
@@ -98,6 +104,10 @@ class TreeLattice(Refinable):
     @property
     def nodes(self) -> int:
         return len(lattice_points(self.refinement))
+
+    @property
+    def is_too_fine(self) -> bool:
+        return self.refinement > FINEST
 
     @property
     def title(self) -> str:

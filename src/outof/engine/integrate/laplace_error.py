@@ -19,7 +19,7 @@ def overstatement(model: Model, point: Point) -> float:
 
     By Jensen's inequality the mean extra fall bounds the amount by which Laplace exceeds the integral.
     """
-    if not (model.field and (mode := point.mode)):
+    if point.is_by_rule or not (model.field and (mode := point.mode)):
         return 0.0
     field, rows = model.field, model.likelihood.on(model.counts)
     noise = np.random.default_rng(0).normal(size=(_DRAWS, field.size))

@@ -21,7 +21,7 @@ from outof.terms.series import SeriesTerm
 _HALF_POINTS, _MORE_POINTS = 20, 1.5
 _REACH, _MORE_REACH = 5.5, 0.25
 _RESOLVED_SD, _MOST_EXTRA = 5.0, 5  # by the coarsest lattice; so many more refinements reach an sd of 38
-_FINEST = 8  # about a thousand points
+FINEST = 8  # about a thousand points; the kernels cost their square
 _RESOLVED = 1.5  # squared steps; a normal with more variance has that variance on the lattice too
 _SETTING_STEP = 1e-6  # the kernels' settings are cheap and smooth in θ, so differences give their slopes
 _INFORMATION_STEP = 1e-5
@@ -150,7 +150,7 @@ class LatticeObjective:
     def _refinement_for(self, sd: float) -> int:
         """The step grows with the sd. Too long a one would let the rows' likelihoods fall between points."""
         extra = np.ceil(np.log(max(abs(sd) / _RESOLVED_SD, 1)) / np.log(_MORE_POINTS))
-        return max(self._refinement, min(self._refinement + int(min(extra, _MOST_EXTRA)), _FINEST))
+        return max(self._refinement, min(self._refinement + int(min(extra, _MOST_EXTRA)), FINEST))
 
     def _evaluate(self, fixed: FloatArray, sd: float) -> tuple[FloatArray, FloatArray]:
         """The log-likelihood as (latent variables, points), and ℓ' as (predictors, points, rows)."""

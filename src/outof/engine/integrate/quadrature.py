@@ -19,6 +19,7 @@ from outof.families import packed_index
 
 MAX_NODES = 200  # the outer weights of a much longer Gauss-Hermite rule underflow
 _NODE_COUNTS = (3, 5, 7, 11, 15, 21, 31, 45, 67, 101, 151, MAX_NODES)  # each about half as many again
+_MANY_NODES = 7  # enough to follow an integrand that its curvature at the mode does not describe
 _ACCURACY = 0.005  # in the log-likelihood: too little to change a test
 _LARGEST_EXPONENT = 300  # so that a product of two weights is finite
 _INFORMATION_STEP = 1e-4  # large enough that the error of the modes does not show
@@ -94,7 +95,9 @@ class QuadratureObjective:
         value = point.value + np.log(totals).sum()
         if not np.isfinite(value + gradient.sum()):
             return Point.impossible(parameters)
-        return replace(point, value=float(value), gradient=gradient)
+        return replace(
+            point, value=float(value), gradient=gradient, is_by_rule=len(self._rule.nodes) >= _MANY_NODES
+        )
 
     def information(self, point: Point) -> FloatArray:
         if self._information_rule:

@@ -16,6 +16,8 @@ _CURVATURE_RANGE = (1e-2, 1e10)  # of the first Hessian, which can be anything o
 _LONGEST_STEP = 3  # further off, rows can land on a plateau
 _SUFFICIENT_RISE, _SUFFICIENT_FLATTENING = 1e-4, 0.9  # Wolfe's conditions, at their usual values
 _NO_SLOPE = 1e-13  # rounding
+_CONVEX = -1e-4  # a curvature that is not the rounding of zero
+_FALL_STEPS = (0.1, 0.01, 0.001)  # the longest is of the order of a standard error
 
 
 def climb_kinks(objective: Objective, point: Point, information: FloatArray) -> tuple[Point, bool]:
@@ -37,6 +39,18 @@ def climb_kinks(objective: Objective, point: Point, information: FloatArray) -> 
         elif blocked:
             break
     return point, False
+
+
+def peak_information(objective: Objective, point: Point, information: FloatArray) -> FloatArray:
+    """On a kink the Hessian can curve upwards at a peak. The fall on both sides then gives the curvature."""
+    curvatures, axes = np.linalg.eigh(information)
+    for curvature, axis in zip(curvatures, axes.T, strict=True):
+        for step in _FALL_STEPS if curvature < _CONVEX else ():
+            sides = [objective.at(point.parameters + move * axis, point).value for move in (step, -step)]
+            if 0 < (fall := 2 * point.value - sum(sides)) < np.inf:
+                information = information + (fall / step**2 - curvature) * np.outer(axis, axis)
+                break
+    return information
 
 
 def _line_search(objective: Objective, point: Point, direction: FloatArray) -> tuple[Point, bool]:

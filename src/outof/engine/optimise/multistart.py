@@ -30,10 +30,11 @@ _UNSURE = 0.4  # a standard error: of a coefficient on its link scale, or as a s
 _LONE_UNSURE = 1  # the same for a dispersion that is the only source
 _LEAST_CURVATURE = 1e-6  # gives a flat direction a large, finite standard error
 _SCATTERED, _SCATTER_BELOW = 4, 5  # random starts around the first, below so many rows a parameter
+_TURNS, _STEEP = (0.1, 0.9), 10.0  # quantiles of a covariate where a dispersion turns, and its slope in sds
 
 # Values at which a source explains next to nothing, and a great deal.
 _SDS = (0.003, 1.0)  # not 0, where θ has no slope
-_ZERO_LOGITS = (-6.0, -0.5)
+_ZERO_LOGITS, _NO_ZEROS = (-6.0, -0.5), -12.0
 _LOW_RATIO, _BINOMIAL_RATIO, _HIGH_CORRELATION = 0.4, 1.02, 0.3
 _NOMINAL_TRIALS = 100.0  # for a family that has none
 
@@ -46,10 +47,35 @@ def other_starts(
         yield from _other_dispersion_peaks(model, optimum)
     if not optimum.converged or _sources_compete(model, optimum):
         yield from _other_explanations(model, first_start)
+        is_tiny = len(model.counts) < _SCATTER_BELOW * model.size
         if model.field and not len(model.field.coefficient_index) and len(model.predictors) > 1:
             yield np.append(best_fixed(replace(model, field=None)), uniform_theta(model, 0.0))
-        if len(model.counts) < _SCATTER_BELOW * model.size and model.size > model.spans[MEAN].stop + 1:
+        elif is_tiny and not model.field and model.likelihood.dispersion and model.likelihood.zero_inflated:
+            no_zeros = nearest_coefficients(model, ZEROS, _NO_ZEROS)
+            yield np.append(best_fixed(_without_extra_zeros(model)), no_zeros)
+        if model.likelihood.dispersion and not model.field:
+            yield from _steep_dispersions(model, optimum.point.parameters, first_start)
+        if is_tiny and model.size > model.spans[MEAN].stop + 1:
             yield from first_start + np.random.default_rng(0).normal(size=(_SCATTERED, model.size))
+
+
+def _without_extra_zeros(model: Model) -> Model:
+    likelihood = replace(model.likelihood, zero_inflated=False)
+    return replace(model, likelihood=likelihood, predictors=model.predictors[:ZEROS])
+
+
+def _steep_dispersions(model: Model, peak: FloatArray, first_start: FloatArray) -> Iterator[FloatArray]:
+    """Along a covariate, the highest peak can have the rows at one end at a limit of the dispersion."""
+    columns, span = model.predictors[DISPERSION].columns, model.spans[DISPERSION]
+    if len(columns) != 2 or _cells(columns).any():
+        return
+    covariate = columns[np.ptp(columns, axis=1).argmax()]
+    centre = (first_start[span] @ columns).mean()
+    for turn in np.quantile(covariate, _TURNS):
+        for slope in (_STEEP, -_STEEP):
+            parameters = peak.copy()
+            parameters[span] = nearest_coefficients(model, DISPERSION, centre + slope * (covariate - turn))
+            yield parameters
 
 
 def _other_dispersion_peaks(model: Model, optimum: Optimum) -> Iterator[FloatArray]:
