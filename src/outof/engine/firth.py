@@ -15,7 +15,9 @@ from outof.engine.model import Model
 from outof.engine.objective import Objective
 from outof.engine.optimise.trust_region import Optimum
 from outof.engine.penalties import Penalised
+from outof.engine.quasi import expected_information
 from outof.families import MEAN
+from outof.families.links import LOGIT
 
 
 class Firth:
@@ -53,8 +55,7 @@ def _baseline_weights(model: Model, predictor: FloatArray) -> tuple[FloatArray, 
     if not model.likelihood.family.bounded:
         return counts.frequencies * link.inverse(predictor), np.ones(len(counts)), np.zeros(len(counts))
     logit, first, second, third = link.chain(predictor)
-    odds = np.exp(-np.abs(logit))
-    variance, skew = odds / (1 + odds) ** 2, -np.tanh(logit / 2)  # μ(1 − μ) and 1 − 2μ
+    variance, skew = LOGIT.slope(logit), -np.tanh(logit / 2)  # μ(1 − μ) and 1 − 2μ
     slopes = skew * first + 2 * second / first
     curvatures = skew * second - 2 * variance * first**2 + 2 * (third / first - (second / first) ** 2)
     return counts.frequencies * counts.trials * variance * first**2, slopes, curvatures
@@ -82,5 +83,4 @@ class WithFirth(Integrator):
         parameters = optimum.point.parameters
         if model.field or len(model.predictors) > 1:
             return optimum.information - Firth(model, self.columns).information(parameters)
-        weights, _, _ = _baseline_weights(model, model.fixed(parameters)[MEAN])
-        return LeastSquares(self.columns, weights, None).information
+        return expected_information(model, parameters)

@@ -3,12 +3,32 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
+from outof.arrays import FloatArray
 from outof.engine.estimates import Estimates
+from outof.engine.model import Model
 from outof.errors import OutofError
 from outof.families import MEAN
+from outof.families.links import LOGIT
 
 _EXACT_FIT = 1e-8  # a smaller χ² is rounding
+
+
+def binomial_rows(model: Model, predictor: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Each row's expected information and score as a binomial count. Both are 0 at a limit."""
+    counts, link = model.counts, model.likelihood.link
+    logit, slope = (predictor, 1.0) if link == LOGIT else link.chain(predictor)[:2]
+    mean, rest = special.expit(logit), special.expit(-logit)
+    scale = counts.frequencies * slope
+    residuals = counts.successes * rest - (counts.trials - counts.successes) * mean
+    return scale * slope * counts.trials * mean * rest, scale * residuals
+
+
+def expected_information(model: Model, parameters: FloatArray) -> FloatArray:
+    """Of a binomial with no random effects."""
+    columns, (weights, _) = model.predictors[MEAN].columns, binomial_rows(model, model.fixed(parameters)[MEAN])
+    return np.asarray(columns * weights @ columns.T)
 
 
 def residual_df(estimates: Estimates) -> float:
@@ -30,8 +50,5 @@ def with_pearson_scale(binomial: Estimates) -> Estimates:
             'from. Drop a term, or use family="binomial".'
         )
     scale = pearson / df
-    slopes = model.predictors[MEAN].columns[:, rows] * (
-        counts.trials * model.likelihood.link.slope(predictors[MEAN])
-    )
-    covariance = scale * np.linalg.inv(slopes * precision @ slopes.T)
+    covariance = scale * np.linalg.inv(expected_information(model, binomial.parameters))
     return replace(binomial, covariance=covariance, loglik=np.nan, scale=scale)

@@ -53,7 +53,7 @@ class Clusters:
     """The independent units of robust standard errors."""
 
     name: str
-    levels: list[str]
+    levels: list[Any]
     codes: IntArray
 
     @classmethod
@@ -73,7 +73,7 @@ class Clusters:
                     "clusters must be independent. Cluster by a grouping that holds each level of "
                     f"{term.group} whole, make {term.group} a fixed term, or leave cluster= out."
                 )
-        return cls(name, factor.labels, factor.codes)
+        return cls(name, factor.levels, factor.codes)
 
 
 def _factor(node: Node, scope: Scope) -> Factor:

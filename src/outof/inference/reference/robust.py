@@ -12,6 +12,7 @@ from outof.arrays import BoolArray, FloatArray
 from outof.basis import pseudo_inverse
 from outof.engine.estimates import Estimates
 from outof.engine.model import Model
+from outof.engine.quasi import binomial_rows
 from outof.families import MEAN
 from outof.formula import Design
 from outof.inference.reference.cox_reid import CoxReid
@@ -61,23 +62,21 @@ class Robust(Reference):
 
 
 def robust(estimates: Estimates, design: Design, is_asymptotic: bool) -> Reference:
-    model, units = estimates.model, units_of(design)
-    scores = row_scores(estimates)
-    if scores is None or not np.isfinite(estimates.covariance).all():
+    model, units, span = estimates.model, units_of(design), slice(estimates.model.theta.start)
+    if not (estimates.converged or (np.isfinite(estimates.covariance).all() and estimates.at_mode.rows.size)):
         return FixedDf(estimates.covariance * np.nan, "none, since robust errors could not be computed")
-    sandwich, span = _sandwich(estimates, units), slice(model.theta.start)
-    by_unit = np.hstack(
-        [
-            units.scores(predictor.columns, by_row)
-            for predictor, by_row in zip(model.predictors, scores, strict=True)
-        ]
-    )
+    if len(model.predictors) == 1 and not model.field:  # with the expected information, as in R's glm
+        weights, scores = binomial_rows(model, model.fixed(estimates.parameters)[MEAN])
+        matrix = np.multiply(model.predictors[MEAN].columns.T, np.sqrt(weights)[:, None], order="C")
+        sandwich = Sandwich(matrix, units, None, model.counts.sampling_weights)
+        by_row, covariance, bread = scores[None], np.zeros((model.size,) * 2), sandwich.root @ sandwich.root.T
+    else:
+        sandwich, by_row = _stacked_sandwich(estimates, units), row_scores(estimates)
+        with_theta = estimates.covariance[:, model.theta]
+        covariance = with_theta @ pseudo_inverse(with_theta[model.theta]) @ with_theta.T
+        bread = (estimates.covariance - covariance)[span, span]
+    by_unit = np.hstack([*map(units.scores, (predictor.columns for predictor in model.predictors), by_row)])
     meat = sandwich.plain_meat(by_unit) if is_asymptotic else sandwich.adjusted_meat(by_unit)
-    with_theta = estimates.covariance[:, model.theta]
-    covariance = with_theta @ pseudo_inverse(with_theta[model.theta]) @ with_theta.T
-    bread = (estimates.covariance - covariance)[span, span]
-    if len(model.predictors) == 1 and not model.field:  # the expected information, as in R's glm
-        bread = sandwich.root @ sandwich.root.T
     covariance[span, span] += bread @ meat @ bread
     description = _description(design, round(sandwich.count), is_asymptotic)
     effect = _design_effect(estimates, covariance, sandwich)
@@ -114,7 +113,7 @@ def _design_effect(estimates: Estimates, covariance: FloatArray, sandwich: Sandw
     return float(total / seen) if seen > 0 and total > 0 else np.nan
 
 
-def _sandwich(estimates: Estimates, units: Units) -> Sandwich:
+def _stacked_sandwich(estimates: Estimates, units: Units) -> Sandwich:
     """Of the predictors' working models, one below the other."""
     model, adjusted = estimates.model, CoxReid(estimates)
     solutions = {MEAN: adjusted.solution}
@@ -147,9 +146,9 @@ class _ScoreKeeping(Model):
         return super().coefficient_gradient(scores)
 
 
-def row_scores(estimates: Estimates) -> FloatArray | None:
-    """(predictors, rows): the slopes of the marginal log-likelihood. None if it cannot be evaluated."""
+def row_scores(estimates: Estimates) -> FloatArray:
+    """(predictors, rows): the slopes of the marginal log-likelihood. NaN if it cannot be evaluated."""
     model = _ScoreKeeping(*(getattr(estimates.model, part.name) for part in fields(Model)))
     near = estimates.at_mode if estimates.latent else None
     point = estimates.integrator.objective(model).at(estimates.parameters, near)
-    return np.asarray(sum(model.kept)) if np.isfinite(point.value) else None
+    return np.asarray(sum(model.kept)) if np.isfinite(point.value) else estimates.predictors * np.nan

@@ -16,6 +16,9 @@ from outof.basis import inverse_root
 
 _FULL_LEVERAGE = 1 - 1e-6  # fitted exactly, but for rounding
 _NO_LEVERAGE = 1e-12  # what rounding leaves of zero
+# With less, the rows of a unit need not be made orthogonal: an error then changes by the square of this.
+_SLIGHT_LEVERAGE = 0.01
+_RIDGE = 1e-8  # of its trace, which gives a singular L a Cholesky factor
 _NO_INFLUENCE = 1e-8  # a share of a function's variance; it does not rest on such a cluster
 _BATCH_ROWS, _BATCH_ENTRIES = 2**14, 2**21  # keep the work arrays near the processor's cache
 _AMPLE_DF = 1e4  # past it a t is a z to four digits
@@ -64,19 +67,22 @@ class _Batch:
 
     units: IntArray
     rows: FloatArray  # (units, rank, coefficients)
-    leverages: FloatArray  # (units, rank): the eigenvalues of L
     weights: FloatArray  # (units, 1): sampling weights, by which the variance of a score exceeds L
     repeats: FloatArray  # (units, 1)
+
+    @cached_property
+    def leverages(self) -> FloatArray:
+        """(units, rank): the eigenvalues of L."""
+        return np.asarray(np.einsum("urp,urp->ur", self.rows, self.rows))
 
     @cached_property
     def inflation(self) -> FloatArray:
         """1 / (1 − leverage), and 0 where the unit is fitted exactly."""
         return 1 / np.where(self.leverages > _FULL_LEVERAGE, np.inf, 1 - self.leverages)
 
-    def total(self, factors: FloatArray) -> FloatArray:
-        """Σ R' diag(factors) R"""
-        axes = ((0, 1), (0, 1))
-        return np.tensordot(self.rows * (factors * self.repeats)[:, :, None], self.rows, axes)
+    def total(self, left: FloatArray, factors: FloatArray) -> FloatArray:
+        """Σ left' diag(factors) R"""
+        return np.tensordot(left * (factors * self.repeats)[:, :, None], self.rows, ((0, 1), (0, 1)))
 
 
 class Sandwich:
@@ -97,19 +103,21 @@ class Sandwich:
         self._batches = []
         for members, rows in units.batches():
             repeats = units.repeats[members, None]
-            scales = ((rows >= 0) / np.sqrt(repeats))[:, :, None]
-            left = self._whitened(matrix, rows) * scales
-            right = left if remainder is None else self._whitened(remainder, rows) * scales
+            left = self._whitened(matrix, rows, repeats)
+            right = left if remainder is None else self._whitened(remainder, rows, repeats)
             weights = np.ones_like(repeats)
             if sampling_weights is not None:
                 shares = np.einsum("urp,urp->ur", left, left) + _NO_LEVERAGE * (rows >= 0)
                 weights = np.average(sampling_weights[rows], 1, shares, keepdims=True)
-            self._batches.append(_Batch(members, *_orthogonal_rows(left, right), weights, repeats))
-        self._variance = sum(batch.total(batch.weights) for batch in self._batches)  # of the total score
+            self._batches.append(_Batch(members, _reduced_rows(left, right), weights, repeats))
+        self._variance = sum(batch.total(batch.rows, batch.weights) for batch in self._batches)  # of a score
         self._unseen = np.vstack([batch.rows[batch.leverages > _FULL_LEVERAGE] for batch in self._batches])
 
-    def _whitened(self, matrix: FloatArray, rows: IntArray) -> FloatArray:
-        return (matrix.take(rows.ravel(), axis=0) @ self.root).reshape(*rows.shape, self.root.shape[1])
+    def _whitened(self, matrix: FloatArray, rows: IntArray, repeats: FloatArray) -> FloatArray:
+        """(units, rows, coefficients), for one occurrence of each unit."""
+        taken = (matrix.take(rows.ravel(), axis=0) @ self.root).reshape(*rows.shape, self.root.shape[1])
+        taken[rows < 0] = 0
+        return taken if repeats.max() == 1 else taken / np.sqrt(repeats)[:, :, None]
 
     @property
     def unseen_count(self) -> int:
@@ -172,8 +180,10 @@ class Sandwich:
     @cached_property
     def _squared_shares(self) -> FloatArray:
         """Σ L² (I − L)⁻¹"""
-        factors = (batch.weights**2 * batch.leverages * batch.inflation for batch in self._batches)
-        return np.asarray(sum(map(_Batch.total, self._batches, factors)))
+        total = np.zeros((self.root.shape[1],) * 2)
+        for batch in self._batches:
+            total += batch.total(batch.rows @ batch.rows.mT @ batch.rows, batch.weights**2 * batch.inflation)
+        return total
 
     def _cautious_df(self, tests: FloatArray) -> FloatArray:
         """From (c'Lc)² ≤ c'c c'L²c. It is exact for groups of like clusters, and otherwise too few."""
@@ -195,26 +205,25 @@ class Sandwich:
                 squares = np.einsum("utqs,utqs->ut", within, within) + np.einsum("utqq->ut", within) ** 2
                 total += sign * batch.repeats[:, 0] @ squares
             scaled = batch.rows * np.sqrt(batch.inflation * batch.repeats)[:, :, None]
-            fitted = (scaled.mT @ along.reshape(*along.shape[:2], -1)).reshape(-1, width, count, functions)
-            fitted = fitted.transpose(2, 0, 1, 3).reshape(count, len(batch.units), -1)
+            by_unit = (scaled.mT @ along.reshape(*along.shape[:2], -1)).reshape(-1, width, count, functions)
+            fitted = by_unit.transpose(2, 0, 1, 3).reshape(count, len(batch.units), -1)
             crossed += fitted.mT @ fitted
         pairs = crossed.reshape(count, width, functions, width, functions)
         return np.asarray(total + np.einsum("tiqjs,tiqjs->t", pairs, pairs + pairs.swapaxes(2, 4)))
 
 
-def _orthogonal_rows(left: FloatArray, right: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """For each unit's L = left' right: orthogonal rows R with R'R = L, and their squared lengths."""
+def _reduced_rows(left: FloatArray, right: FloatArray) -> FloatArray:
+    """For each unit's L = left' right: few rows R with R'R = L, orthogonal unless L is slight."""
     _, size, width = left.shape
-    if size == 1:
-        leverages = np.einsum("urp,urp->ur", left, right)
-        lengths = np.maximum(np.einsum("urp,urp->ur", left, left), np.finfo(float).tiny)
-        return left * np.sqrt(np.maximum(leverages, 0) / lengths)[:, :, None], leverages
-    if size < width and right is left:
-        leverages, axes = np.linalg.eigh(left @ left.mT)
-        return axes.mT @ left, leverages
-    leverages, axes = np.linalg.eigh(left.mT @ right)
-    leverages = np.maximum(leverages[:, -size:], 0)
-    return (axes[:, :, -size:] * np.sqrt(leverages)[:, None]).mT, leverages
+    if size <= width and right is left:
+        is_slight = np.einsum("urp,urp->u", left, left).max() < _SLIGHT_LEVERAGE
+        return left if is_slight else np.linalg.eigh(left @ left.mT)[1].mT @ left
+    shares = left.mT @ right
+    traces = np.einsum("upp->u", shares)[:, None, None]
+    if size >= width and traces.max() < _SLIGHT_LEVERAGE:
+        return np.linalg.cholesky(shares + (_RIDGE * traces + _NO_LEVERAGE**2) * np.eye(width)).mT
+    leverages, axes = np.linalg.eigh(shares)
+    return np.asarray(axes[:, :, -size:] * np.sqrt(np.maximum(leverages[:, None, -size:], 0))).mT
 
 
 def pooled_variance(
