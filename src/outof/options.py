@@ -192,17 +192,23 @@ def _why_no_dispersion(design: Design) -> str:
     return ""
 
 
+def used_rows(design: Design, data: object) -> pd.DataFrame:
+    """The rows that `design` uses, with the other columns of any `data`."""
+    frame = design.frame
+    if data is None:
+        return frame
+    return as_frame(data)[design.used].assign(**{name: frame[name].array for name in frame})
+
+
 def on_same_rows(
     options: Options, design: Design, data: object, changes: Mapping[str, Any]
 ) -> tuple[Options, pd.DataFrame]:
-    """Changed options, and the rows that `design` uses, with the other columns of any `data`."""
-    frame, changes = design.frame, dict(changes)
-    if data is not None:
-        frame = as_frame(data)[design.used].assign(**{name: frame[name].array for name in frame})
+    """Changed options, and the `used_rows`."""
+    changes = dict(changes)
     for name in BY_ROW:
         value = changes.get(name, getattr(options, name))
         if np.ndim(value) and name not in changes:
             changes[name] = design.frame[f"({name})"].to_numpy()
         elif np.ndim(value) and len(value) == len(design.used):
             changes[name] = np.asarray(value)[design.used]
-    return options.changed(changes), frame
+    return options.changed(changes), used_rows(design, data)

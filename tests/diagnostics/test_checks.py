@@ -169,7 +169,7 @@ def test_group_distances_match_refits(extra):
     data["y"] = rng.binomial(data.n, special.expit(special.logit(data.p) + shift * bool(extra)))
     fit = outof.fit(MIXED + extra, data, "binomial")
     linear = linearised(fit.model)
-    distances = group_distances(fit.model, linear, linear.latent, data.id.to_numpy()).observed
+    distances = group_distances(fit.model, linear, data.id.to_numpy()).observed
     for group in np.argsort(-distances)[:2]:
         assert distances[group] == pytest.approx(exact_distance(fit, data[data.id != group]), rel=0.15)
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from outof.arrays import FloatArray
 from outof.diagnostics import influence, spread
+from outof.diagnostics.autocorrelation import autocorrelation
 from outof.diagnostics.curvature import curvature
 from outof.diagnostics.explained import explained
 from outof.diagnostics.moments import Evidence
@@ -15,6 +16,8 @@ from outof.diagnostics.residuals import quantile_residuals
 from outof.diagnostics.verdict import Verdict
 from outof.inference.fitted import Fitted
 from outof.inference.linearised import linearised
+from outof.options import Options
+from outof.terms import RandomDesign
 
 Check = Callable[[Evidence], Verdict]
 
@@ -33,7 +36,6 @@ _OF_THE_MEAN: dict[str, Check] = {
     "influential_groups": influence.influential_groups,
     "few_groups": influence.few_groups,
 }
-_QUASI = Verdict('The quasi-binomial states no distribution to check. family="betabinomial" does.')
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,16 @@ class Checked:
         return pd.DataFrame(rows, index, ["status", "estimate", "p_value", "verdict"])
 
 
-def check_fit(fitted: Fitted, rng: np.random.Generator) -> Checked:
-    verdicts = {}
+def _why_no_distribution(options: Options) -> Verdict | None:
+    if argument := options.robust_argument:
+        return Verdict(f"Robust errors do not rest on the distribution. To check it, fit without {argument}.")
+    if options.is_quasi:
+        return Verdict('The quasi-binomial states no distribution to check. family="betabinomial" does.')
+    return None
+
+
+def check_fit(fitted: Fitted, rng: np.random.Generator, time: RandomDesign | None = None) -> Checked:
+    verdicts, skipped = {}, _why_no_distribution(fitted.options)
     predictors = fitted.estimates.predictors
     if not fitted.estimates.converged:
         sentence = "The fit did not converge, so no check can be trusted. Simplify the model."
@@ -63,11 +73,12 @@ def check_fit(fitted: Fitted, rng: np.random.Generator) -> Checked:
         if linear := linearised(fitted):
             evidence = Evidence.gather(fitted, linear, rng)
             for name, check in _OF_THE_DISTRIBUTION.items():
-                verdicts[name] = _QUASI if fitted.options.is_quasi else check(evidence)
+                verdicts[name] = skipped or check(evidence)
+            verdicts["autocorrelation"] = autocorrelation(evidence, time, rng)
             verdicts |= {name: check(evidence) for name, check in _OF_THE_MEAN.items()} | explained(evidence)
             predictors = evidence.draws.predictors[:, : predictors.shape[1]].copy()
         else:
             failed = Verdict("The likelihood cannot be evaluated at the estimates.")
-            verdicts |= dict.fromkeys(_OF_THE_DISTRIBUTION | _OF_THE_MEAN, failed)
+            verdicts |= dict.fromkeys([*_OF_THE_DISTRIBUTION, "autocorrelation", *_OF_THE_MEAN], failed)
     residuals = quantile_residuals(fitted.likelihood, fitted.design.counts, predictors, rng)
     return Checked(verdicts, predictors, residuals / np.sqrt(fitted.estimates.scale or 1))

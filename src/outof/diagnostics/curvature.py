@@ -14,7 +14,9 @@ from outof.diagnostics.moments import Evidence
 from outof.diagnostics.spread import variance_ratio
 from outof.diagnostics.verdict import LEVEL, Verdict, smallest
 from outof.families import MEAN
+from outof.inference.fitted import Fitted
 from outof.inference.linearised import understatement
+from outof.inference.reference.robust import row_scores, units_of
 
 _NEW_SHARE = 1e-7  # of a square's information, below which the model already holds it
 _AT_END = 1e-9  # of a column's range; one with no value between its ends has no square of its own
@@ -54,6 +56,13 @@ def _scores(evidence: Evidence, added: FloatArray) -> tuple[FloatArray, FloatArr
     return scores, covariance
 
 
+def _robust_statistics(fitted: Fitted, columns: FloatArray) -> FloatArray:
+    """The generalised score test (Boos, 1992), whose variance is the scatter of the clusters' scores."""
+    units = units_of(fitted.design)
+    scores = units.scores(columns, row_scores(fitted.estimates)[MEAN])
+    return np.asarray(units.repeats @ scores / np.sqrt(units.repeats @ scores**2))
+
+
 def curvature(evidence: Evidence) -> Verdict:
     """The square that the data ask for most, allowing for how many were tried."""
     nothing = Verdict("The model has no straight line that could bend.")
@@ -66,7 +75,11 @@ def curvature(evidence: Evidence) -> Verdict:
     variances = np.where(left.diagonal() > _NEW_SHARE * covariance.diagonal()[added], left.diagonal(), np.nan)
     if (left[-1, :-1] ** 2 > _SAME_TEST * variances[-1] * variances[:-1]).any():
         variances[-1] = np.nan
-    statistics = (scores[added] - slopes @ scores[held]) / np.sqrt(variances)
+    if evidence.fitted.options.robust_argument:
+        efficient = np.array(list(squares.values())) - slopes @ evidence.linear.columns
+        statistics = np.where(np.isnan(variances), np.nan, _robust_statistics(evidence.fitted, efficient))
+    else:
+        statistics = (scores[added] - slopes @ scores[held]) / np.sqrt(variances)
     best, p_value = smallest(2 * special.ndtr(-np.abs(statistics)))
     if np.isnan(p_value):
         return nothing

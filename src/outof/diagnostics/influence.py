@@ -12,15 +12,18 @@ from scipy import special
 from outof.arrays import FloatArray, IntArray, is_nested
 from outof.diagnostics.moments import Evidence
 from outof.diagnostics.verdict import LEVEL, Verdict
-from outof.engine.latent.gaussian import LatentGaussian
 from outof.errors import listed
 from outof.families import MEAN
+from outof.formula.groups import Clusters
 from outof.inference.fitted import Fitted
 from outof.inference.linearised import Linearised, membership, understatement
+from outof.inference.reference.robust import Robust
+from outof.terms import RandomDesign
 
 _COOK_LIMIT = 1.0  # the estimates move to about the edge of their 50% confidence region
 _OUTSIDE_REGION = 0.01  # a move out of the 99% region is flagged, even if chance could give it
 _FEWEST_GROUPS = 5  # the usual rule of thumb for estimating a variance
+_FEWEST_FOR_PLAIN_SANDWICH = 50  # and that for a sandwich with z tests
 _CLOSELY_JUDGED = 50  # groups of each grouping get the exact Newton step, which is dearer
 _LEAST_LEFT = 0.1  # floor of 1 − leverage, since a group's leverage is a sum that can pass 1
 _ALONE = 1e-6  # with less of a direction's information left, the deleted rows alone determine it
@@ -81,15 +84,22 @@ class Distances(NamedTuple):
         return order[: bisect_left(order, True, key=by_chance)]
 
 
+def _inflation(fitted: Fitted, groups: int | None = None) -> float:
+    """The variance of the coefficients over that which the likelihood's curvature gives."""
+    scale = fitted.estimates.scale
+    if fitted.options.robust_argument and isinstance(reference := fitted.reference, Robust):
+        return float(np.nan_to_num(reference.design_effect, nan=1.0)) * (scale or 1.0)
+    return scale or understatement(fitted, groups)
+
+
 def row_distances(fitted: Fitted, linear: Linearised) -> Distances:
     """For one occurrence of each row."""
-    frequencies = linear.model.counts.frequencies
+    frequencies = linear.model.counts.repeats
     variances = linear.variances + linear.random_variances
     weights, moves = linear.weights / frequencies, linear.variances / max(len(linear.columns), 1)
     left = 1 - weights * variances
     left = np.where(left > _ALONE, left, np.inf)
-    scale = fitted.estimates.scale or understatement(fitted)
-    observed = (linear.scores[MEAN] / frequencies / left) ** 2 * moves / scale
+    observed = (linear.scores[MEAN] / frequencies / left) ** 2 * moves / _inflation(fitted)
     return Distances(observed, weights * moves / left, frequencies)
 
 
@@ -112,10 +122,10 @@ def _influence(named: str, labels: tuple[object, ...], first: str, distance: flo
     return Verdict(sentence, distance, caution=True, labels=labels)
 
 
-def group_distances(fitted: Fitted, linear: Linearised, latent: LatentGaussian, codes: IntArray) -> Distances:
+def group_distances(fitted: Fitted, linear: Linearised, codes: IntArray) -> Distances:
     """The effects that lie within a level are deleted with it; the others stay."""
     levels, staying = codes.max() + 1, linear.absorbed.copy()
-    for term, index in latent.field.index.items():
+    for term, index in linear.latent.field.index.items() if linear.latent else ():
         if is_nested(term.design.codes, codes):
             staying[:, index.ravel()] = 0
     columns, weights = linear.subtract(linear.columns, staying), linear.weights
@@ -131,18 +141,25 @@ def group_distances(fitted: Fitted, linear: Linearised, latent: LatentGaussian, 
         shares, axes = np.linalg.eigh(linear.root.T @ (lost + lost.T) @ linear.root / 2)
         step = scores[level] @ linear.root @ axes / np.where(shares < 1 - _ALONE, 1 - shares, np.inf)
         distances[level] = step @ step
-    return Distances(distances / count / understatement(fitted, levels), leverages / left / count)
+    return Distances(distances / count / _inflation(fitted, levels), leverages / left / count)
+
+
+def _groupings(evidence: Evidence) -> dict[str, RandomDesign | Clusters]:
+    found: dict[str, RandomDesign | Clusters] = {
+        term.design.group: term.design for term in evidence.linear.model.terms if term.levels > 1
+    }
+    return found | ({clusters.name: clusters} if (clusters := evidence.fitted.design.clusters) else {})
 
 
 def influential_groups(evidence: Evidence) -> Verdict:
-    terms = {term.design.group: term.design for term in evidence.linear.model.terms if term.levels > 2}
-    if not (terms and (latent := evidence.linear.latent)):
+    groupings = {name: found for name, found in _groupings(evidence).items() if len(found.levels) > 2}
+    if not groupings:
         return Verdict("The model has no grouping with more than two levels.")
     largest, flagged = [], []
-    for group, term in terms.items():
-        distances = group_distances(evidence.fitted, evidence.linear, latent, term.codes)
+    for name, grouping in groupings.items():
+        distances = group_distances(evidence.fitted, evidence.linear, grouping.codes)
         chosen = [distances.observed.argmax(), *distances.flagged(len(evidence.linear.columns) or 1)]
-        first, *rest = [(float(distances.observed[at]), f"{group} = {term.levels[at]}") for at in chosen]
+        first, *rest = [(float(distances.observed[at]), f"{name} = {grouping.levels[at]}") for at in chosen]
         largest.append(first)
         flagged += rest
     labels = tuple(label for _, label in sorted(flagged, reverse=True))
@@ -151,19 +168,32 @@ def influential_groups(evidence: Evidence) -> Verdict:
 
 
 def few_groups(evidence: Evidence) -> Verdict:
-    """A series has its time points to learn from as well."""
-    sizes = {
-        term.design.group: term.levels * (term.width if term.is_series else 1)
-        for term in evidence.linear.model.terms
-    }
-    if not sizes:
-        return Verdict("The model has no random effects.")
-    fewest = min(sizes.values())
-    if few := {group: size for group, size in sizes.items() if size < _FEWEST_GROUPS}:
-        found = listed(f"{group} has only {size} levels" for group, size in few.items())
+    """A series learns its variance from its time points, however few its levels."""
+    terms = [term.design for term in evidence.linear.model.terms]
+    sizes = {name: len(grouping.levels) for name, grouping in _groupings(evidence).items()}
+    series = {term.series.variable: len(term.names) for term in terms if term.series}
+    if not (sizes or series):
+        return Verdict("The model has no random effects or clusters.")
+    fewest, clusters = min((sizes or series).values()), evidence.fitted.design.clusters
+    if few := {term.group: _shortage(term) for term in terms if _shortage(term)}:
         sentence = (
-            f"{found}: too few to estimate a variance well. Make it a fixed effect if nothing is compared "
-            "between its levels, or give the variance a prior with outof.bayes."
+            f"{listed(few.values())}: too few to estimate a variance well. Make it a fixed effect if nothing "
+            "is compared between its levels, or give the variance a prior with outof.bayes."
         )
         return Verdict(sentence, fewest, caution=True, labels=tuple(few))
-    return Verdict(f"Every grouping has at least {fewest:,} levels.", fewest, caution=False)
+    is_plain = evidence.fitted.options.inference == "asymptotic"
+    if clusters and len(clusters.levels) < (_FEWEST_FOR_PLAIN_SANDWICH if is_plain else _FEWEST_GROUPS):
+        remedy = "Leave inference out, for the small-sample ones." if is_plain else "They have little power."
+        sentence = f"{clusters.name} has only {len(clusters.levels)} levels: too few for these robust tests."
+        return Verdict(f"{sentence} {remedy}", fewest, caution=True, labels=(clusters.name,))
+    sentences = [f"Every grouping has at least {fewest:,} levels."] if sizes else []
+    sentences += [f"The series in {time} has {count:,} time points." for time, count in series.items()]
+    return Verdict(" ".join(sentences), fewest, caution=False)
+
+
+def _shortage(term: RandomDesign) -> str:
+    """What a term has too few of; "" if nothing."""
+    if not term.series:
+        return f"{term.group} has only {len(term.levels)} levels" if len(term.levels) < _FEWEST_GROUPS else ""
+    is_short = len(term.levels) * len(term.names) < _FEWEST_GROUPS
+    return f"{term.series.variable} has only {len(term.names)} time points" if is_short else ""

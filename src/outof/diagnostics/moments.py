@@ -53,6 +53,12 @@ class Sums(NamedTuple):
         return np.asarray(np.minimum(2 * tail, 1))
 
 
+def variance_of_average(by_copy: FloatArray, variance: FloatArray | float) -> FloatArray:
+    """Averaging over draws removes the variance between them, of which this allows for the error."""
+    between = by_copy.var(axis=0) * max(1 - 2 / np.sqrt(len(by_copy)), 0)
+    return np.asarray(np.maximum(variance - between, _LEAST_SHARE_KNOWN * variance))
+
+
 @dataclass(frozen=True)
 class Evidence:
     """The observed counts beside counts drawn from the fit. Arrays end in (copies, rows)."""
@@ -197,9 +203,6 @@ class Nuisance:
         if statistic.cumulants:
             second, third = (cumulant * self.frequencies for cumulant in statistic.cumulants)
         whole = np.maximum(second @ weights**2, 1e-100)
-        variance = whole * np.maximum(1 - explained, _LEAST_SHARE_LEFT)
-        # Averaging over draws of the random effects removes the variance between them. Allow for its error.
-        between = by_copy.var(axis=0) * max(1 - 2 / np.sqrt(len(by_copy)), 0)
-        variance = np.maximum(variance - between, _LEAST_SHARE_KNOWN * variance)
+        variance = variance_of_average(by_copy, whole * np.maximum(1 - explained, _LEAST_SHARE_LEFT))
         varies = whole > (0 if statistic.cumulants else _LEAST_SIMULATED_VARIANCE)
         return Sums(by_copy.mean(axis=0), np.where(varies, variance, np.nan), third @ weights**3 / whole**1.5)

@@ -21,9 +21,14 @@ _FEWEST_DRAWS = 400  # in a level, to know its variance
 _NO_SPREAD = Verdict("The counts have no spread to judge beyond their means, as with one trial a row.")
 
 
+def _row_df(evidence: Evidence) -> FloatArray:
+    """What each row has left to show the spread with."""
+    return evidence.counts.frequencies * (evidence.informative - evidence.leverages)
+
+
 def variance_ratio(evidence: Evidence) -> float:
     """Observed over expected variance, about Pearson's χ²/df; NaN with nothing to estimate it from."""
-    df = evidence.counts.frequencies @ (evidence.informative - evidence.leverages)
+    df = _row_df(evidence).sum()
     excess = evidence.counts.frequencies @ (evidence.spread.observed.mean(axis=0) + evidence.leverages)
     spare = evidence.fitted.n_obs - len(evidence.linear.columns)
     return float(max(1 + excess / df, 0)) if df > _LEAST_DF and spare > 0 else np.nan
@@ -34,17 +39,25 @@ def _inflation(evidence: Evidence) -> float:
     return float(np.fmax(variance_ratio(evidence), 1) ** 2)
 
 
+def _overall(evidence: Evidence) -> tuple[float, float]:
+    """The variance ratio that is tested, and its p-value.
+
+    Maximum likelihood understates a dispersion, which raises Pearson's ratio. This one is cleared of that.
+    """
+    sums = evidence.given_coefficients.sums(evidence.spread)
+    return float(max(1 + sums.excess[0] / _row_df(evidence).sum(), 0)), float(sums.p_values()[0])
+
+
 def dispersion(evidence: Evidence) -> Verdict:
     """Whether the counts vary more or less than the model expects, overall."""
-    sums, ratio = evidence.given_coefficients.sums(evidence.spread), variance_ratio(evidence)
-    p_value = float(sums.p_values()[0])
-    if np.isnan(ratio) or np.isnan(p_value):
+    ratio, p_value = _overall(evidence)
+    if np.isnan(variance_ratio(evidence)) or np.isnan(p_value):
         return _NO_SPREAD
     found = f"The counts vary {ratio:.2f} times as much as the model expects"
     if p_value >= LEVEL:
         return Verdict(f"{found}, which is within chance.", ratio, p_value)
     likelihood = evidence.fitted.likelihood
-    if sums.excess[0] < 0:
+    if ratio < 1:
         is_allowed = likelihood.dispersion and likelihood.dispersion.allows_underdispersion
         remedy = "Look for counts that were copied or capped." if is_allowed else 'Use family="cmb".'
         return Verdict(f"{found}, so its intervals are too wide. {remedy}", ratio, p_value)
@@ -81,26 +94,26 @@ class _LevelSpread(NamedTuple):
     term: str  # that would model it
 
 
-def _level_spreads(evidence: Evidence) -> Iterator[_LevelSpread]:
+def _level_spreads(evidence: Evidence, overall: float) -> Iterator[_LevelSpread]:
     """A test for each level that has enough rows, of each factor and grouping."""
     frequencies, copies = evidence.counts.frequencies, len(evidence.simulated)
     for name, (term, codes, levels) in _groupings(evidence.fitted).items():
         members = membership(codes, len(levels))
-        df = frequencies * (evidence.informative - evidence.leverages) @ members
-        excess = frequencies * (evidence.spread.observed.mean(axis=0) + evidence.leverages) @ members
-        p_values = evidence.given_spread.sums(evidence.spread, members).p_values(_inflation(evidence))
+        df, sums = _row_df(evidence) @ members, evidence.given_spread.sums(evidence.spread, members)
+        p_values = sums.p_values(_inflation(evidence))
         enough = frequencies * evidence.informative @ members >= _FEWEST_ROWS
         enough &= (evidence.informative @ members * copies >= _FEWEST_DRAWS) & (df > _LEAST_DF)
         for code in np.flatnonzero(enough):
-            ratio = max(1 + excess[code] / df[code], 0)
+            ratio = max(overall + sums.excess[code] / df[code], 0)
             yield _LevelSpread(p_values[code], ratio, f"{name} = {levels[code]}", term)
 
 
 def dispersion_by_group(evidence: Evidence) -> Verdict:
     """Whether the spread of any one level differs from that of the rest."""
-    if np.isnan(overall := variance_ratio(evidence)):
+    if np.isnan(variance_ratio(evidence)):
         return _NO_SPREAD
-    found = list(_level_spreads(evidence))
+    overall, _ = _overall(evidence)
+    found = list(_level_spreads(evidence, overall))
     best, p_value = smallest(np.array([spread.p_value for spread in found]))
     if np.isnan(p_value):
         return Verdict(

@@ -27,7 +27,10 @@ def binomial_rows(model: Model, predictor: FloatArray) -> tuple[FloatArray, Floa
 
 def expected_information(model: Model, parameters: FloatArray) -> FloatArray:
     """Of a binomial with no random effects."""
-    columns, (weights, _) = model.predictors[MEAN].columns, binomial_rows(model, model.fixed(parameters)[MEAN])
+    columns, (weights, _) = (
+        model.predictors[MEAN].columns,
+        binomial_rows(model, model.fixed(parameters)[MEAN]),
+    )
     return np.asarray(columns * weights @ columns.T)
 
 

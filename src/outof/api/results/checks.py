@@ -9,6 +9,7 @@ from outof.api.results.noted import NotedTable
 from outof.diagnostics.checks import check_fit
 from outof.inference.fitted import Fitted
 from outof.report.text.checks import checks_text, finding
+from outof.terms import RandomDesign
 from outof.validation import generator
 
 
@@ -51,8 +52,8 @@ class Checks(NotedTable):
             return super()._repr_html_()
 
 
-def checks_of(fitted: Fitted, seed: int | None) -> Checks:
-    checked, design = check_fit(fitted, generator(seed)), fitted.design
+def checks_of(fitted: Fitted, seed: int | None, time: RandomDesign | None) -> Checks:
+    checked, design = check_fit(fitted, generator(seed), time), fitted.design
     checks = Checks(checked.table())
     checks.attrs["notes"] = [finding(checks)]
     checks.residuals = design.on_input_rows(checked.residuals, "residual")

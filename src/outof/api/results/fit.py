@@ -11,6 +11,7 @@ import pandas as pd
 from outof.api.results.checks import Checks, checks_of
 from outof.api.results.comparison import Comparison
 from outof.api.results.model_result import ModelResult
+from outof.diagnostics.autocorrelation import time_axis
 from outof.diagnostics.residuals import residuals
 from outof.errors import flag_lines, warn
 from outof.formula import update_formula
@@ -22,7 +23,7 @@ from outof.inference.flags import find_flags
 from outof.inference.intervals.coefficients import coefficient_intervals
 from outof.inference.tests.anova import anova_table
 from outof.inference.tests.likelihood_ratio import Tested, deletion_table
-from outof.options import Options, on_same_rows
+from outof.options import Options, on_same_rows, used_rows
 from outof.report.text.fit import fit_summary
 from outof.report.text.summary import Summary
 
@@ -460,16 +461,22 @@ class Fit(ModelResult):
         """
         return compared(deletion_table(self.model, component))
 
-    def check(self, seed: int | None = 0) -> Checks:
+    def check(self, seed: int | None = 0, *, time: str | None = None, by: str | None = None) -> Checks:
         """Test whether the model describes the counts, and say what to do where it does not.
 
-        The tests are of the spread, the counts of 0 and n, outliers, the shape of the mean, and the
-        influence of single rows and groups. Further rows give R² and the intraclass correlation.
+        The tests are of the spread, the counts of 0 and n, outliers, autocorrelation, the shape of the mean,
+        and the influence of single rows and groups. Further rows give R² and the intraclass correlation.
 
         Parameters
         ----------
         seed : int or None, default 0
             Of the simulations behind the tests. With None each call differs.
+        time : str, optional
+            A column of numbers or dates, in the model or not, along which to test for autocorrelation.
+            By default the test is made along the model's series, if it has any.
+        by : str, optional
+            The column whose levels each have a series of their own in `time`. By default it is the model's
+            finest grouping that spans several times. With none, the rows of one time are pooled.
 
         Returns
         -------
@@ -489,7 +496,13 @@ class Fit(ModelResult):
         >>> fit.check().loc["dispersion", "status"]
         'problem'
         """
-        return checks_of(self.model, seed)
+        design = self.model.design
+        axis = (
+            None
+            if time is None and by is None
+            else time_axis(design, used_rows(design, self._data), time, by)
+        )
+        return checks_of(self.model, seed, axis)
 
     def update(self, formula: str | None = None, **arguments: Any) -> "Fit":
         """Fit a changed model to the same rows.
