@@ -159,3 +159,17 @@ def test_the_donors_demo_prints_a_table_of_cell_types(run):
     status, out, _ = run("demo", "donors", "--format", "json")
     assert status == 0
     assert "q_value" in next(iter(json.loads(out).values()))[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--cluster", "herd"], "15 clusters of herd"),
+        (["--sampling-weights", "n"], "no log-likelihood or AIC"),
+        (["--firth"], "Firth's penalised likelihood"),
+    ],
+)
+def test_fit_takes_clusters_survey_weights_and_firths_penalty(run, options, words):
+    status, out, _ = run("fit", outof.datasets.path("cbpp"), "cbind(y, n - y) ~ period", *options)
+    assert status == 0
+    assert words in " ".join(out.split())

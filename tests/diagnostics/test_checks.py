@@ -248,3 +248,23 @@ def test_odd_small_fits_get_a_table(counts, terms, family):
     assert checks.p_value.dropna().between(0, 1).all()
     assert np.isfinite(checks.residuals).all()
     assert " nan" not in repr(checks)
+
+
+def test_the_ratio_is_the_one_that_is_tested():
+    """With many coefficients, maximum likelihood's ρ is too low, and Pearson's ratio is far above 1."""
+    data, rng = study(14, 60, 30, trials=(100, 200))
+    fit = outof.fit("cbind(y, n - y) ~ x + factor(id)", data.assign(y=scattered(data, rng, 10)))
+    assert (fit.residuals("pearson") ** 2).sum() / 29 > 1.8
+    row = fit.check().loc["dispersion"]
+    assert row.p_value > 0.05
+    assert row.estimate == pytest.approx(1, abs=0.15)
+
+
+def test_robust_fits_get_the_checks_of_the_mean():
+    data, rng = study(15, 400, 40, sd=0.7, square=0.3)
+    fit = outof.fit(FIXED, data.assign(w=rng.lognormal(0, 0.3, 400)), "binomial", cluster="id")
+    for checks in (fit.check(), fit.update(sampling_weights="w").check()):
+        assert checks.status[["dispersion", "curvature"]].tolist() == ["skipped", "problem"]
+        assert "for id = " in checks.verdict["influential_groups"]
+    assert fit.update(". ~ . + I(x^2)").check().status["curvature"] == "ok"
+    assert fit.update(inference="asymptotic").check().status["few_groups"] == "caution"

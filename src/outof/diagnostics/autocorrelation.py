@@ -40,7 +40,7 @@ def time_axis(design: Design, rows: pd.DataFrame, time: str | None, by: str | No
         raise OutofError("by= says which rows make one series in time. Name the time too, with time=.")
     if not (isinstance(time, str) and isinstance(by, str | None)):
         raise OutofError('time= and by= each take the name of a column, as in time="week", by="patient".')
-    time, by = (column(name).text if name in rows else name for name in (time, by))
+    time, by = (column(name).text if name and name in rows else name for name in (time, by))
     (axis,) = design_matrix(f"~ 0 + ar1({time}{f' + 0 | {by}' if by else ''})", rows)[0].random
     return axis if by else _within_groups(design, axis)
 

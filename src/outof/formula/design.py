@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from outof.arrays import BoolArray, Counts, FloatArray
-from outof.errors import OutofError, listed
+from outof.errors import OutofError, listed, warn
 from outof.formula.columns import Columns, spread
 from outof.formula.groups import Clusters
 from outof.formula.parts import Part
@@ -63,6 +63,14 @@ class Design:
             known = listed(map(repr, self.parts))
             raise OutofError(f"The model has no component {component!r}.{reason} Choose from: {known}.")
         return self.parts[component]
+
+    def warn_of_unmodelled_clusters(self) -> None:
+        """For new counts, which robust errors do nothing to mend."""
+        if self.clusters and not self.group_words:
+            warn(
+                "New counts come from the model, which leaves out what the rows of a cluster share, so they "
+                f"may vary too little. To model that, add (1 | {self.clusters.name}) to the formula."
+            )
 
     def with_parts(self, names: Collection[str]) -> "Design":
         """On the same rows, with only these components."""

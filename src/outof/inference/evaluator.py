@@ -1,6 +1,7 @@
 """How a maximum-likelihood fit turns predictions, means and contrasts into estimates with intervals."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -87,7 +88,8 @@ class FitEvaluator(Evaluator):
         return np.asarray(scale * np.append(1, df / special.chdtri(df, tails)))
 
     def variance_parameters(self, level: float) -> list[FloatArray]:
-        intervals = SpreadIntervals(self.fitted, level)
+        model_based = replace(self.fitted, options=replace(self.options, cluster=None))
+        intervals = SpreadIntervals(model_based if self.design.clusters else self.fitted, level)
         return [variance_intervals(intervals, term) for term in self.model.terms]
 
     def random_effects(self, effects: LinearPredictor) -> tuple[FloatArray, FloatArray]:
@@ -110,6 +112,7 @@ class FitEvaluator(Evaluator):
 
     def new_counts(self, rows: TargetRows, random: str, level: float) -> dict[str, FloatArray]:
         self.options.check_has_distribution()
+        self.design.warn_of_unmodelled_clusters()
         return dict(zip(("lower", "upper"), count_limits(self.fitted, rows, random, level), strict=True))
 
     def draw_counts(self, rows: TargetRows, random: str, count: int, rng: np.random.Generator) -> FloatArray:

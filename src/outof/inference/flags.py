@@ -97,17 +97,17 @@ def _overdispersed(fitted: Fitted) -> str:
     if not rows.any():
         return ""
     # The random effects' share of the df is dear to compute. Without it the ratio errs low.
-    excess, expected, variance = _excess_spread(fitted, rows, model.spans[MEAN].stop)
+    excess, weight, variance = _excess_spread(fitted, rows, model.spans[MEAN].stop)
     left = 1 - model.spans[MEAN].stop / fitted.n_obs
-    if not (left > 0 and excess > max((_FAR_TOO_VARIABLE - 1) * expected * left, _LEAST_EXCESS)):
+    if not (left > 0 and excess > max((_FAR_TOO_VARIABLE - 1) * weight * left, _LEAST_EXCESS)):
         return ""
-    ratio, df = 1 + excess / (expected * left), 2 * expected**2 / variance * left
+    ratio, df = 1 + excess / (weight * left), 2 * weight**2 / variance * left
     if special.chdtrc(df, df * ratio) > _BEYOND_CHANCE:
         return ""
     return (
         f"The counts vary {'at least' if model.field else 'about'} {ratio:,.1f} times as much as a binomial "
-        'allows, so the p-values and intervals are too small; use family="betabinomial", or add a missing '
-        "term or random effect."
+        'allows, so its p-values are too small; use family="betabinomial", or add a missing term or random '
+        "effect."
     )
 
 
@@ -164,7 +164,7 @@ def _is_underdispersed(fitted: Fitted, rows: BoolArray) -> bool:
 
 
 def _excess_spread(fitted: Fitted, rows: BoolArray, fitted_df: float) -> tuple[float, float, float]:
-    """Tarone's (1979) score of ρ = 0; what it would be at twice a binomial's spread; and its variance."""
+    """Tarone's (1979) score of ρ = 0, the total weight of its rows, and its variance."""
     estimates, model = fitted.estimates, fitted.estimates.model
     rows = rows & (estimates.limits[MEAN].sides == 0)
     counts = model.counts.take(rows)
@@ -175,7 +175,7 @@ def _excess_spread(fitted: Fitted, rows: BoolArray, fitted_df: float) -> tuple[f
     # A row that expects less than one success or failure says little of the spread.
     shares = variance / (1 + variance)
     weights = counts.frequencies * shares
-    return float(weights @ scores), float(weights @ (1 - 1 / n)), float(2 * weights @ (shares * (1 - 1 / n)))
+    return float(weights @ scores), float(weights.sum()), float(2 * weights @ (shares * (1 - 1 / n)))
 
 
 def _dispersion_unidentified(fitted: Fitted) -> str:

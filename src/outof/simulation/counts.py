@@ -24,6 +24,7 @@ def simulated_counts(
             "Simulate in batches."
         )
     counts = evaluator.draw_counts(rows, random, n_sim, generator(seed))
+    evaluator.design.warn_of_unmodelled_clusters()
     if above := int((counts > rows.trials).sum()):
         warn(
             f"{above:,} of the {counts.size:,} simulated counts went above n, since the "

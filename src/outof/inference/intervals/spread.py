@@ -40,7 +40,8 @@ class SpreadIntervals:
         self.fitted, self.level, self.critical = fitted, level, float(critical_value(level)[()])
         estimates = fitted.estimates
         self._restricted = estimates.reml or isinstance(fitted.reference, Satterthwaite)
-        self._profiles_left = _MOST_PROFILES if estimates.converged else 0
+        trusts_likelihood = estimates.converged and not fitted.options.robust_argument
+        self._profiles_left = _MOST_PROFILES if trusts_likelihood else 0
         self._stalls = 0
 
     def may_profile(self) -> bool:

@@ -44,7 +44,7 @@ def p_text(value: float, name: str = "p") -> str:
 
 
 def _figure(value: float, percent: bool = False) -> str:
-    if percent:  # 99.97% keeps the digits that set it apart from 100%
+    if percent and not np.isnan(value):  # 99.97% keeps the digits that set it apart from 100%
         digits = 3 + int(np.clip(-np.log10(max(1 - value, 1e-6)) - 2, 0, 3))
         return "100%" if value == 1 else f"{number(100 * value, digits)}%"
     text = number(value, 3).replace("Inf", "∞")
