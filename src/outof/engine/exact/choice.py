@@ -11,7 +11,15 @@ import numpy as np
 
 from outof.arrays import FloatArray
 from outof.engine.exact.corrected import corrected_laplace, corrected_propagation
-from outof.engine.exact.maximum import ACCURACY, Maximum, has_ridge, has_run_away, is_flat, maximum_by
+from outof.engine.exact.maximum import (
+    ACCURACY,
+    TOLERABLE,
+    Maximum,
+    has_ridge,
+    has_run_away,
+    is_flat,
+    maximum_by,
+)
 from outof.engine.exact.refined import exact_rule, quadrature_maximum, refined_maximum
 from outof.engine.integrate.integrator import Laplace
 from outof.engine.integrate.quadrature import has_one_scalar_effect
@@ -33,13 +41,17 @@ def exact_maximum(whole: Model, start: FloatArray) -> Maximum:
         return best
     if not rule:
         propagation = corrected_propagation(whole, starts)
-        if propagation and propagation.settled.optimum.point.value > best.settled.optimum.point.value:
+        if propagation and propagation.loglik > best.loglik:
             best = replace(best, error=np.inf)  # Laplace's own estimate of its error holds only near its peak
         return _better(propagation, best)
     if not (exact := refined_maximum(whole, rule, starts)):
         return best
-    if exact.error <= ACCURACY or has_run_away(whole, exact.approach, is_flat(exact.settled.optimum)):
+    if exact.error <= ACCURACY:
         return exact
+    if has_run_away(whole, exact.approach, is_flat(exact.settled.optimum)):
+        # An sd can be huge and yet finite, where each level has rows of large n.
+        is_finite = best.error < TOLERABLE and best.loglik > exact.loglik
+        return best if is_finite else exact
     if best.error <= ACCURACY or not _is_peak(exact):
         return best
     if whole.likelihood.link.reaches_one:

@@ -29,6 +29,10 @@ class Maximum:
     settled: Settled
     error: float = 0.0  # how many standard errors it may be off by; ∞ if that is not known
 
+    @property
+    def loglik(self) -> float:
+        return self.settled.optimum.point.value
+
 
 def maximum_by(whole: Model, integrator: Integrator, start: FloatArray) -> Maximum:
     return settled_maximum(whole, integrator, search(integrator.objective(whole), start))

@@ -19,7 +19,8 @@ from outof.engine.latent.gaussian import LatentGaussian
 from outof.engine.model import Model
 from outof.engine.objective import Point
 from outof.engine.sparse.cholesky import CholeskyFactor
-from outof.families import packed_index
+from outof.families import DISPERSION, packed_index
+from outof.families.likelihood import MILD_OVERDISPERSION
 
 _MODE_TOLERANCE = 1e-7  # in any row's predictor
 # After a long step of the parameters, the mode is needed only to a small share of that step.
@@ -82,14 +83,30 @@ class LaplaceObjective:
     def at_mode(
         self, parameters: FloatArray, near: Point | None = None, start: FloatArray | None = None
     ) -> Point:
-        """Maximise the joint density by damped Newton steps. The point has no gradient yet."""
+        """Maximise the joint density. The point has no gradient yet."""
         field, shape = self.field, self.field.shape(parameters[self.model.theta])
         fixed = self.model.fixed(parameters)
         latent = np.zeros(field.size) if start is None else start
         if near and near.mode:
             latent = self._predict_mode(shape, fixed, near)
+        point = self._newton(parameters, shape, fixed, latent, near)
+        if point.mode or near or not self.model.likelihood.dispersion:
+            return point
+        # From afar, Newton's method can stall on the CMB's kinks. More variable counts have none.
+        milder, trials = self.model.fixed(parameters), float(np.nan_to_num(self.model.counts.trials.max()))
+        most = self.model.likelihood.dispersion_for(MILD_OVERDISPERSION, trials)
+        milder[DISPERSION] = np.minimum(milder[DISPERSION], most)
+        guide = self._newton(parameters, shape, milder, latent, None).mode
+        if not guide:
+            return point
+        return self._newton(parameters, shape, self.model.fixed(parameters), guide.mean, None)
+
+    def _newton(
+        self, parameters: FloatArray, shape: Shape, fixed: FloatArray, latent: FloatArray, near: Point | None
+    ) -> Point:
+        """Damped steps from `latent`. `fixed` is overwritten."""
+        field, tolerance = self.field, _MODE_TOLERANCE
         predictors = field.add_effects(shape.loadings, latent, fixed)
-        tolerance = _MODE_TOLERANCE
         if near:
             outer_step = np.abs(predictors - near.predictors).max()
             tolerance = min(max(_SHARE_OF_OUTER_STEP * outer_step, tolerance), _LOOSEST_MODE_TOLERANCE)

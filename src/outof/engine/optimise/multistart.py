@@ -55,7 +55,11 @@ def other_starts(
             yield np.append(best_fixed(_without_extra_zeros(model)), no_zeros)
         if model.likelihood.dispersion and not model.field:
             yield from _steep_dispersions(model, optimum.point.parameters, first_start)
-        if is_tiny and model.size > model.spans[MEAN].stop + 1:
+        if is_tiny and model.likelihood.zero_inflated:  # with another slope, other zeros are the extra ones
+            level, mean = first_start.copy(), model.fixed(first_start)[MEAN]
+            level[model.spans[MEAN]] = nearest_coefficients(model, MEAN, np.median(mean))
+            yield level
+        if is_tiny and (model.size > model.spans[MEAN].stop + 1 or model.likelihood.zero_inflated):
             yield from first_start + np.random.default_rng(0).normal(size=(_SCATTERED, model.size))
 
 
