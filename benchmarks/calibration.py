@@ -87,6 +87,44 @@ def extra_zeros(rng, size, **options):
     return outof.fit(RESPONSE + "arm", data, **options)
 
 
+def trials(rng, sd=0.0, effect=0.0):
+    """A meta-analysis of 20 trials, of which two hold half of the events."""
+    study, arm = np.repeat(np.arange(20), 2), np.tile(arms(1, 1), 20)
+    half, n = (arm == "b") - 0.5, np.where(study < 2, 1800, 200)
+    logit = rng.normal(-4, 0.3, 20)[study] + half * rng.normal(effect, sd, 20)[study]
+    data = {"y": rng.binomial(n, expit(logit)), "n": n, "arm": arm, "half": half, "id": study}
+    return outof.fit(RESPONSE + "arm + factor(id) + (0 + half | id)", data, "binomial")
+
+
+def varying_dispersion(rng):
+    """Twelve sites of eight rows, whose log φ has an sd of 0.8."""
+    site = np.repeat(np.arange(12), 8)
+    rho = expit(-rng.normal(3, 0.8, 12))[site]
+    data = counts(rng, {"arm": arms(6, 6)[site], "id": site}, -1.0, (80, 400), rho)
+    return outof.fit(RESPONSE + "arm", data, dispformula="~ arm + (1 | id)")
+
+
+def varying_zeros(rng):
+    """Twelve sites of 15 rows, whose logit of an extra zero has an sd of 1."""
+    site = np.repeat(np.arange(12), 15)
+    data = counts(rng, {"arm": arms(6, 6)[site], "id": site}, -1.0, (20, 60))
+    data.loc[rng.random(len(site)) < expit(rng.normal(-0.8, 1, 12))[site], "y"] = 0
+    return outof.fit(RESPONSE + "arm", data, "binomial", ziformula="~ arm + (1 | id)")
+
+
+def long_series(rng):
+    """Forty months, with an sd of 0.3 and a correlation of 0.9. Also gives their true logits."""
+    covariance = 0.09 * 0.9 ** np.abs(np.subtract.outer(range(40), range(40)))
+    logit = rng.multivariate_normal(np.zeros(40), covariance)
+    data = counts(rng, {"time": np.arange(40)}, logit, (200, 400))
+    return outof.fit(RESPONSE + "ar1(time)", data, "binomial"), logit
+
+
+def covers_months(fit, truth):
+    limits = fit.predict(type="link")
+    return np.mean((limits["lower"] <= truth) & (truth <= limits["upper"]))
+
+
 def coefficient(component="cond"):
     return lambda fit: not fit.fixef(component).loc["arm[b]", "p_value"] >= 0.05
 
@@ -95,12 +133,16 @@ def term(method, **arguments):
     return lambda fit: not getattr(fit, method)(**arguments).loc["arm", "p_value"] >= 0.05
 
 
+def any_pair(fit):
+    return not (fit.emmeans("arm").pairs()["p_value"] >= 0.05).all()
+
+
 def against(**changes):
     return lambda fit: not outof.lrt(fit.update(**changes), fit)["p_value"].iloc[-1] >= 0.05
 
 
 def covers(table, truth, row=0):
-    return lambda fit: bool(table(fit).iloc[row].pipe(lambda own: own["lower"] <= truth <= own["upper"]))
+    return lambda fit: bool(table(fit).iloc[row].pipe(lambda ends: ends["lower"] <= truth <= ends["upper"]))
 
 
 def covers_new_count(fit):
@@ -124,7 +166,6 @@ TABLES = {
         "Beta-binomial, 10 donors an arm": (partial(donors, sizes=(10, 10)), coefficient()),
         "4 donors an arm, REML": (partial(FOUR, reml=True), coefficient()),
         "4 donors an arm, quasi-binomial": (partial(FOUR, family="quasibinomial"), coefficient()),
-        "4 donors an arm, true ρ = 0": (partial(FOUR, rho=0.0), coefficient()),
         "4 donors an arm, rare (0.7%), often separated": (partial(FOUR, logit=-5.0), coefficient()),
         "4 and 8 donors, ρ by arm": (
             partial(donors, sizes=(4, 8), rho=(0.06, 0.01), **MODELLED),
@@ -137,7 +178,6 @@ TABLES = {
         "8 pairs, fixed": (partial(pairs, pairing="factor(id)"), coefficient()),
         "8 clusters": (CLUSTERS, coefficient()),
         "8 clusters, REML": (partial(CLUSTERS, reml=True), coefficient()),
-        "8 clusters, true sd = 0": (partial(CLUSTERS, sd=0.0), coefficient()),
         "12 clusters of 15 binary rows": (
             partial(clusters, sizes=(6, 6), sd=1, rows=15, trials=(1, 2)),
             coefficient(),
@@ -145,6 +185,22 @@ TABLES = {
         "8 donors, random slopes": (slopes, coefficient()),
         "8 donors crossed with 8 items": (crossed, coefficient()),
         "8 series of 6, ar1": (series, coefficient()),
+    },
+    "Near a variance of zero": {
+        "4 donors an arm, ρ = 0": (partial(FOUR, rho=0.0), coefficient()),
+        "4 donors an arm, twice the binomial's variance": (partial(FOUR, rho=0.004), coefficient()),
+        "The same, `drop1`": (partial(FOUR, rho=0.004), term("drop1")),
+        "The same, `anova` of 3 arms": (partial(THREE_ARMS, rho=0.004), term("anova")),
+        "The same, Tukey's pairs of 3 arms": (partial(THREE_ARMS, rho=0.004), any_pair),
+        "8 clusters, sd = 0": (partial(CLUSTERS, sd=0.0), coefficient()),
+        "8 clusters, sd = 0.25": (partial(CLUSTERS, sd=0.25), coefficient()),
+        "20 unequal trials, sd = 0": (trials, coefficient()),
+        "20 unequal trials, sd = 0.5": (partial(trials, sd=0.5), coefficient()),
+        "Power: 4 donors an arm, ρ = 0, log odds ratio 0.4": (
+            partial(FOUR, rho=0.0, effect=0.4),
+            coefficient(),
+        ),
+        "Power: 20 unequal trials, sd = 0, log odds ratio 0.4": (partial(trials, effect=0.4), coefficient()),
     },
     "Other tests": {
         "`anova`, 3 arms of 4": (THREE_ARMS, term("anova")),
@@ -167,6 +223,10 @@ TABLES = {
             partial(extra_zeros, size=15, ziformula="~ arm"),
             coefficient("zi"),
         ),
+        "Mean, with a random dispersion by 12 sites": (varying_dispersion, coefficient()),
+        "Coefficient of φ, random by 12 sites": (varying_dispersion, coefficient("disp")),
+        "Mean, with random extra zeros by 12 sites": (varying_zeros, coefficient()),
+        "Coefficient of extra zeros, random by 12 sites": (varying_zeros, coefficient("zi")),
         "`lrt` of ν = 1, 5 an arm": (partial(vials, sizes=(5, 5), nu=1.0), against(family="binomial")),
         "`lrt` of ρ = 0, 10 an arm": (partial(donors, sizes=(10, 10), rho=0.0), against(family="binomial")),
         "`lrt` of sd = 0, 20 clusters": (partial(clusters, sizes=(10, 10), sd=0.0), against(formula="~ arm")),
@@ -184,6 +244,9 @@ TABLES = {
         "sd of 0.15, 8 clusters": (partial(CLUSTERS, sd=0.15), covers(VARCORR, 0.15)),
         "sd of 0.6, 30 clusters": (partial(clusters, sizes=(15, 15)), covers(VARCORR, 0.6)),
         "Correlation of 0.3, 8 donors": (slopes, covers(VARCORR, 0.3, 2)),
+        "sd of 0.8 in the dispersion, 12 sites": (varying_dispersion, covers(VARCORR, 0.8)),
+        "sd of 1 in the extra zeros, 12 sites": (varying_zeros, covers(VARCORR, 1)),
+        "The months of a series of 40": (long_series, covers_months),
         "A new count, 4 donors an arm": (FOUR, covers_new_count),
     },
 }
@@ -191,9 +254,9 @@ SLOW = {"Correlation of 0.3, 8 donors": 0.1}  # the share of the runs that it ge
 
 
 def both_references(draw, measure, rng):
-    fit = draw(rng)
+    fit, *truth = drawn if isinstance(drawn := draw(rng), tuple) else (drawn,)
     plain = replace(fit.model, options=replace(fit.model.options, inference="asymptotic"))
-    return measure(fit), measure(outof.Fit(plain))
+    return measure(fit, *truth), measure(outof.Fit(plain), *truth)
 
 
 def main():

@@ -100,7 +100,7 @@ def test_many_small_groups_keep_standard_normal_residuals():
 def test_conditional_draws_follow_a_skewed_distribution():
     data = pd.DataFrame({"y": [0, 3, 20, 35, 1, 12], "n": 40, "id": list("abcdef")})
     fit = outof.fit("cbind(y, n - y) ~ 1 + (1 | id)", data, "binomial")
-    centre, sd = fit.fixef().estimate.iloc[0], fit.varcorr().estimate.iloc[0]
+    centre, sd = fit.fixef().estimate.iloc[0], fit.varcorr().ml_estimate.iloc[0]
     draws = conditional_draws(linearised(fit.model), 20_000, np.random.default_rng(0))
     drawn, grid = draws.by_copy(draws.predictors)[0, :, 0], np.linspace(-20, 5, 5001)
     exact = integrate.cumulative_trapezoid(
@@ -212,7 +212,7 @@ def test_r2_and_icc_are_shares_of_the_variance():
     assert found["r2"] == pytest.approx(1 - left.var() / shares.var(), abs=0.01)
     assert found["r2_conditional"] == pytest.approx(1 - (shares - data.p).var() / shares.var(), abs=0.01)
     assert found["icc"] == pytest.approx(np.corrcoef(left[::2], left[1::2])[0, 1], abs=0.03)
-    variance = fit.varcorr().estimate.iloc[0] ** 2
+    variance = fit.varcorr().ml_estimate.iloc[0] ** 2
     assert found["icc_latent"] == pytest.approx(variance / (variance + np.pi**2 / 3))
 
 

@@ -34,7 +34,7 @@ def chances(fit, data, effects):
 def test_nested_intercepts():
     data = binary_pairs()
     fit = outof.fit("y ~ x + (1 | g) + (1 | pair)", data)
-    sds = fit.varcorr().set_index("group")["estimate"]
+    sds = fit.varcorr().set_index("group")["ml_estimate"]
     rows = chances(fit, data, (sds["g"] * NODES[:, None] + sds["pair"] * NODES)[None])
     pairs = rows.reshape(-1, 2, 2, 41, 41).prod(axis=2) @ WEIGHTS
     assert fit.loglik == pytest.approx(np.log(pairs.prod(axis=1) @ WEIGHTS).sum(), abs=0.02)
@@ -44,7 +44,7 @@ def test_nested_intercepts():
 def test_correlated_slopes():
     data = binary_pairs()
     fit = outof.fit("y ~ x + (x | g)", data)
-    first, second, correlation = fit.varcorr()["estimate"]
+    first, second, correlation = fit.varcorr()["ml_estimate"]
     slopes = second * (correlation * NODES[:, None] + np.sqrt(1 - correlation**2) * NODES)
     rows = chances(fit, data, first * NODES[:, None] + data["x"].to_numpy()[:, None, None] * slopes)
     groups = rows.reshape(-1, 4, 41, 41).prod(axis=1) @ WEIGHTS @ WEIGHTS
@@ -56,7 +56,7 @@ def test_correlated_slopes():
 def test_a_series(times):
     data = binary_pairs(3).assign(t=np.tile(times, 60))
     fit = outof.fit("y ~ x + ar1(0 + t | g)", data)
-    sd, correlation = fit.varcorr()["estimate"]
+    sd, correlation = fit.varcorr()["ml_estimate"]
     root = sd * np.linalg.cholesky(correlation ** np.abs(np.subtract.outer(times, times)))
     draws = stats.qmc.MultivariateNormalQMC(np.zeros(4), seed=0).random(2**14)
     rows = chances(fit, data, np.tile(root @ draws.T, (60, 1)))

@@ -76,7 +76,7 @@ def test_default_quadrature_is_the_integral_where_laplace_is_not():
     unit = np.repeat(np.arange(60), 3)
     data = {"y": rng.binomial(1, expit(-1 + rng.normal(0, 3, 60)[unit])), "id": unit}
     fit = outof.fit("y ~ (1 | id)", data, "binomial")
-    intercept, sd = fit.fixef()["estimate"].item(), fit.varcorr()["estimate"].item()
+    intercept, sd = fit.fixef()["estimate"].item(), fit.varcorr()["ml_estimate"].item()
 
     def level(ones):
         return integrate.quad(

@@ -44,7 +44,7 @@ def test_the_types_of_prediction_agree():
     assert_allclose(
         [conditional, response, count], [expit(link), conditional * (1 - zprob), response * data["n"]]
     )
-    assert_allclose(disp, fit.dispersion()["estimate"].item())
+    assert_allclose(disp, fit.dispersion()["ml_estimate"].item())
 
 
 def test_a_proportion_under_the_log_link_stops_at_one():

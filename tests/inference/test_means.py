@@ -82,7 +82,7 @@ def test_with_nothing_to_average_a_mean_is_a_prediction(fit, component, kind, ra
 
 def test_random_slopes_are_integrated_out(data):
     fit = outof.fit(COUNTS + "a + (x | id)", data, "binomial")
-    first, second, correlation = fit.varcorr()["estimate"]
+    first, second, correlation = fit.varcorr()["ml_estimate"]
     sd = np.sqrt(first**2 + 2 * 4 * correlation * first * second + (4 * second) ** 2)
     centres = fit.emmeans("a").table()["estimate"]
     expected = [stats.norm(centre, sd).expect(special.expit) for centre in centres]
@@ -91,7 +91,8 @@ def test_random_slopes_are_integrated_out(data):
 
 
 def test_dispersion_and_zero_parts(fit):
-    assert_allclose(fit.emmeans("z", None, "response", "disp").table()["estimate"], fit.dispersion()["phi"])
+    phi = fit.emmeans("z", None, "response", "disp").table()["estimate"]
+    assert_allclose(1 / (1 + phi), fit.dispersion()["ml_estimate"])
     zeros = fit.emmeans("b", None, "response", "zi").table()
     assert_allclose(zeros["estimate"], fit.predict(zeros, "zprob")["estimate"])
 

@@ -1,6 +1,7 @@
 """The small-sample reference, against the exact tests of the linear model and against dense algebra."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,8 @@ from simulated import RESPONSE, herds
 
 import outof
 from outof.engine.latent.working import WorkingModel
-from outof.inference.reference.satterthwaite import covariance_slopes
+from outof.inference.reference.distribution import Student, joint_p
+from outof.inference.reference.satterthwaite import EstimatedVariances
 
 
 def nearly_normal(sizes, sds=0.01, seed=0):
@@ -97,9 +99,9 @@ def test_the_slopes_match_dense_algebra(random):
     projection = inverse - inverse @ columns.T @ estimator
     information = [[np.sum((projection @ a).T * (projection @ b)) / 2 for a in lines] for b in lines]
     moves = np.array([np.diag(estimator @ line @ estimator.T) for line in lines])
-    slopes = covariance_slopes(
+    slopes = EstimatedVariances(
         WorkingModel.of(model, 0), weights, np.ones(96), at[model.theta], np.ones((1, 96))
-    )
+    ).slopes
     # A series' correlation moves along a chord, not the tangent.
     assert_allclose(
         (np.einsum("kii->ki", slopes) ** 2).sum(axis=0),
@@ -156,3 +158,117 @@ def test_any_small_table_has_ordered_intervals(counts, family, random):
         known = table.dropna(subset="estimate")
         assert ((known["lower"] <= known["estimate"]) & (known["estimate"] <= known["upper"])).all()
     assert not (fit.fixef()["df"] < 1).any()
+
+
+@pytest.mark.parametrize("df", [1, 2, 4, 10, 40])
+@pytest.mark.parametrize(("alpha", "most"), [(0.05, 0.053), (0.001, 0.0011)])
+def test_a_floor_keeps_the_level_at_every_variance(df, alpha, most):
+    """Exactly, in a balanced normal model whose variance is estimated as no less than 1."""
+    nodes = (np.arange(1500) + 0.5) / 1500
+    variances = np.geomspace(1, 3000, 20)[:, None]
+    estimates = np.maximum(variances * stats.chi2.ppf(nodes**3, df) / df, 1)
+    critical = Student(np.array([df]), 1 / estimates).critical(1 - alpha)
+    levels = 2 * stats.norm.sf(critical * np.sqrt(estimates / variances)) @ (3 * nodes**2) / len(nodes)
+    assert levels.max() < most
+
+
+def test_a_floor_puts_a_test_between_t_and_z():
+    rng = np.random.default_rng(0)
+    student, sizes = Student(rng.uniform(1, 30, 200), rng.random(200) ** 0.2), rng.uniform(0, 6, 200)
+    p_value = student.p_value(sizes)
+    assert (p_value >= 2 * stats.norm.sf(sizes) * (1 - 1e-9)).all()
+    assert (p_value < 2 * stats.t.sf(sizes, student.df)).all()
+    assert_allclose(student.critical(1 - p_value), sizes, atol=1e-5)
+    assert_allclose(student.p_value(sizes, partial(joint_p, num_df=1)), p_value)
+
+
+def unequal_trials():
+    """Twenty trials with one odds ratio, of which one holds half of the events."""
+    study, treated = np.divmod(np.arange(40), 2)
+    n = np.where(study == 0, 4000, 200)
+    data = {"y": np.round(n * (0.02 + 0.007 * treated)), "n": n, "treated": treated, "id": study}
+    return outof.fit(RESPONSE + "treated + factor(id) + (0 + I(treated - 0.5) | id)", data, "binomial")
+
+
+def test_one_large_trial_does_not_silence_the_rest():
+    fit = unequal_trials()
+    wald, plain = fit.fixef().loc["treated"], fit.update(inference="asymptotic").fixef().loc["treated"]
+    assert fit.varcorr()["estimate"].item() == 0
+    assert 1 < (wald["upper"] - wald["lower"]) / (plain["upper"] - plain["lower"]) < 1.5
+    # With the variance held at zero, a likelihood ratio needs little enlarging to become an F.
+    assert 1 < fit.drop1().loc["treated", "statistic"] / wald["statistic"] ** 2 < 1.4
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_tests_and_intervals_agree_near_a_boundary(seed):
+    rng, rows = np.random.default_rng(seed), np.arange(12)
+    data = {
+        "y": rng.binomial(200, 0.3 + 0.04 * (rows % 3 == 1)),
+        "arm": rows % 3,
+        "x": rows % 2,
+        "id": rows // 2,
+    }
+    formula, family = [("", "betabinomial"), (" + (1 | id)", "binomial")][seed % 2]
+    fit = outof.fit("y ~ x + factor(arm)" + formula, data, family, trials=200)
+
+    def nearer_limit(row):
+        return np.abs(row[["lower", "upper"]].to_numpy(float)).min()
+
+    p_value = fit.fixef().loc["x", "p_value"]
+    assert fit.anova().loc["x", "p_value"] == pytest.approx(p_value)
+    assert nearer_limit(fit.fixef(level=1 - p_value).loc["x"]) < 1e-8
+    p_value = fit.drop1().loc["x", "p_value"]
+    assert outof.lrt(fit.update("~ . - x"), fit)["p_value"].iloc[-1] == pytest.approx(p_value)
+    assert nearer_limit(fit.confint("profile", level=1 - p_value).loc["x"]) < 1e-4
+    means = fit.emmeans("arm")
+    for adjust in ("none", "tukey", "dunnett", "sidak"):
+        p_value = means.pairs(adjust=adjust)["p_value"].iloc[0]
+        assert nearer_limit(means.pairs(adjust=adjust, level=1 - p_value).iloc[0]) < 1e-6
+
+
+def test_a_new_level_has_the_linear_models_prediction_interval():
+    rng, donor = np.random.default_rng(2), np.repeat(np.arange(6), 2)
+    logits = rng.normal(0, 0.02, 6)
+    data = {"y": np.round(expit(logits[donor]) * 1e8), "id": donor}
+    row = outof.fit("y ~ (1 | id)", data, "binomial", trials=10**8).predict({"id": [99]}, "link").iloc[0]
+    exact = stats.t.interval(0.95, 5, logits.mean(), logits.std(ddof=1) * np.sqrt(1 + 1 / 6))
+    assert_allclose(row[["lower", "upper"]], exact, rtol=2e-3)
+
+
+@pytest.mark.parametrize("reml", [False, True])
+def test_a_wandering_series_is_known_where_it_was_seen(reml):
+    rng, time = np.random.default_rng(3), np.arange(30)
+    walk = np.cumsum(rng.normal(0.1, 0.1, 30))
+    data = {"y": rng.binomial(1000, expit(walk - 1.5)), "time": time, "x": time % 2}
+    fit = outof.fit("y ~ x + ar1(time)", data, "binomial", trials=1000, reml=reml)
+    mean, count = (fit.predict(interval=kind).eval("upper - lower") for kind in ("confidence", "prediction"))
+    assert (mean < count).all() and (mean < 4 * np.sqrt(0.25 / 1000)).all()
+    assert fit.fixef()["df"].tolist() == [1, 28]
+    assert ("runs to 1" in fit.flags.get("variance_boundary", "")) == reml
+    assert reml or "no upper bound" in fit.summary()
+    sd = fit.varcorr().iloc[0]
+    assert 0.1 < sd["lower"] < 1 and sd["upper"] == np.inf
+
+
+def test_the_adjusted_estimate_is_remls_and_lies_inside_its_interval():
+    data, arms = nearly_normal((3, 3), 0.05)
+    squares = sum(arm.var() * 2 for arm in arms)
+    clusters = outof.fit(RESPONSE + "arm + (1 | id)", data.assign(id=range(6)), "binomial")
+    for table, to_variance in (
+        (clusters.varcorr(0.2), np.square),
+        (outof.fit(RESPONSE + "arm", data).dispersion(0.2), lambda rho: 4 * rho),
+    ):
+        row = table.iloc[0]
+        assert_allclose(
+            to_variance(row[["estimate", "ml_estimate"]].astype(float)), squares / np.array([4, 6]), 0.01
+        )
+        assert row["ml_estimate"] < row["lower"] < row["estimate"] < row["upper"]
+    assert "ml_estimate" in clusters.summary()
+    assert "ml_estimate" not in clusters.update(inference="asymptotic").varcorr()
+
+
+def test_a_profile_limit_that_does_not_exist_is_infinite():
+    """With no successes, a large enough variance makes any mean plausible."""
+    data = {"y": [0] * 4, "arm": list("abab"), "id": [0, 0, 1, 1]}
+    limits = outof.fit("y ~ arm + (1 | id)", data, "binomial", trials=2).predict(type="link")
+    assert np.isinf(limits[["lower", "upper"]]).all(axis=None)

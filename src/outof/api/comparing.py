@@ -149,9 +149,9 @@ def compare_families(formula: str, data: Any, dispformula: str = "~ 1", **argume
     'cmb, dispersion ~ group'
     >>> ranking.fits[ranking.index[0]].dispersion()[["group", "estimate"]].round(2)
           group  estimate
-    0  binomial      0.71
-    1      over      0.41
-    2     under      2.79
+    0  binomial      0.70
+    1      over      0.40
+    2     under      2.74
     """
     for name in arguments:
         check_choice("argument", name, _SHARED)

@@ -12,20 +12,18 @@ from outof.estimands.settings import Settings, beside, distinct_settings
 from outof.families import DISPERSION
 from outof.validation import check_level
 
-_ENDS = ("estimate", "lower", "upper")
-
 
 def dispersion_table(evaluator: Evaluator, level: float) -> pd.DataFrame:
     check_level(level)
     if not (dispersion := evaluator.likelihood.dispersion):
         ratio = evaluator.variance_ratio(level)
-        row = dict(zip(_ENDS, ratio, strict=True))
+        row = dict(zip(evaluator.spread_columns, ratio, strict=True))
         return pd.DataFrame([row | {"variance_ratio": np.nan_to_num(ratio[0], nan=1), "at_boundary": False}])
     settings = distinct_settings(evaluator.design, "disp")
     part = evaluator.design.parts["disp"].take(settings.examples)
     predictor = replace(linear_predictor(evaluator.model, "disp", part, "zero"), link=dispersion.scale)
     ends, at_boundary = evaluator.dispersions(predictor, level)
-    results = dict(zip(_ENDS, ends, strict=True))
+    results = dict(zip(evaluator.spread_columns, ends, strict=True))
     if dispersion.modelled != dispersion.parameter:
         results[dispersion.modelled] = dispersion.link.inverse(dispersion.scale.forward(results["estimate"]))
     ratios = _variance_ratios(evaluator, settings, dispersion.scale.forward(results["estimate"]))

@@ -28,6 +28,7 @@ class Evaluator(ABC):
     """Turns estimands into estimates with intervals: by the delta method, or from the posterior."""
 
     interval_name: ClassVar[str]  # "confidence" or "credible"
+    spread_columns: tuple[str, ...] = ("estimate", "lower", "upper")  # of a dispersion, sd or correlation
 
     def __init__(self, options: Options, design: Design, model: Model, converged: bool) -> None:
         self.options, self.design, self.model, self.converged = options, design, model, converged
@@ -50,15 +51,15 @@ class Evaluator(ABC):
 
     @abstractmethod
     def dispersions(self, predictor: LinearPredictor, level: float) -> tuple[FloatArray, BoolArray]:
-        """The (estimate, lower, upper) of ρ or ν in each row, and whether it is at a limit."""
+        """The `spread_columns` of ρ or ν in each row, and whether it is at a limit."""
 
     def variance_ratio(self, level: float) -> FloatArray:
-        """(estimate, lower, upper) of a quasi-likelihood's scale. NaN for any other model."""
-        return np.full(3, np.nan)
+        """The `spread_columns` of a quasi-likelihood's scale. NaN for any other model."""
+        return np.full(len(self.spread_columns), np.nan)
 
     @abstractmethod
     def variance_parameters(self, level: float) -> list[FloatArray]:
-        """For each random term, (parameters, 3): the estimate and limits of each sd and correlation."""
+        """For each random term, a row of `spread_columns` for each sd and correlation."""
 
     @abstractmethod
     def random_effects(self, effects: LinearPredictor) -> tuple[FloatArray, FloatArray]:

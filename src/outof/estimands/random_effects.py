@@ -9,7 +9,7 @@ from outof.formula import Design
 from outof.terms import RandomTerm
 from outof.validation import check_level
 
-_VARCORR = ["component", "group", "term", "partner", "kind", "estimate", "lower", "upper"]
+_VARCORR = ["component", "group", "term", "partner", "kind"]
 _RANEF = ["component", "group", "level", "term", "estimate", "sd"]
 
 
@@ -21,10 +21,10 @@ def variance_table(evaluator: Evaluator, level: float, brief: bool = False) -> p
         shown = set()
         for row in term.table_rows():
             if row.parameter is None or not (brief and row.parameter in shown):
-                values = np.zeros(3) if row.parameter is None else ends[row.parameter]
+                values = np.zeros(ends.shape[1]) if row.parameter is None else ends[row.parameter]
                 records.append((term.component, term.design.group, row.term, row.partner, row.kind, *values))
             shown.add(row.parameter)
-    return pd.DataFrame(records, columns=_VARCORR)
+    return pd.DataFrame(records, columns=[*_VARCORR, *evaluator.spread_columns])
 
 
 def every_effect(design: Design, term: RandomTerm) -> LinearPredictor:

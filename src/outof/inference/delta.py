@@ -1,6 +1,6 @@
 """The delta method: an estimand's value at the estimates, with its gradient by the chain rule."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -17,6 +17,7 @@ from outof.estimands.estimand import (
     RandomVariance,
     weighted_sums,
 )
+from outof.inference.reference.predictions import Effects, Predicted
 
 
 @dataclass(frozen=True)
@@ -24,19 +25,26 @@ class _FirstOrder:
     """To first order in the parameters and, given those, in the errors of the random effects."""
 
     linear: Linear
-    loadings: list[Loadings] = field(default_factory=list)
-    new_level_variance: FloatArray | float = 0.0
+    effects: Effects = ()
+    through_effects: FloatArray | float = 0.0  # the part of the gradient that comes from their moving
 
 
 def linearise(estimates: Estimates, estimand: Estimand) -> Linear:
     """Random effects stand at their modes, which move with the parameters (Booth and Hobert, 1998)."""
     expansion = _expand(estimates, estimand)
-    if not (expansion.loadings and estimates.latent):
-        return estimates.determined(expansion.linear)
-    fitted_levels = estimates.latent.variance(reduce(Loadings.plus, expansion.loadings))
+    linear, effects = expansion.linear, expansion.effects
+    if not (effects and (latent := estimates.latent)):
+        return estimates.determined(linear)
+    field, theta = latent.field, estimates.parameters[estimates.model.theta]
+    loadings = (field.loadings({term: rows}, theta, len(linear.value)) for term, rows in effects)
+    variance = latent.variance(reduce(Loadings.plus, loadings))
+    variance += sum(field.new_level_variances({term: rows}, theta) for term, rows in effects)
     # On a ridge, a level's own counts still give it a prediction, but that has no standard error.
-    unknown = np.where(estimates.is_flat(expansion.linear.gradient), np.nan, 0.0)
-    return replace(expansion.linear, latent_variance=fitted_levels + expansion.new_level_variance + unknown)
+    variance[estimates.is_flat(linear.gradient)] = np.nan
+    direct = linear.gradient - expansion.through_effects
+    return Predicted(
+        linear.value, linear.gradient, linear.exact, linear.shift, variance, direct=direct, effects=effects
+    )
 
 
 def _expand(estimates: Estimates, estimand: Estimand) -> _FirstOrder:
@@ -47,7 +55,7 @@ def _expand(estimates: Estimates, estimand: Estimand) -> _FirstOrder:
     inputs = [_expand(estimates, inner) for inner in estimand.inputs]
     values = [inner.linear.value for inner in inputs]
     if isinstance(estimand, Combination):
-        assert not inputs[0].loadings, "a sum over rows needs its random effects averaged, or at zero"
+        assert not inputs[0].effects, "a sum over rows needs its random effects averaged, or at zero"
         gradient = np.nan_to_num(weighted_sums(estimand.weights, inputs[0].linear.gradient))
         return _FirstOrder(Linear(estimand.apply(values[0]), gradient))
     assert isinstance(estimand, Function)
@@ -56,11 +64,13 @@ def _expand(estimates: Estimates, estimand: Estimand) -> _FirstOrder:
     ]
     pairs = list(zip(slopes, inputs, strict=True))
     total = sum(slope[:, None] * inner.linear.gradient for slope, inner in pairs)
-    return _FirstOrder(
-        Linear(estimand.apply(*values), np.asarray(total)),
-        [loadings.scaled(slope) for slope, inner in pairs for loadings in inner.loadings],
-        sum(slope**2 * inner.new_level_variance for slope, inner in pairs),
+    effects = tuple(
+        (term, replace(rows, values=rows.values * slope[:, None]))
+        for slope, inner in pairs
+        for term, rows in inner.effects
     )
+    through_effects = sum(slope[:, None] * inner.through_effects for slope, inner in pairs)
+    return _FirstOrder(Linear(estimand.apply(*values), np.asarray(total)), effects, through_effects)
 
 
 def _linear_predictor(estimates: Estimates, predictor: LinearPredictor) -> _FirstOrder:
@@ -74,14 +84,14 @@ def _linear_predictor(estimates: Estimates, predictor: LinearPredictor) -> _Firs
         )
     model, theta = estimates.model, estimates.parameters[estimates.model.theta]
     loadings = latent.field.loadings(predictor.effects, theta, len(predictor))
-    gradient = fixed.gradient + loadings.at(estimates.mode_slopes.T).T
+    moving = loadings.at(estimates.mode_slopes.T).T
     for term, rows in predictor.effects.items():
         span, modes = model.theta_span(term), latent.mean[latent.field.variables(term, rows)] * rows.seen
         for which, slope in enumerate(term.loading_slopes(rows, estimates.parameters[span]), span.start):
-            gradient[:, which] += (slope * modes).sum(axis=0)
+            moving[:, which] += (slope * modes).sum(axis=0)
     effects = loadings.at(latent.mean)
-    linear = Linear(fixed.value + effects, gradient, fixed.exact, fixed.shift + effects)
-    return _FirstOrder(linear, [loadings], latent.field.new_level_variances(predictor.effects, theta))
+    linear = Linear(fixed.value + effects, fixed.gradient + moving, fixed.exact, fixed.shift + effects)
+    return _FirstOrder(linear, tuple(predictor.effects.items()), moving)
 
 
 def _random_variance(estimates: Estimates, variance: RandomVariance) -> Linear:

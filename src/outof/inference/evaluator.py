@@ -28,6 +28,7 @@ from outof.inference.tests.multiplicity import ADJUSTMENTS
 from outof.inference.wald import Inferred, infer
 
 _DEFAULT_ADJUSTMENTS = {"pairs": "tukey", "control": "dunnett"}
+_SPREAD_COLUMNS = ("estimate", "ml_estimate", "lower", "upper")
 
 
 class FitEvaluator(Evaluator):
@@ -38,6 +39,8 @@ class FitEvaluator(Evaluator):
     def __init__(self, fitted: Fitted) -> None:
         super().__init__(fitted.options, fitted.design, fitted.estimates.model, fitted.estimates.converged)
         self.fitted, self._estimates = fitted, fitted.estimates
+        if fitted.options.inference != "asymptotic":
+            self.spread_columns = _SPREAD_COLUMNS
 
     def estimate(self, estimand: Estimand, level: float) -> dict[str, FloatArray]:
         linear = linearise(self._estimates, estimand)
@@ -77,20 +80,22 @@ class FitEvaluator(Evaluator):
 
     def dispersions(self, predictor: LinearPredictor, level: float) -> tuple[FloatArray, BoolArray]:
         linear, link = linearise(self._estimates, predictor), predictor.link
-        limits = SpreadIntervals(self.fitted, level).dispersion(linear)
-        ends = np.vstack([linear.value, limits if link.rising else limits[::-1]])
-        return link.inverse(ends), np.isinf(linear.value)
+        ends = SpreadIntervals(self.fitted, level).dispersion(linear)
+        return self._shown(link.inverse(ends if link.rising else ends[[0, 1, 3, 2]])), np.isinf(linear.value)
 
     def variance_ratio(self, level: float) -> FloatArray:
         if (scale := self._estimates.scale) is None:
             return super().variance_ratio(level)
         df, tails = residual_df(self._estimates), np.array([1 - level, 1 + level]) / 2
-        return np.asarray(scale * np.append(1, df / special.chdtri(df, tails)))
+        return self._shown(scale * np.append([1, 1], df / special.chdtri(df, tails)))
 
     def variance_parameters(self, level: float) -> list[FloatArray]:
         model_based = replace(self.fitted, options=replace(self.options, cluster=None))
         intervals = SpreadIntervals(model_based if self.design.clusters else self.fitted, level)
-        return [variance_intervals(intervals, term) for term in self.model.terms]
+        return [self._shown(variance_intervals(intervals, term).T).T for term in self.model.terms]
+
+    def _shown(self, ends: FloatArray) -> FloatArray:
+        return ends[[_SPREAD_COLUMNS.index(name) for name in self.spread_columns]]
 
     def random_effects(self, effects: LinearPredictor) -> tuple[FloatArray, FloatArray]:
         """Their conditional modes, and their standard deviations given the parameters."""

@@ -12,6 +12,7 @@ from outof.estimands.settings import distinct_settings
 from outof.families import DISPERSION, MEAN, ZEROS, Dispersion
 from outof.formula import FORMULAS
 from outof.inference.fitted import Fitted
+from outof.inference.intervals.variances import runaway_correlation
 from outof.inference.reference.robust import rests_on_one_unit
 from outof.terms import RandomTerm
 
@@ -207,6 +208,12 @@ def _singularity(fitted: Fitted, term: RandomTerm) -> str:
     shares_group = sum(other.group == design.group for other in fitted.part(term.component).random) > 1
     group = f"{design.structure}({design.group})" if shares_group and term.is_series else design.group
     group += "" if term.component == "cond" else f" in the {FORMULAS[term.component]}"
+    if estimates.reml and (limit := runaway_correlation(term, theta)):
+        return (
+            f"correlation of the series {group} runs to {limit} under REML, so its sd has no bound, nor has "
+            "the error of a coefficient that the series can mimic, such as the intercept; the other terms "
+            "and the fitted values hold, or you can use reml=False"
+        )
     if not term.is_singular(theta):
         other = _confounded_with(fitted, term)
         return f"variance of {group} cannot be told from {other}; drop the term" if other else ""

@@ -4,6 +4,7 @@ A function that diverges, as under separation, has no standard error, and is ref
 """
 
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from outof.engine.estimates import Linear
 from outof.families import Link
 from outof.inference.fitted import Fitted
 from outof.inference.intervals.profile import LikelihoodSurface, Profile, likelihood_ratio
-from outof.inference.reference.distribution import RatioScale, critical_value, joint_p, two_sided_p
+from outof.inference.reference.distribution import RatioScale, joint_p
 
 # Relative sizes that are zero but for rounding: of a gradient, a singular value and a variance.
 _NO_GRADIENT, _REPEATED, _NO_VARIANCE = 1e-12, 1e-9, 1e-14
@@ -49,11 +50,10 @@ def infer(
     fitted: Fitted, linear: Linear, level: float, test: bool = True, most_profiles: float = np.inf
 ) -> Inferred:
     """Without `test`, a diverging function gets its limit but no p-value; past `most_profiles`, neither."""
-    reference, value, gradient = fitted.reference, linear.value, linear.gradient
-    variance = np.einsum("ij,ij->i", gradient @ reference.covariance, gradient) + linear.latent_variance
-    df = np.where(np.isnan(value), np.nan, reference.df(gradient))
+    value, gradient = linear.value, linear.gradient
+    variance, student = fitted.reference.errors(linear)
+    df, critical = np.where(np.isnan(value), np.nan, student.df), student.critical(level)
     se = np.where(np.isfinite(value) & ~np.isnan(df), np.sqrt(np.maximum(variance, 0)), np.nan)
-    critical = critical_value(level, df)
     with np.errstate(divide="ignore", invalid="ignore"):  # a constant has no variance
         statistic = value / se
     lower, upper = value - critical * se, value + critical * se
@@ -71,7 +71,7 @@ def infer(
             if test:
                 roots = [profile.root(null) for null in -shift[rows]]
                 statistic[rows] = [sign * scale.as_wald(root**2) ** 0.5 for root in roots]
-    p_value = two_sided_p(statistic, df) if test else np.full(len(value), np.nan)
+    p_value = student.p_value(statistic) if test else np.full(len(value), np.nan)
     return Inferred(value, se, statistic, df, p_value, lower, upper)
 
 
@@ -117,7 +117,9 @@ def _refer(fitted: Fitted, chi_squared: float, num_df: int, gradient: FloatArray
         return Joint(np.nan, 0, np.nan, np.nan)
     df, divisor = fitted.reference.joint(gradient)
     statistic = chi_squared if fitted.options.inference == "asymptotic" else chi_squared / divisor / num_df
-    return Joint(statistic, num_df, df, joint_p(chi_squared / divisor, num_df, df))
+    student = fitted.reference.joint_student(gradient, df)
+    p_value = student.p_value(np.sqrt(np.asarray(chi_squared / divisor)), partial(joint_p, num_df=num_df))
+    return Joint(statistic, num_df, df, float(p_value))
 
 
 def _whitening(fitted: Fitted, gradient: FloatArray) -> FloatArray:

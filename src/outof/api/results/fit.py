@@ -277,7 +277,7 @@ class Fit(ModelResult):
                         estimate  lower  upper
         term
         (Intercept)         0.60   0.43   0.84
-        root[cucumber]      2.71   1.70   4.31
+        root[cucumber]      2.71   1.71   4.30
         """
         return coefficient_table(self.model, component, level, exponentiate)
 
@@ -457,7 +457,7 @@ class Fit(ModelResult):
               statistic  num_df     df  p_value
         term
         seed       2.49       1  17.06     0.13
-        root      20.68       1  14.91     0.00
+        root      20.73       1  14.91     0.00
         """
         return compared(deletion_table(self.model, component))
 

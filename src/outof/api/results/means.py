@@ -69,7 +69,7 @@ class Means:
         >>> fit = outof.fit("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
         >>> fit.emmeans("root", type="response").table(level=0.9).round(2)
                root  estimate    se     df  lower  upper
-        0      bean      0.38  0.04  16.15   0.31   0.44
+        0      bean      0.38  0.04  16.15   0.32   0.44
         1  cucumber      0.62  0.04  15.63   0.56   0.68
         """
         return noted(*means_table(self._evaluator, self._means, self._level if level is None else level))
@@ -165,9 +165,9 @@ class Means:
         >>> means = fit.emmeans("period", type="response")
         >>> means.contrast("control")[["contrast", "estimate", "lower", "upper"]].round(2)
           contrast  estimate  lower  upper
-        0  p2 / p1      0.37   0.18   0.77
+        0  p2 / p1      0.37   0.18   0.78
         1  p3 / p1      0.32   0.15   0.71
-        2  p4 / p1      0.21   0.07   0.57
+        2  p4 / p1      0.21   0.07   0.58
         >>> means.contrast({"last step": {"p4": 1, "p3": -1}})[["contrast", "estimate"]].round(2)
             contrast  estimate
         0  last step      0.64

@@ -52,22 +52,25 @@ class ModelResult(Reportable, ABC):
         Returns
         -------
         pandas.DataFrame
-            A row a parameter, and none if the model has no random effects. The columns are:
+            A row a parameter, and none if the model has no random effects. A series has two: its sd, and
+            the correlation of its smallest step. The columns are:
 
             - `component`, `group`, `term`: the formula, the grouping and the effect.
             - `partner`: the other effect, in a correlation of two.
             - `kind`: "sd" for a standard deviation, or "corr" for a correlation.
             - `estimate`, `lower`, `upper`: a fit's estimate and confidence interval, or a posterior's mean
-              and credible interval.
+              and credible interval. Under small-sample inference the estimate is adjusted as by REML, and
+              is the value that the interval and the tests use.
+            - `ml_estimate`: under small-sample inference, the value that maximises the fit's likelihood.
 
         Examples
         --------
         >>> import outof
         >>> herds = outof.datasets.load("cbpp")
         >>> fit = outof.fit("cbind(y, n - y) ~ period + (1 | herd)", herds, "binomial")
-        >>> fit.varcorr()[["group", "kind", "estimate", "lower", "upper"]].round(2)
-          group kind  estimate  lower  upper
-        0  herd   sd      0.65   0.37   1.18
+        >>> fit.varcorr()[["group", "kind", "estimate", "ml_estimate", "lower", "upper"]].round(2)
+          group kind  estimate  ml_estimate  lower  upper
+        0  herd   sd      0.68         0.65   0.37   1.18
         """
         return variance_table(self._evaluator, level)
 
@@ -112,11 +115,13 @@ class ModelResult(Reportable, ABC):
             A row a setting. After the variables, the columns are:
 
             - `estimate`, `lower`, `upper`: a fit's estimate and confidence interval, or a posterior's mean
-              and credible interval.
+              and credible interval. Under small-sample inference the estimate is adjusted as by REML, and
+              is the value that the interval and the tests use.
+            - `ml_estimate`: under small-sample inference, the value that maximises the fit's likelihood.
             - `phi`: for the beta-binomial, 1/ρ − 1 at the estimate.
             - `variance_ratio`: a row's variance over that of a binomial with the same mean (of a Poisson, if
               there are no trials), averaged over the setting's rows.
-            - `at_boundary`: whether a fit's estimate is at a limit, such as ρ = 0.
+            - `at_boundary`: whether a fit's maximum-likelihood estimate is at a limit, such as ρ = 0.
 
         Examples
         --------
@@ -124,10 +129,10 @@ class ModelResult(Reportable, ABC):
         >>> groups = outof.datasets.load("three_groups")
         >>> fit = outof.fit("cbind(y, n - y) ~ group", groups, "cmb", dispformula="~ group")
         >>> fit.dispersion().round(2)
-              group  estimate  lower  upper  variance_ratio  at_boundary
-        0  binomial      0.71   0.48   1.02            1.38        False
-        1      over      0.41   0.27   0.59            2.32        False
-        2     under      2.79   1.89   3.98            0.37        False
+              group  estimate  ml_estimate  lower  upper  variance_ratio  at_boundary
+        0  binomial      0.70         0.71   0.48   1.02            1.40        False
+        1      over      0.40         0.41   0.27   0.59            2.35        False
+        2     under      2.74         2.79   1.89   3.98            0.37        False
         """
         return dispersion_table(self._evaluator, level)
 

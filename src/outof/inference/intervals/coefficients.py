@@ -11,15 +11,13 @@ from outof.engine.estimates import Linear
 from outof.errors import OutofError, check_choice, warn
 from outof.inference.fitted import Fitted, fit_design, refit, unweighted
 from outof.inference.intervals.profile import LikelihoodSurface, Profile
-from outof.inference.reference.distribution import critical_value
+from outof.inference.reference.distribution import critical_value, quadratic_forms
 from outof.inference.sampler import Sampler, sampler
 from outof.inference.wald import Inferred, infer, ratio_scale
 from outof.parallel import seeded_map
 from outof.validation import check_count
 
 _ROUNDING = 1e-9  # so that a rank such as 0.025 × 40 stays a whole number
-# A profile limit counts as infinite past so many link units and widths of Wald's interval, added up.
-_FAR_UNITS, _FAR_WIDTHS = 200, 20
 
 
 def coefficient_intervals(
@@ -50,12 +48,11 @@ def profile_limits(fitted: Fitted, linear: Linear, wald: Inferred, level: float,
     """Overwrites Wald's `limits` of each finite coefficient."""
     surface = LikelihoodSurface.of(fitted.estimates)
     assert linear.exact is not None
+    critical_t = fitted.reference.errors(linear)[1].critical(level)
     for row in np.flatnonzero(np.isfinite(wald.estimate) & ~np.isnan(wald.df)):
         scale, profile = ratio_scale(fitted, linear.gradient[[row]]), Profile(surface, linear.exact[row])
-        critical = scale.root_for(critical_value(level, wald.df[row]))
-        far = _FAR_UNITS * np.linalg.norm(linear.exact[row]) + _FAR_WIDTHS * (limits[1, row] - limits[0, row])
-        edges = wald.estimate[row] - far, wald.estimate[row] + far
-        limits[:, row] = profile.limit(-1, critical, edges[0]), profile.limit(1, critical, edges[1])
+        critical = scale.root_for(critical_t[row])
+        limits[:, row] = profile.limit(-1, critical), profile.limit(1, critical)
 
 
 def _refitted(source: Sampler, fitted: Fitted, component: str, rng: np.random.Generator) -> FloatArray:
@@ -75,7 +72,7 @@ def _bootstrap(
     A diverging coefficient keeps its profile limit, since every simulation repeats the separation.
     """
     gradient, tail = fitted.estimates.coefficients(component).gradient, (1 - level) / 2
-    variances = np.einsum("ij,ij->i", gradient @ fitted.estimates.covariance, gradient)
+    variances = quadratic_forms(gradient, fitted.estimates.covariance)
     asymptotic_margin = critical_value(level) * np.sqrt(variances)
     rows = np.flatnonzero(np.isfinite(wald.estimate))
     for row in rows:

@@ -1,7 +1,5 @@
 """Prediction intervals: quantiles of a new count, mixed over the uncertainty of its predictor."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy import special
 
@@ -13,7 +11,7 @@ from outof.families.family import Moments, Tails
 from outof.families.quantiles import search_quantiles
 from outof.inference.delta import linearise
 from outof.inference.fitted import Fitted
-from outof.inference.intervals.spread import adjusted_dispersion, adjusted_parameters
+from outof.inference.intervals.spread import adjusted_dispersion
 from outof.inference.reference.distribution import critical_value
 from outof.inference.wald import infer
 
@@ -31,16 +29,17 @@ def count_limits(fitted: Fitted, rows: TargetRows, random: str, level: float) ->
     parts, trials = rows.parts(random == "include"), rows.trials
     # A new observation has the whole spread of any random effects that are averaged over.
     predictor = linear_predictor(model, "cond", parts["cond"], "new" if random == "average" else random)
-    wider = linearise(replace(estimates, parameters=adjusted_parameters(fitted)), predictor)
-    linear = replace(linearise(estimates, predictor), latent_variance=wider.latent_variance)
-    mean = infer(fitted, linear, level, test=False, most_profiles=MOST_ROW_PROFILES)
+    mean = infer(fitted, linearise(estimates, predictor), level, test=False, most_profiles=MOST_ROW_PROFILES)
     others = []
     if "disp" in parts:
         dispersion = linear_predictor(model, "disp", parts["disp"], "zero" if random == "average" else random)
         others.append(adjusted_dispersion(fitted, linearise(estimates, dispersion)))
     if "zi" in parts:
         others.append(linearise(estimates, parameter(model, "zi", parts["zi"], random)).value)
-    tail = np.maximum(special.ndtr(-critical_value(level, np.nan_to_num(mean.df, nan=np.inf))), _LEAST_TAIL)
+    critical = critical_value(level, np.nan_to_num(mean.df, nan=np.inf))
+    known = mean.se > 0
+    critical[known] = (mean.upper[known] - mean.estimate[known]) / mean.se[known]
+    tail = np.maximum(special.ndtr(-critical), _LEAST_TAIL)
     limits = np.empty((2, len(trials)))
     bounds = np.fmax(mean.lower, -np.inf), np.fmin(mean.upper, np.inf)
     for end, (probability, bound) in enumerate(zip((tail, 1 - tail), bounds, strict=True)):

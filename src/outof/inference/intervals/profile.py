@@ -21,6 +21,9 @@ _ROUGH_ROOT_TOLERANCE = 0.1  # where the fit stalled, as at a kink, and cannot b
 _LAST_STEP = 0.2  # in strides; a longer Newton step is not trusted unseen
 _JUMP = 1e-4  # in strides; a bracket so narrow holds a jump, as from one peak to another
 _LONGEST_STRIDE = 3  # on the link scale, since a huge standard error says nothing of where the limit is
+# A limit counts as infinite past so many link units and multiples of the estimate, added up. That far out,
+# only the errors of integration still bend a profile that has levelled off.
+_FAR_UNITS, _FAR_ESTIMATES = 100, 20
 _POOR_START = 20  # log-likelihood below the peak at which another start is tried
 _RIDGE = 1e-3  # added to the information, so that a flat direction gives no huge step
 _OFF_ZERO = 0.05  # the most that a θ of zero is moved by: enough to have a slope
@@ -84,10 +87,11 @@ class Profile:
             rough = not self._visited[-1].converged and abs(root - critical) < _ROUGH_ROOT_TOLERANCE
             return (critical, side) if rough else (root, slope)
 
+        estimate = float(self._function @ (surface.neutral if self._diverges else surface.peak.parameters))
+        if edge is None:
+            edge = estimate + side * (_FAR_UNITS * stride + _FAR_ESTIMATES * abs(estimate))
         if self._diverges:
-            value = float(self._function @ surface.neutral)
-            return find_limit(root_and_slope, None, value, side * stride, critical, edge)
-        estimate = float(self._function @ surface.peak.parameters)
+            return find_limit(root_and_slope, None, estimate, side * stride, critical, edge)
         variance = float(self._function @ self._direction(surface.optimum)) * surface.scale
         stride = side * min(critical * max(variance, 1e-300) ** 0.5, _LONGEST_STRIDE * stride)
         return find_limit(root_and_slope, estimate, estimate + stride, stride, critical, edge)
@@ -144,7 +148,7 @@ def find_limit(
     value: float,
     stride: float,
     critical: float,
-    edge: float | None,
+    edge: float,
     tolerance: float = _ROOT_TOLERANCE,
 ) -> float:
     """Where a root that grows in the direction of `stride` reaches `critical`; ±∞ if not before `edge`.
@@ -152,7 +156,6 @@ def find_limit(
     By safeguarded Newton steps from `value`. `inside` is a value known to lie within the interval.
     """
     side, stride, outside = np.sign(stride), abs(stride), None
-    edge = side * np.inf if edge is None else edge
     for _ in range(_STEPS):
         value = side * min(side * value, side * edge)
         root, slope = root_and_slope(value)

@@ -52,7 +52,13 @@ class SpreadIntervals:
 
     @cached_property
     def cox_reid(self) -> CoxReid:
-        return CoxReid(self.fitted.estimates)
+        """From the maximum-likelihood θ, since REML's can be far out on a ridge."""
+        estimates = self.fitted.estimates
+        if not estimates.reml:
+            return CoxReid(estimates)
+        parameters = estimates.parameters.copy()
+        parameters[estimates.model.theta] = estimates.approach[estimates.whole.theta]
+        return CoxReid(replace(estimates, parameters=parameters))
 
     @cached_property
     def surface(self) -> LikelihoodSurface:
@@ -68,12 +74,13 @@ class SpreadIntervals:
         return LikelihoodSurface(cox_reid.objective, cox_reid.objective.at(peak), information=information)
 
     def dispersion(self, linear: Linear) -> FloatArray:
-        """(lower, upper) of dispersion predictors."""
+        """Of dispersion predictors: the REML-like estimate, that of the fit itself, and the limits."""
         assert linear.exact is not None
         fitted, whole = self.fitted, self.fitted.estimates.whole
         wald = infer(fitted, replace(linear, exact=None), self.level, test=False)
+        centre = adjusted_dispersion(fitted, linear)
         with np.errstate(invalid="ignore"):
-            bias = np.nan_to_num(adjusted_dispersion(fitted, linear) - linear.value, posinf=0, neginf=0)
+            bias = np.nan_to_num(centre - linear.value, posinf=0, neginf=0)
         limits = np.array([wald.lower, wald.upper]) + bias
         shift, edges = np.broadcast_to(linear.shift, bias.shape), fitted.likelihood.components["disp"].limits
         weak = np.flatnonzero(~np.isnan(linear.value) & ~(wald.se < WIDEST_WALD) & linear.exact.any(axis=1))
@@ -85,10 +92,12 @@ class SpreadIntervals:
             function[model.spans[DISPERSION]] = linear.exact[row, whole.spans[DISPERSION]]
             profile = Profile(self.surface, function, np.isinf(linear.value[row]) and not self._restricted)
             for end, side in enumerate((-1, 1)):
-                if linear.value[row] != side * np.inf:
+                if centre[row] == side * np.inf:
+                    limits[end, row] = centre[row]
+                else:
                     edge = edges[end] - shift[row]
                     limits[end, row] = profile.limit(side, self.critical, edge) + shift[row]
-        return np.array([np.minimum(limits[0], linear.value), np.maximum(limits[1], linear.value)])
+        return np.array([centre, linear.value, np.minimum(limits[0], centre), np.maximum(limits[1], centre)])
 
     def profile_limit(self, quantity: Quantity, stride: float, edge: float) -> float:
         """The profile limit of a function of θ, about `stride` from its estimate; ±∞ if it reaches `edge`.
@@ -98,8 +107,8 @@ class SpreadIntervals:
         """
         surface, theta = self.surface, self.surface.objective.model.theta
         estimate = quantity(surface.peak.parameters[theta])
-        unadjusted = quantity(self.fitted.estimates.parameters[self.fitted.estimates.model.theta])
-        if (edge - estimate) / stride < _AT_EDGE or unadjusted == edge:
+        shown = quantity(adjusted_parameters(self.fitted)[self.fitted.estimates.model.theta])
+        if (edge - estimate) / stride < _AT_EDGE or shown == edge:
             return float(np.copysign(np.inf, stride))
         point, stiffness, shortfall = surface.peak, _STIFFNESS / stride**2, 0.0
 
@@ -166,4 +175,6 @@ def adjusted_dispersion(fitted: Fitted, linear: Linear) -> FloatArray:
     if not isinstance(reference, Satterthwaite) or estimates.reml or linear.exact is None:
         return linear.value
     adjusted = linear.exact[:, estimates.whole.spans[DISPERSION]] @ reference.dispersion + linear.shift
-    return np.asarray(adjusted)
+    stays = np.isnan(linear.value) | np.isneginf(linear.value)  # the adjustment only adds variance
+    stays |= np.isposinf(linear.value) & (adjusted > reference.least_dispersed)
+    return np.where(stays, linear.value, adjusted)

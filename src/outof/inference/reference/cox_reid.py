@@ -26,6 +26,7 @@ _SMALL_CHANGE = 0.02  # of a log variance; one Newton step then errs by its squa
 MANY_ROWS = 5_000  # past which the adjustment is small, and an evaluation is dear
 _TOLERANCE, _MANY_ROWS_TOLERANCE = 3e-5, 1e-3  # of the log-likelihood; loose, as a Newton step follows
 _WIDEST_MARGIN = 0.1  # a variance on the link scale; a larger one is never taken to be near zero
+_ON_BOUNDARY = 0.1  # in margins, so a hundredth of a variance that the data can hardly tell from zero
 _LEVELS_A_COEFFICIENT, _MOST_GROWTH = 5, 1.5  # with so many levels, REML adds about a tenth to an sd
 _BOUND, _BOUND_IN_ESTIMATES = 6, 3  # θ is held within their sum, far past any plausible value
 
@@ -64,10 +65,6 @@ class CoxReid:
         weights = self.rows.at(self.dispersion(parameters)) if self.has_dispersion else self.solution.weights
         return self.mean.solve(weights, parameters[self.model.theta])
 
-    def log_slopes(self, parameters: FloatArray) -> FloatArray:
-        """Of the rows' variances in their dispersion predictors. Near a limit only their ratios count."""
-        return self.rows.with_slopes(np.clip(self.dispersion(parameters), *self.rows.sloping_range))[1]
-
     @cached_property
     def secondary_models(self) -> list[SecondaryModel]:
         """Those of the dispersion and of the extra zeros, where the model has them."""
@@ -85,7 +82,7 @@ class CoxReid:
 
     @cached_property
     def fitted_slopes(self) -> FloatArray:
-        return self.log_slopes(self.origin)
+        return self.rows.log_slopes(self.dispersion(self.origin))
 
     def at(self, parameters: FloatArray) -> tuple[float, FloatArray]:
         model, theta = self.model, parameters[self.model.theta]
@@ -134,7 +131,15 @@ class CoxReid:
         found = maximise_near(self.objective, start, None, information, tolerance)
         _, newton, failed = lapack.dposv(found.information, found.point.gradient)
         untrusted = failed or np.abs(newton).max() > _SMALL_CHANGE
-        return np.asarray(found.point.parameters + (0 if untrusted else newton))
+        return self._back_on_boundaries(found.point.parameters + (0 if untrusted else newton))
+
+    def _back_on_boundaries(self, parameters: FloatArray) -> FloatArray:
+        """A search only comes close to a boundary, so a θ that has hardly left one is put back."""
+        theta, fitted = parameters[self.model.theta], self.origin[self.model.theta]
+        boundaries, margins = self._boundaries(self.origin)
+        stays = (fitted == boundaries) & (np.abs(theta - fitted) < _ON_BOUNDARY * margins)
+        theta[stays] = fitted[stays]
+        return parameters
 
     @property
     def outgrows_the_likelihood(self) -> bool:

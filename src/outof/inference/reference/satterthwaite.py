@@ -3,6 +3,9 @@
 This is what Satterthwaite's degrees of freedom need in a mixed model (Giesbrecht and Burns, 1985). V is moved
 along straight lines V + εVⱼ, so nothing degenerates at a variance of zero. The information of the restricted
 likelihood, ½ tr(PVⱼPVₖ), is then minus half the slope of tr(PVⱼ).
+
+The slopes are taken with each variance a little above zero. At zero itself the few most precise levels carry
+all the weight, and would set the df; at any variance that matters to a test they do not.
 """
 
 from copy import copy
@@ -12,7 +15,9 @@ import numpy as np
 
 from outof.arrays import FloatArray
 from outof.engine.latent.field import Field
-from outof.engine.latent.working import WorkingModel
+from outof.engine.latent.working import LeastSquares, WorkingModel
+from outof.inference.reference.predictions import Effects, error_variances
+from outof.inference.reference.working_weights import OFF_ZERO
 from outof.terms import RandomTerm
 
 _STEP = 1e-5  # ε, for forward differences
@@ -24,35 +29,12 @@ _LEAST_WEIGHT = 1e-3  # of all the rows together, which is zero if all are at a 
 _LEAST_SHARE = 0.01  # of all the terms' variance: it gives a term of zero a scale to move on
 
 
-def covariance_slopes(
-    working: WorkingModel,
-    weights: FloatArray,
-    frequencies: FloatArray,
-    theta: FloatArray,
-    directions: FloatArray,
-) -> FloatArray:
-    """Matrices Dₖ such that Σ (g'Dₖg)² is the sampling variance of the estimated variance g'Cg.
+class EstimatedVariances:
+    """V as a linear function of the rows' variances and the terms' covariances, and how well those are known.
 
-    `directions` holds the slopes of the rows' log variances in the dispersion's coefficients.
+    Slopes are given along independent directions of one standard error, so that their squares add up to a
+    sampling variance.
     """
-    linear = _LinearCovariance(working, weights, frequencies, theta[working.theta_index], directions)
-    if not linear.count:
-        return np.empty((0, len(working.columns), len(working.columns)))
-    covariance, traces = linear.at(np.zeros(linear.count))
-    slopes, information = np.empty((linear.count, *covariance.shape)), np.empty((linear.count, linear.count))
-    for which, step in enumerate(_STEP * np.eye(linear.count)):
-        moved_covariance, moved_traces = linear.at(step)
-        slopes[which] = (moved_covariance - covariance) / _STEP
-        information[which] = (traces - moved_traces) / (2 * _STEP)
-    scales = 1 / np.sqrt(np.maximum(information.diagonal(), _LEAST_INFORMATION))
-    eigenvalues, axes = np.linalg.eigh((information + information.T) / 2 * scales * scales[:, None])
-    # The floor lets variances that only repeat each other drop out.
-    mixing = (axes * scales[:, None] / np.sqrt(np.maximum(eigenvalues, _STEP))).T
-    return np.asarray(mixing @ slopes.reshape(linear.count, -1)).reshape(slopes.shape)
-
-
-class _LinearCovariance:
-    """V as a linear function of the rows' variances and the terms' covariances."""
 
     def __init__(
         self,
@@ -62,49 +44,93 @@ class _LinearCovariance:
         theta: FloatArray,
         rows: FloatArray,
     ) -> None:
+        """`rows` holds the slopes of the rows' log variances in the dispersion's coefficients."""
         sizes = np.abs(rows).max(axis=1)
         self._rows = rows[sizes > _NO_SLOPE] / sizes[sizes > _NO_SLOPE, None]
         self._weights, self._frequencies = weights, frequencies
-        self._working, theta = _with_series_copies(working, theta)
-        self._terms: list[tuple[slice, FloatArray, FloatArray]] = []
-        self._shape, self.count = None, len(self._rows)
-        if not (field := self._working.field):
-            return
-        self._shape = field.shape(theta)
+        self._working, self._theta = _with_series_copies(working, theta[working.theta_index])
+        self._terms: dict[RandomTerm, tuple[FloatArray, FloatArray]] = {}  # G, and its directions
+        if working.field:
+            self._add_terms(working.field)
+        count = len(self._rows) + sum(len(directions) for _, directions in self._terms.values())
+        self._steps = _STEP * np.eye(count + 1, count, -1)  # none, and then each direction's
+        covariances, traces = np.empty((count + 1, *2 * [len(working.columns)])), np.empty((count + 1, count))
+        for which, step in enumerate(self._steps):
+            solution, factors = self._solve(step)
+            covariances[which], traces[which] = solution.covariance, self._traces(solution, factors, step)
+        self._mixing = _independent_directions((traces[0] - traces[1:]) / (2 * _STEP))
+        self.covariance, self.slopes = self._with_slopes(covariances)  # C, of the coefficients
+
+    def of_predictions(self, fixed: FloatArray, effects: Effects) -> tuple[FloatArray, FloatArray]:
+        """Their error variances, and the slopes of those."""
+        moved = [error_variances(*self._solve(step), fixed, effects) for step in self._steps]
+        return self._with_slopes(np.array(moved))
+
+    def _with_slopes(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
+        values[1:] -= values[0]
+        return values[0].copy(), np.tensordot(self._mixing / _STEP, values[1:], 1)
+
+    def _add_terms(self, original: Field) -> None:
+        field, theta, weights = self._working.field, self._theta, self._weights
+        assert field
         factors = {term: term.factor(theta[span])[0] for term, span in field.theta_spans.items()}
         total = sum((factor**2).sum() for factor in factors.values())
         for term, factor in factors.items():
-            span, at = field.slot_spans[term], theta[field.theta_spans[term]]
             noise = term.levels / max(weights.sum(), _LEAST_WEIGHT)  # in a typical level's estimated effect
-            typical = factor @ factor.T + (noise + _LEAST_SHARE * total) * np.eye(len(factor))
-            directions = _covariance_directions(term, at, typical)
-            self._terms.append((span, factor @ factor.T + 2 * _STEP * typical, directions))
-            self.count += len(directions)
+            covariance = factor @ factor.T
+            typical = covariance + (noise + _LEAST_SHARE * total) * np.eye(len(factor))
+            if term in original.terms:
+                variances, axes = np.linalg.eigh(covariance)
+                covariance = (
+                    axes * np.maximum(variances, OFF_ZERO * _error_at_zero(field, term, weights)) @ axes.T
+                )
+            directions = _covariance_directions(term, theta[field.theta_spans[term]], typical)
+            self._terms[term] = covariance + 2 * _STEP * typical, directions
 
-    def at(self, step: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """C, and tr(PVⱼ) for each j, at V + Σ stepⱼ Vⱼ."""
-        working, field, shape = self._working, self._working.field, self._shape
-        start, roots = len(self._rows), []
-        growth = 1 + step[:start] @ self._rows
-        if field and shape:
-            shape = replace(shape, loadings=np.empty_like(shape.loadings))
-            for span, covariance, directions in self._terms:
+    def _solve(self, step: FloatArray) -> tuple[LeastSquares, dict[RandomTerm, FloatArray]]:
+        """The working model at V + Σ stepⱼ Vⱼ, with each term's Λ there."""
+        factors: dict[RandomTerm, FloatArray] = {}
+        start, shape = len(self._rows), None
+        weights = self._weights / (1 + step[:start] @ self._rows)
+        if field := self._working.field:
+            shape = field.shape(self._theta)
+            for term, (covariance, directions) in self._terms.items():
                 moved = covariance + np.tensordot(step[start : start + len(directions)], directions, 1)
                 start += len(directions)
-                roots.append(np.linalg.cholesky(moved))
-                shape.loadings[span] = roots[-1].T @ field.values[span]
-        solution = working.solve_at(self._weights / growth, shape)
+                factors[term], span = np.asarray(np.linalg.cholesky(moved), float), field.slot_spans[term]
+                shape.loadings[span] = factors[term].T @ field.values[span]
+        return self._working.solve_at(weights, shape), factors
+
+    def _traces(
+        self, solution: LeastSquares, factors: dict[RandomTerm, FloatArray], step: FloatArray
+    ) -> FloatArray:
+        """tr(PVⱼ) for each j."""
         spare = self._frequencies - solution.leverages - solution.random_leverages
-        traces = [self._rows @ (spare / growth)]
-        if field:
+        traces = [self._rows @ (spare / (1 + step[: len(self._rows)] @ self._rows))]
+        if field := self._working.field:
             product, responses = solution.covariance @ solution.absorbed, solution.slot_responses.copy()
             for response, columns in zip(responses, field.columns, strict=True):
                 response -= np.einsum("pr,pr->r", solution.remainder, product.take(columns, axis=1))
-            for (span, _, directions), root in zip(self._terms, roots, strict=True):
+            for term, (_, directions) in self._terms.items():
                 # The sum over levels of the diagonal blocks of Z'PZ, from its product with Λ.
-                blocks = np.linalg.solve(root.T, responses[span] * solution.weights @ field.values[span].T)
-                traces.append((directions * blocks).sum(axis=(1, 2)))
-        return solution.covariance, np.concatenate(traces)
+                span = field.slot_spans[term]
+                summed = responses[span] * solution.weights @ field.values[span].T
+                traces.append((directions * np.linalg.solve(factors[term].T, summed)).sum(axis=(1, 2)))
+        return np.concatenate(traces)
+
+
+def _independent_directions(information: FloatArray) -> FloatArray:
+    """Rows M with M'M the inverse. Variances that only repeat each other drop out."""
+    scales = 1 / np.sqrt(np.maximum(information.diagonal(), _LEAST_INFORMATION))
+    eigenvalues, axes = np.linalg.eigh((information + information.T) / 2 * scales * scales[:, None])
+    return np.asarray((axes * scales[:, None] / np.sqrt(np.maximum(eigenvalues, _STEP))).T)
+
+
+def _error_at_zero(field: Field, term: RandomTerm, weights: FloatArray) -> float:
+    """The standard error of one of a term's variances where it is zero and all else is known."""
+    span = field.slot_spans[term]
+    precisions = np.bincount(field.columns[span].ravel(), (weights * field.values[span] ** 2).ravel())
+    return float(np.sqrt(2 * term.slots / max(float(precisions @ precisions), _LEAST_WEIGHT**2)))
 
 
 def _covariance_directions(term: RandomTerm, theta: FloatArray, typical: FloatArray) -> FloatArray:

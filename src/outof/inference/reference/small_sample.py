@@ -7,19 +7,37 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from outof.arrays import FloatArray
-from outof.engine.estimates import Estimates
+from outof.arrays import BoolArray, FloatArray
+from outof.engine.estimates import Estimates, Linear
+from outof.engine.latent.working import WorkingModel
 from outof.engine.quasi import residual_df
 from outof.families import DISPERSION, MEAN
-from outof.inference.reference.cox_reid import CoxReid
-from outof.inference.reference.distribution import FixedDf, RatioScale, Reference
-from outof.inference.reference.satterthwaite import covariance_slopes
+from outof.inference.reference.cox_reid import MANY_ROWS, CoxReid
+from outof.inference.reference.distribution import FixedDf, RatioScale, Reference, Student, quadratic_forms
+from outof.inference.reference.predictions import Effects, Predicted, error_variances
+from outof.inference.reference.satterthwaite import EstimatedVariances
 from outof.inference.reference.working_weights import SecondaryModel
 
 _MOST_SLOPE_ENTRIES = 2 * 10**8  # 1.6 GB
 _LEAST_DF = 1.0  # below it the quantiles of t are uselessly large
+_AMPLE_DF = 200  # t is then within 1% of z
 _EXACT = 1e-12  # a variance whose part relative variance is smaller counts as known
 _LEAST_SHARE_LEFT = 1e-3  # of a row's observations, which keeps the dispersion's model from being singular
+
+
+@dataclass(frozen=True)
+class _Setting:
+    """A working model at some weights and variances."""
+
+    working: WorkingModel
+    weights: FloatArray
+    theta: FloatArray  # the whole model's
+
+    def error_variances(self, fixed: FloatArray, effects: Effects) -> FloatArray:
+        working, theta = self.working, self.theta[self.working.theta_index]
+        spans = working.field.theta_spans if working.field else {}
+        factors = {term: term.factor(theta[span])[0] for term, span in spans.items()}
+        return error_variances(working.solve(self.weights, self.theta), factors, fixed, effects)
 
 
 @dataclass(frozen=True)
@@ -28,7 +46,15 @@ class _Block:
 
     span: slice
     growth: FloatArray  # T, which takes their covariance Σ to TΣT'
-    slopes: FloatArray  # Dₖ, with Σ (g'Dₖg)² the sampling variance of the variance of g'β
+    floor: FloatArray  # their covariance with ρ and every random effect at zero; 0 if there is no such bound
+    variances: EstimatedVariances
+    onto: FloatArray  # takes the covariance of `variances` to theirs
+    unadjusted: _Setting
+    adjusted: _Setting
+
+    def working_functions(self, gradient: FloatArray) -> FloatArray:
+        """Those of the working model's coefficients that have the same covariance."""
+        return np.asarray(gradient[:, self.span] @ self.onto)
 
 
 @dataclass(frozen=True)
@@ -40,24 +66,65 @@ class Satterthwaite(Reference):
     blocks: tuple[_Block, ...]
     peak: FloatArray  # of the adjusted likelihood
     dispersion: FloatArray  # its coefficients there, in the whole model's basis
+    least_dispersed: float  # a predictor past which the search has only crept towards +∞
+    most_df: float  # the observations, less the coefficients of the mean
     description: str = "small-sample t and F tests (Satterthwaite df, REML-adjusted standard errors)"
 
     def df(self, gradient: FloatArray) -> FloatArray:
-        variance = np.einsum("ij,ij->i", gradient @ self.covariance, gradient)
         sampling_variance = np.zeros(len(gradient))
         for block in self.blocks:
-            if (part := gradient[:, block.span]).any():
-                for slope in block.slopes:
-                    sampling_variance += np.einsum("ij,ij->i", part @ slope, part) ** 2
-        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            df = np.maximum(2 * variance**2 / sampling_variance, _LEAST_DF)
-            return np.where(sampling_variance > _EXACT * variance**2, df, np.inf)
+            if (part := block.working_functions(gradient)).any():
+                for slope in block.variances.slopes:
+                    sampling_variance += quadratic_forms(part, slope) ** 2
+        df = self._matching_df(quadratic_forms(gradient, self.covariance), sampling_variance)
+        return np.where(self._is_estimated(gradient), df, np.inf)
+
+    def floor_share(self, gradient: FloatArray) -> FloatArray:
+        return _share(self._floors(gradient), quadratic_forms(gradient, self.covariance))
+
+    def errors(self, linear: Linear) -> tuple[FloatArray, Student]:
+        """A prediction's variance grows, and is as uncertain, as the working model's of that prediction.
+
+        For a well-observed row it depends little on the variances, even where the coefficients do greatly.
+        """
+        variance, student = super().errors(linear)
+        if not isinstance(linear, Predicted):
+            return variance, student
+        if len(self.blocks[0].adjusted.weights) > MANY_ROWS and not (student.df < _AMPLE_DF).any():
+            return variance, student  # which saves several factorisations
+        before, after, centre, sampling_variance = np.zeros((4, len(variance)))
+        for block in self.blocks:
+            functions = linear.direct[:, block.span], linear.effects
+            before += block.unadjusted.error_variances(*functions)
+            after += block.adjusted.error_variances(*functions)
+            at_centre, slopes = block.variances.of_predictions(*functions)
+            centre += at_centre
+            sampling_variance += np.square(slopes).sum(axis=0)
+        asymptotic = quadratic_forms(linear.gradient, self.asymptotic) + linear.latent_variance
+        with np.errstate(divide="ignore", invalid="ignore"):
+            variance = np.where(before > 0, asymptotic * after / before, asymptotic + after)
+        floor_share = _share(self._floors(linear.direct), after)
+        return variance, Student(self._matching_df(centre, sampling_variance), floor_share)
 
     def joint(self, gradient: FloatArray) -> tuple[float, float]:
-        """Johansen's moment matching, which gives the F of a balanced analysis of variance, and Welch's."""
+        df, divisor = self._johansen(gradient)
+        return min(df, self.most_df) if self._is_estimated(gradient).any() else df, divisor
+
+    def ratio_scale(self, gradient: FloatArray) -> RatioScale:
+        if np.isinf(df := self._johansen(gradient)[0]):
+            return RatioScale()
+        student, count = self.joint_student(gradient, df), len(gradient)
+        # In units of the adjusted variance: the residual sum of squares, and the least that leaves the floor.
+        residual, at_floor = float(df * student.unbounded_share), float((df + count) * student.floor_share)
+        shrinkage = float(quadratic_forms(gradient, self.asymptotic).mean())
+        return RatioScale(max(residual, at_floor), shrinkage, max(at_floor - residual, 0.0))
+
+    def _johansen(self, gradient: FloatArray) -> tuple[float, float]:
+        """His moment matching, which gives the F of a balanced analysis of variance, and Welch's."""
         traces = squares = 0.0
         for block in self.blocks:
-            slopes = gradient[:, block.span] @ block.slopes @ gradient[:, block.span].T
+            part = block.working_functions(gradient)
+            slopes = part @ block.variances.slopes @ part.T
             traces += (np.trace(slopes, 0, 1, 2) ** 2).sum()
             squares += (slopes**2).sum()
         if not squares > _EXACT:
@@ -67,10 +134,17 @@ class Satterthwaite(Reference):
         excess = squares / count * df - 2
         return max(df, _LEAST_DF), 1 + excess / max(df, _LEAST_DF)
 
-    def ratio_scale(self, gradient: FloatArray) -> RatioScale:
-        if np.isinf(df := self.joint(gradient)[0]):
-            return RatioScale()
-        return RatioScale(df, float(np.trace(gradient @ self.asymptotic @ gradient.T) / len(gradient)))
+    def _matching_df(self, variance: FloatArray, sampling_variance: FloatArray) -> FloatArray:
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            return np.maximum(np.fmin(2 * variance**2 / sampling_variance, self.most_df), _LEAST_DF)
+
+    def _floors(self, gradient: FloatArray) -> FloatArray:
+        return np.asarray(sum(quadratic_forms(gradient[:, block.span], block.floor) for block in self.blocks))
+
+    def _is_estimated(self, gradient: FloatArray) -> BoolArray:
+        """Whether each function has a part in a predictor whose variances were estimated."""
+        spans = [block.span for block in self.blocks if len(block.variances.slopes)]
+        return np.asarray(sum(gradient[:, span].any(axis=1) for span in spans) > np.zeros(len(gradient)))
 
 
 def small_sample(estimates: Estimates) -> Satterthwaite | FixedDf:
@@ -93,54 +167,79 @@ def small_sample(estimates: Estimates) -> Satterthwaite | FixedDf:
 
 
 def _satterthwaite(estimates: Estimates) -> Satterthwaite | FixedDf:
-    adjusted, restricted = CoxReid(estimates), estimates.reml
-    model = adjusted.model
-    peak = adjusted.origin if restricted else adjusted.peak
-    if not restricted and adjusted.outgrows_the_likelihood:
+    cox_reid, restricted = CoxReid(estimates), estimates.reml
+    model = cox_reid.model
+    peak = cox_reid.origin if restricted else cox_reid.peak
+    if not restricted and cox_reid.outgrows_the_likelihood:
         return FixedDf(estimates.covariance, "asymptotic z tests, since the data hardly bound a variance")
-    solution = adjusted.solution if restricted else adjusted.solve(peak)
-    directions = np.empty((0, len(model.counts)))
-    if adjusted.has_dispersion:
-        directions = model.predictors[DISPERSION].columns * adjusted.log_slopes(peak)
-    slopes = covariance_slopes(
-        adjusted.mean, solution.weights, adjusted.rows.frequencies, peak[model.theta], directions
-    )
-    blocks = [_block(estimates, MEAN, adjusted.solution.covariance, solution.covariance, slopes)]
-    for secondary in adjusted.secondary_models:
+    blocks = [_mean_block(cox_reid, peak)]
+    for secondary in cox_reid.secondary_models:
         if len(secondary.working.columns):
-            blocks.append(_secondary_block(adjusted, secondary, peak[model.theta]))
+            blocks.append(_secondary_block(cox_reid, secondary, peak[model.theta]))
     growth = np.eye(estimates.model.size)
     for block in blocks:
         growth[block.span, block.span] = block.growth
-    dispersion = peak[model.spans[DISPERSION]] if adjusted.has_dispersion else peak[:0]
+    dispersion = peak[model.spans[DISPERSION]] if cox_reid.has_dispersion else peak[:0]
     covariance = growth @ estimates.covariance @ growth.T
-    return Satterthwaite(covariance, estimates.covariance, tuple(blocks), peak, dispersion)
+    most_df = max(model.counts.frequencies.sum() - estimates.whole.spans[MEAN].stop, _LEAST_DF)
+    least = cox_reid.rows.least_dispersed if cox_reid.has_dispersion else np.inf
+    return Satterthwaite(
+        covariance, estimates.covariance, tuple(blocks), peak, dispersion, least, float(most_df)
+    )
 
 
-def _secondary_block(adjusted: CoxReid, secondary: SecondaryModel, theta: FloatArray) -> _Block:
+def _mean_block(cox_reid: CoxReid, peak: FloatArray) -> _Block:
+    estimates, model, rows, working = cox_reid.estimates, cox_reid.model, cox_reid.rows, cox_reid.mean
+    unadjusted = _Setting(working, cox_reid.solution.weights, cox_reid.origin[model.theta])
+    solution = cox_reid.solution if estimates.reml else cox_reid.solve(peak)
+    weights, directions = solution.weights, np.empty((0, len(model.counts)))
+    if cox_reid.has_dispersion:
+        weights, log_slopes = rows.off_floor(cox_reid.dispersion(peak))
+        directions = model.predictors[DISPERSION].columns * log_slopes
+    variances = EstimatedVariances(working, weights, rows.frequencies, peak[model.theta], directions)
+    adjusted = _Setting(working, solution.weights, peak[model.theta])
+    covariances = cox_reid.solution.covariance, solution.covariance
+    return _block(estimates, MEAN, (unadjusted, adjusted), covariances, variances, rows.at_floor())
+
+
+def _secondary_block(cox_reid: CoxReid, secondary: SecondaryModel, theta: FloatArray) -> _Block:
     """The dispersion is a regression of squared residuals, of which the mean has used some up."""
-    estimates, working = adjusted.estimates, secondary.working
-    is_dispersion = adjusted.has_dispersion and secondary.position == DISPERSION
-    used = adjusted.solution.leverages if is_dispersion else 0.0
+    estimates, working = cox_reid.estimates, secondary.working
+    is_dispersion = cox_reid.has_dispersion and secondary.position == DISPERSION
+    used = cox_reid.solution.leverages if is_dispersion else 0.0
     left = np.maximum(secondary.counts - used, _LEAST_SHARE_LEFT * secondary.counts)
-    weights = left * secondary.unit_weights
-    directions = working.columns * adjusted.fitted_slopes if is_dispersion else working.columns[:0]
-    solution = working.solve(weights, theta)
-    after = before = solution.covariance
+    unadjusted = adjusted = _Setting(working, left * secondary.unit_weights, theta)
+    directions = working.columns * cox_reid.fitted_slopes if is_dispersion else working.columns[:0]
+    before = after = working.solve(adjusted.weights, theta)
     if not estimates.reml:
-        before = working.solve(secondary.weights, adjusted.origin[adjusted.model.theta]).covariance
-    slopes = covariance_slopes(working, weights, left + solution.leverages, theta, directions)
-    return _block(estimates, secondary.position, before, after, slopes)
+        unadjusted = _Setting(working, secondary.weights, cox_reid.origin[cox_reid.model.theta])
+        before = working.solve(unadjusted.weights, unadjusted.theta)
+    variances = EstimatedVariances(working, adjusted.weights, left + after.leverages, theta, directions)
+    covariances, at_floor = (before.covariance, after.covariance), None if is_dispersion else adjusted.weights
+    return _block(estimates, secondary.position, (unadjusted, adjusted), covariances, variances, at_floor)
 
 
 def _block(
-    estimates: Estimates, position: int, before: FloatArray, after: FloatArray, slopes: FloatArray
+    estimates: Estimates,
+    position: int,
+    settings: tuple[_Setting, _Setting],
+    covariances: tuple[FloatArray, FloatArray],
+    variances: EstimatedVariances,
+    floor_weights: FloatArray | None,
 ) -> _Block:
-    """Change the fit's part covariance in the proportion in which the working one changes."""
-    span = estimates.model.spans[position]
+    """Change the fit's part covariance in the proportion in which the working one is adjusted."""
+    span, (before, after) = estimates.model.spans[position], covariances
     growth = _congruence(before, after)
-    onto = _congruence(after, growth @ estimates.covariance[span, span] @ growth.T)
-    return _Block(span, growth, onto @ slopes @ onto.T)
+    target = growth @ estimates.covariance[span, span] @ growth.T
+    floor = np.zeros_like(target)
+    if floor_weights is not None:
+        from_adjusted = _congruence(after, target)
+        floor = from_adjusted @ settings[1].working.solve_at(floor_weights, None).covariance @ from_adjusted.T
+    return _Block(span, growth, floor, variances, _congruence(variances.covariance, target), *settings)
+
+
+def _share(part: FloatArray, whole: FloatArray) -> FloatArray:
+    return np.asarray(np.nan_to_num(np.clip(part / np.where(whole > 0, whole, np.inf), 0, 1)))
 
 
 def _congruence(source: FloatArray, target: FloatArray) -> FloatArray:

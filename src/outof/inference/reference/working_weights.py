@@ -11,12 +11,16 @@ from outof.engine.estimates import Estimates
 from outof.engine.latent.working import WorkingModel
 from outof.families import MEAN, ZEROS
 
+# Degrees of freedom are those of a variance of at least so many standard errors. With levels of very unequal
+# precision, a whole one lets a 5% test reach 7%, and none leaves it a tenth less power.
+OFF_ZERO = 0.5
 _SLOPE_STEP, _CURVATURE_STEP = 1e-5, 0.01  # of differences in the dispersion predictor
 _UNUSED_MEAN = -1.0  # for rows that have no weight: a predictor that every link allows
 _LEAST_VARIANCE = 1e-9  # relative; a count that cannot vary at all would have an infinite weight
 # The variance levels off below this predictor, of a positive dispersion and of one with either sign,
 _LOWEST_IF_POSITIVE, _LOWEST_IF_SIGNED = -8.0, -2.0
 _MILD_RATIO, _PAST_MILD = 1.25, 8  # and at so many times the dispersion that gives this variance ratio
+_FAR_PAST_MILD = 250  # a beta-binomial is then within 0.1% of the binomial's variance
 
 
 class RowWeights:
@@ -54,14 +58,42 @@ class RowWeights:
         curvatures = np.log(ahead / here * (behind / here)) / _CURVATURE_STEP**2
         return self._squared_slopes / here, curvatures * self._usable
 
+    def at_floor(self) -> FloatArray | None:
+        """With the counts as little variable as a binomial's. None if the family lets them be less so."""
+        if not (dispersion := self._likelihood.dispersion):
+            return self.at(None)
+        return None if dispersion.allows_underdispersion else self.at(np.full(len(self._mean), np.inf))
+
+    def off_floor(self, dispersion: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """As `with_slopes`, with a dispersion that has a floor at least `OFF_ZERO` above it."""
+        likelihood = self._likelihood
+        if likelihood.dispersion and not likelihood.dispersion.allows_underdispersion:
+            # A row's variance over the binomial's rises with its further trials.
+            further, largest = self._trials - 1, self._trials.max()
+            error = (largest - 1) * np.sqrt(2 / max(self.frequencies @ further**2, 1))
+            dispersion = np.minimum(dispersion, likelihood.dispersion_for(1 + OFF_ZERO * error, largest))
+        return self.at(dispersion), self.log_slopes(dispersion)
+
+    def log_slopes(self, dispersion: FloatArray) -> FloatArray:
+        """Of the rows' variances in their dispersion predictors. Near a limit only their ratios count."""
+        return self.with_slopes(np.clip(dispersion, *self.sloping_range))[1]
+
     @cached_property
     def sloping_range(self) -> tuple[float, float]:
         """Dispersion predictors between which the variance has not yet levelled off."""
+        lowest = _LOWEST_IF_SIGNED if self._likelihood.displink.domain[0] < 0 else _LOWEST_IF_POSITIVE
+        return lowest, self._past_mild(_PAST_MILD)
+
+    @property
+    def least_dispersed(self) -> float:
+        """A predictor past which the variance is at its limit, for all that a search can tell."""
+        return self._past_mild(_FAR_PAST_MILD)
+
+    def _past_mild(self, factor: float) -> float:
         likelihood = self._likelihood
         largest = self._trials.max() if likelihood.family.bounded else 1.0
         mild = likelihood.displink.inverse(likelihood.dispersion_for(_MILD_RATIO, largest))
-        lowest = _LOWEST_IF_SIGNED if likelihood.displink.domain[0] < 0 else _LOWEST_IF_POSITIVE
-        return lowest, float(likelihood.displink.forward(_PAST_MILD * mild))
+        return float(likelihood.displink.forward(factor * mild))
 
     def _variances(self, dispersion: FloatArray | None) -> FloatArray:
         """For any layers of dispersions in one call, whose overhead is most of a small fit's cost."""

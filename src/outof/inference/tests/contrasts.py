@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
 
 from outof.arrays import BoolArray, FloatArray
 from outof.errors import OutofError, check_choice
@@ -12,7 +11,6 @@ from outof.estimands.marginal.contrasts import Contrasts
 from outof.inference.delta import linearise
 from outof.inference.fitted import Fitted
 from outof.inference.intervals.means import MOST_PROFILES, infer_means
-from outof.inference.reference.distribution import INFINITE_DF
 from outof.inference.tests.multiplicity import ADJUSTMENTS, ContrastFamily, adjusted
 from outof.inference.wald import Inferred, infer
 
@@ -52,9 +50,10 @@ def infer_contrasts(fitted: Fitted, contrasts: Contrasts, adjust: str, level: fl
     if means.has_extra_zeros:  # if they can take up the whole difference, that test says nothing of the means
         statistic[at_limit & (np.abs(statistic) < _NO_EVIDENCE)] = np.nan
     gradient = linear.gradient * ~at_limit[:, None]
-    tests = ContrastFamily(scheme.weights, gradient, fitted.reference.covariance, statistic, wald.df)
+    student = fitted.reference.errors(linear)[1]
+    tests = ContrastFamily(scheme.weights, gradient, fitted.reference.covariance, statistic, student)
     p_value, alpha, sizes = _by_family(adjust, tests, at_limit | ~np.isnan(statistic), 1 - level)
-    lower, upper = _wald_limits(wald, alpha)
+    lower, upper = _wald_limits(wald, student.critical(1 - alpha))
     if is_exact:
         for row in profiled:
             profile = infer(fitted, predictor.take([int(row)]), 1 - alpha[row], test=False)
@@ -75,15 +74,15 @@ def _by_family(
     for family in np.arange(len(counted)).reshape(-1, len(tests.weights)):
         rows = family[counted[family]]
         weights, gradient = tests.weights[counted[family]], tests.gradient[rows]
-        testable = ContrastFamily(weights, gradient, tests.covariance, tests.statistic[rows], tests.df[rows])
+        statistic, student = tests.statistic[rows], tests.student.take(rows)
+        testable = ContrastFamily(weights, gradient, tests.covariance, statistic, student)
         p_value[rows], alphas[rows] = adjusted(adjust, testable, alpha)
         sizes.append(len(rows))
     return p_value, alphas, sizes
 
 
-def _wald_limits(wald: Inferred, alpha: FloatArray) -> tuple[FloatArray, FloatArray]:
-    margin = -special.stdtrit(np.minimum(wald.df, INFINITE_DF), alpha / 2) * wald.se
-    finite = np.isfinite(wald.estimate)
+def _wald_limits(wald: Inferred, critical: FloatArray) -> tuple[FloatArray, FloatArray]:
+    margin, finite = critical * wald.se, np.isfinite(wald.estimate)
     lower = np.where(finite, wald.estimate - margin, wald.lower)
     return lower, np.where(finite, wald.estimate + margin, wald.upper)
 

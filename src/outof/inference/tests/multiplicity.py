@@ -9,7 +9,7 @@ import numpy as np
 
 from outof.arrays import FloatArray
 from outof.errors import OutofError
-from outof.inference.reference.distribution import two_sided_p
+from outof.inference.reference.distribution import Student
 from outof.inference.tests.simultaneous import all_pairs, correlated
 
 ADJUSTMENTS = {
@@ -32,14 +32,14 @@ class ContrastFamily:
     gradient: FloatArray  # zero where a contrast has no Wald variance
     covariance: FloatArray  # of the parameters
     statistic: FloatArray
-    df: FloatArray
+    student: Student
 
     def correlation(self) -> FloatArray:
         """A contrast without a variance counts as independent of the rest, which is conservative."""
-        if len(self.df) > _MOST_CORRELATED:
+        if len(self.statistic) > _MOST_CORRELATED:
             raise OutofError(
                 f'adjust="dunnett" allows {_MOST_CORRELATED} contrasts in a family, and there are '
-                f'{len(self.df):,}. Use adjust="sidak" or "holm".'
+                f'{len(self.statistic):,}. Use adjust="sidak" or "holm".'
             )
         covariance = self.gradient @ self.covariance @ self.gradient.T
         sd = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), np.inf))
@@ -50,13 +50,14 @@ class ContrastFamily:
 
 def adjusted(method: str, tests: ContrastFamily, alpha: float) -> tuple[FloatArray, FloatArray | float]:
     """The p-values, and the error rate of each interval for the family's to be `alpha`."""
-    p_value, count = two_sided_p(tests.statistic, tests.df), len(tests.df)
+    p_value, count = tests.student.p_value(tests.statistic), len(tests.statistic)
     if method == "none" or count < 2:
         return p_value, alpha
     if method in ("tukey", "dunnett"):
         means = int(tests.weights.any(axis=0).sum())
         largest = all_pairs(means) if method == "tukey" else correlated(tests.correlation())
-        return largest.p_value(tests.statistic, tests.df), largest.single_alpha(alpha, tests.df)
+        critical = tests.student.critical(1 - alpha, largest.critical)
+        return tests.student.p_value(tests.statistic, largest.p_value), tests.student.p_value(critical)
     if method == "sidak":
         with np.errstate(divide="ignore"):
             return -np.expm1(count * np.log1p(-p_value)), -np.expm1(np.log1p(-alpha) / count)

@@ -47,8 +47,9 @@ class LargestT:
         size = np.minimum(np.abs(statistic), 1e100)
         return np.asarray(np.minimum(two_sided_p(size, df) * self._inflation(size, df), 1))
 
-    def single_alpha(self, alpha: float, df: FloatArray) -> FloatArray:
-        """The level at which to test each statistic for the family's to be `alpha`."""
+    def critical(self, level: FloatArray | float, df: FloatArray) -> FloatArray:
+        """The size below which all the statistics stay with probability `level`."""
+        alpha = 1 - level
         distinct, which = np.unique(np.minimum(df, INFINITE_DF), return_inverse=True)
 
         def excess(log_single: FloatArray) -> FloatArray:
@@ -65,7 +66,7 @@ class LargestT:
             at, before = at + step, value
             value = excess(at)
             slope[moving] = np.clip((value - before)[moving] / step[moving], _LEAST_SLOPE, 1)
-        return np.asarray(np.exp(at)[which])
+        return np.asarray(-special.stdtrit(distinct, np.exp(at) / 2)[which])
 
     def _inflation(self, size: FloatArray, df: FloatArray) -> FloatArray:
         """With T = Z / s: the normal inflation at t s, averaged over log s given that one |T| exceeds t."""

@@ -63,7 +63,7 @@ class Residuals:
         rows = rng.permutation(sample_rows(whole.repeats, _MOST_RESIDUALS, rng))
         counts, predictors = Counts(whole.successes[rows], whole.trials[rows]), predictors[:, rows]
         values = quantile_residuals(evaluator.likelihood, counts, predictors, rng)
-        quasi_scale, _, _ = evaluator.variance_ratio(level=0.95)  # NaN if the model has none
+        quasi_scale = evaluator.variance_ratio(level=0.95)[0]  # NaN if the model has none
         return cls(evaluator, counts, predictors, values / np.sqrt(np.nan_to_num(quasi_scale, nan=1)))
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
-from outof.errors import flag_lines
+from outof.errors import flag_lines, listed
 from outof.estimands.dispersion import dispersion_table
 from outof.estimands.random_effects import variance_table
 from outof.inference.coefficients import coefficient_table, default_method
@@ -17,6 +18,7 @@ from outof.report.text.tables import number
 
 # Of a table of variances or dispersions, and of profiles, so that a summary is short and quick.
 _MOST_ROWS = 20
+_FAR_ABOVE = 2  # an adjusted sd so many times the fit's has been carried along a ridge
 _FAILED = (
     "NOT CONVERGED: the optimiser stopped short of a maximum, so do not rely on the numbers below. "
     "Simplify the model, starting with its random effects, dispformula or ziformula."
@@ -70,17 +72,24 @@ def _heading(fitted: Fitted) -> Facts:
 def _tables(fitted: Fitted, level: float) -> Iterator[Block]:
     yield _coefficients(fitted, "cond", level)
     if fitted.estimates.model.field:
-        yield _random_effects(fitted, level)
+        yield from _random_effects(fitted, level)
     yield from _dispersion(fitted, level)
     if "zi" in fitted.design.parts:
         yield _coefficients(fitted, "zi", level)
 
 
-def _random_effects(fitted: Fitted, level: float) -> Table:
+def _random_effects(fitted: Fitted, level: float) -> Iterator[Block]:
     table = variance_table(FitEvaluator(fitted), level, brief=True)
     usual = {"component": "cond", "partner": None}
     unused = [name for name, value in usual.items() if table[name].isin([value]).all()]
-    return Table("Random effects", table.drop(columns=unused), _MOST_ROWS)
+    yield Table("Random effects", _without_repeats(table.drop(columns=unused)), _MOST_ROWS)
+    unadjusted = table.get("ml_estimate", table["estimate"])
+    loose = np.isinf(table["upper"]) & (table["estimate"] > _FAR_ABOVE * unadjusted)
+    if groups := list(dict.fromkeys(table["group"][loose])):
+        yield (
+            f"The data set no upper bound on the sd of {listed(groups)}, as when a series' correlation runs "
+            "to 1, so read its interval and not its adjusted estimate."
+        )
 
 
 def _dispersion(fitted: Fitted, level: float) -> Iterator[Block]:
@@ -91,13 +100,19 @@ def _dispersion(fitted: Fitted, level: float) -> Iterator[Block]:
     if fitted.design.parts["disp"].terms:
         yield _coefficients(fitted, "disp", level)
     name, table = dispersion.parameter, dispersion_table(FitEvaluator(fitted), level)
-    table = table.drop(columns="at_boundary").rename(columns={"estimate": name})
+    table = _without_repeats(table.drop(columns="at_boundary")).rename(columns={"estimate": name})
     meaning = f"{dispersion.baseline:g} is {fitted.likelihood.family.baseline}; {dispersion.direction}"
     if len(table) > _MOST_ROWS:
         least, most = number(table[name].min()), number(table[name].max())
         yield f"Dispersion: {name} runs from {least} to {most} ({meaning})"
     else:
         yield Table(f"Dispersion ({name}: {meaning})", table)
+
+
+def _without_repeats(table: pd.DataFrame) -> pd.DataFrame:
+    """`ml_estimate` is shown only where the adjustment has changed something."""
+    is_same = "ml_estimate" in table and table["ml_estimate"].equals(table["estimate"])
+    return table.drop(columns="ml_estimate") if is_same else table
 
 
 def _coefficients(fitted: Fitted, component: str, level: float) -> Table:
