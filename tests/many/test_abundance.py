@@ -274,7 +274,8 @@ def test_a_list_argument_of_the_wrong_type_is_refused(name, wrong):
 
 def test_the_trials_can_be_sums_and_both_commands_transpose(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    SAMPLES[::-1].to_csv("samples.csv"), COUNTS.T.rename_axis("taxon").to_csv("turned.csv")
+    SAMPLES[::-1].to_csv("samples.csv")
+    COUNTS.T.rename_axis("taxon").assign(kingdom="Bacteria").to_csv("turned.csv")
     SAMPLES.join(COUNTS).to_csv("beside.csv"), AGES.join(COUNTS).to_csv("aged.csv")
     anndata.AnnData(sparse.csr_matrix(COUNTS), SAMPLES).write_h5ad("taxa.h5ad")
     turned = ["turned.csv", "~ x", "--samples", "samples.csv", "--transpose"]

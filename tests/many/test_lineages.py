@@ -88,6 +88,7 @@ def test_the_command_takes_a_column_or_a_file(tmp_path, monkeypatch, capsys):
     for arguments in (
         "long.csv --sample sample --cell-type kind --lineage lineage",
         "wide.csv --samples samples.csv --lineage lineages.csv",
+        "wide.csv --samples samples.csv --lineage turned.csv",
         "turned.csv --samples samples.csv --transpose --lineage lineage",
     ):
         file, *options = arguments.split()

@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--lineage",
         metavar="COLUMN|FILE",
-        help="groups the types: a column, or a file with two columns, the type and then its lineage",
+        help="groups the types: a column, or a file that has the types and a column called lineage",
     )
 
 
@@ -59,12 +59,18 @@ def _read_data(options: argparse.Namespace) -> Any:
 
 
 def _read_lineage(given: str | None) -> Any:
+    from outof.many.lineages import lineages_in_column
+
     if given is None or not Path(given).is_file():
         return given
     table = outof.read_table(given)
-    if table.shape[1] != 2:
-        raise OutofError(f"--lineage {given} needs two columns, the type and then its lineage, and a header.")
-    return table.set_index(table.columns[0]).iloc[:, 0]
+    names = sorted(table.columns, key=lambda name: str(name).casefold() == "lineage")
+    if len(names) < 2 or (len(names) > 2 and str(names[-1]).casefold() != "lineage"):
+        raise OutofError(
+            f"--lineage {given} needs the types in its first column, and their lineages in a column called "
+            "lineage."
+        )
+    return lineages_in_column(table, names[0], names[-1])
 
 
 def _transposed(data: Any, lineage: Any, samples: Any, options: argparse.Namespace) -> tuple[Any, Any]:

@@ -41,7 +41,10 @@ def from_table(
     totals: Any = trials if trials in known else _number_or_file(trials, known, samples, transpose)
     beside = [name for name in dict.fromkeys((*needed, trials)) if name in table.columns]
     if samples is None and not beside:
-        raise OutofError("The table has none of the formula's columns. Give the covariates with --samples.")
+        hint = f" {suggestion(needed[0], known)}" if needed else ""
+        raise OutofError(
+            f"The table has none of the formula's columns. Give the covariates with --samples.{hint}"
+        )
     ids = id_column(table, samples, beside)
     outcomes = [
         name for name, cells in table.items() if name not in (*beside, ids) and not holds_labels(cells)
@@ -114,8 +117,12 @@ def from_h5ad(path: str, layer: str | None, trials: str, samples: pd.DataFrame |
 
 
 def _by_outcome(table: pd.DataFrame, samples: pd.DataFrame | None) -> LabelledArray:
-    """From a row an outcome. A first column of numbers names them if there is one column too many."""
+    """From a row an outcome. A first column of numbers names them if there is one column too many.
+
+    Further columns of text, such as a taxonomy, are no samples.
+    """
     ids = id_column(table, None)
+    table = table.loc[:, [name == ids or not holds_labels(cells) for name, cells in table.items()]]
     if ids is None and samples is not None and table.shape[1] == len(samples) + 1:
         ids = table.columns[0]
     return from_frame(table, ids).transposed()

@@ -66,7 +66,9 @@ def read_wide(
         table = match_samples(others, names, len(chosen))
         if added := {name: beside[name].array for name in needed if name in beside and name not in others}:
             table = replace(table, covariates=table.covariates.assign(**added), rows=table.names)
-    by_type = pd.DataFrame(counts, table.names, pd.Index(chosen, name=frame.columns.name or "cell_type"))
+    by_type = pd.DataFrame(
+        counts, table.names, pd.Index(chosen, name=for_display(frame.columns).name or "cell_type")
+    )
     return with_totals(by_type, table, frame[totals[0]] if totals else None, needed)
 
 
