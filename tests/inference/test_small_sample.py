@@ -235,6 +235,16 @@ def test_a_new_level_has_the_linear_models_prediction_interval():
     assert_allclose(row[["lower", "upper"]], exact, rtol=2e-3)
 
 
+@pytest.mark.parametrize("excess", [0.9, 1.05, 1.2])
+def test_a_small_variance_of_many_levels_leaves_predictions_narrow(excess):
+    spread = stats.norm.ppf((np.arange(60) + 0.5) / 60)
+    data = {"y": np.round(5000 + 50 * np.sqrt(excess) * spread / spread.std(ddof=1)), "id": range(60)}
+    fit = outof.fit("y ~ (1 | id)", data, "binomial", trials=10**4)
+    mean, count = (fit.predict(interval=kind).eval("upper - lower") for kind in ("confidence", "prediction"))
+    binomial = 2 * 1.96 * 0.005
+    assert (mean < 0.7 * binomial).all() and count.between(binomial * 0.98, binomial * 1.25).all()
+
+
 @pytest.mark.parametrize("reml", [False, True])
 def test_a_wandering_series_is_known_where_it_was_seen(reml):
     rng, time = np.random.default_rng(3), np.arange(30)

@@ -103,8 +103,9 @@ class Satterthwaite(Reference):
         asymptotic = quadratic_forms(linear.gradient, self.asymptotic) + linear.latent_variance
         with np.errstate(divide="ignore", invalid="ignore"):
             variance = np.where(before > 0, asymptotic * after / before, asymptotic + after)
-        floor_share = _share(self._floors(linear.direct), after)
-        return variance, Student(self._matching_df(centre, sampling_variance), floor_share)
+        # A small variance is the difference of two mean squares, to which Satterthwaite's rule gives too few.
+        df = np.maximum(self._matching_df(centre, sampling_variance), np.minimum(student.df, self.most_df))
+        return variance, Student(df, _share(self._floors(linear.direct), after))
 
     def joint(self, gradient: FloatArray) -> tuple[float, float]:
         df, divisor = self._johansen(gradient)
