@@ -11,7 +11,7 @@ from distributed import Client, LocalCluster
 from many.studies import outcomes, two_groups
 
 import outof
-from outof.many import sharing
+from outof.many.method import sharing
 
 Y, N = outcomes(1, count=400, effect=0.3)
 SAMPLES = two_groups(4)

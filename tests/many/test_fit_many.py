@@ -130,7 +130,6 @@ WIDER = SAMPLES.assign(
         ({"formula": "~ x + cage", "test": "x"}, r"write \(1 \| cage\)"),
         ({"formula": "~ x + donor", "test": "x"}, r"factor\(donor\)"),
         ({"formula": "~ x * factor(donor)", "test": "x"}, "8 coefficients for 8 samples"),
-        ({"formula": "~ x + (1 | donor) + (1 | cage)"}, "one random term"),
         ({"formula": "~ x + (1 | donor)", "variability": True}, "independent samples"),
     ],
 )

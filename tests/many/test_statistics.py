@@ -10,108 +10,109 @@ from scipy import optimize, special, stats
 
 import outof
 from outof.data.counts.samples import SampleTable
-from outof.many.kernel import loops
-from outof.many.kernel.rows import BetaBinomialRows
+from outof.many.method import fits, kernels
+from outof.many.method.mixed import MixedModel
 from outof.many.plan import make_plan
 from outof.many.question import Question
 
 
-def direct_tail(y, n, matrix, exponent, prior, value):
-    """The tail area at `value`, from SciPy's beta-binomial and a general optimiser on a dense grid."""
-    mean = np.mean(y / n)
-
-    def parts(logit, theta):
-        mu = special.expit(logit)
-        return mu, np.exp(-theta) / (mu * (1 - mu)) ** exponent / (mean * (1 - mean)) ** (1 - exponent)
-
-    def rows(logit, theta):
-        mu, phi = parts(logit, theta)
-        return stats.betabinom.logpmf(y, n, mu * phi, (1 - mu) * phi)
-
-    def best(columns, offset, theta):
-        start = np.linalg.lstsq(columns, special.logit(mean) - offset)[0]
-        found = optimize.minimize(lambda beta: -rows(columns @ beta + offset, theta).sum(), start)
-        return -found.fun, columns @ found.x + offset, found.x
-
-    def leverages(columns, w):
-        return w * np.einsum("ij,ji->i", columns, np.linalg.solve(columns.T * w @ columns, columns.T))
-
-    masses, areas = [], []
-    for theta in prior[0] + np.arange(-3, 3.1, 0.5):
-        top, logit, beta = best(matrix, 0 * y, theta)
-        bend = (2 * rows(logit, theta) - rows(logit + 0.01, theta) - rows(logit - 0.01, theta)) / 1e-4
-        volume = -0.5 * np.linalg.slogdet(matrix.T * bend @ matrix)[1]
-        masses.append(top + volume + stats.t.logpdf(theta, prior[2], *prior[:2]))
-        null, logit, _ = best(matrix[:, :-1], 0 * y, theta)
-        mu, phi = parts(logit, theta)
-        w = n * mu * (1 - mu) * (phi + 1) / (phi + n)
-        excess = ((leverages(matrix, w) ** 2 - leverages(matrix[:, :-1], w) ** 2) / w).sum()
-        held = best(matrix[:, :-1], value * matrix[:, -1], theta)[0] if value else null
-        areas.append(stats.norm.sf(np.sign(beta[-1] - value) * np.sqrt(2 * (top - held) / (1 + excess / 4))))
-    return special.softmax(masses) @ areas
+def planned(formula, samples):
+    return make_plan(formula, SampleTable(samples, samples.index), Question("x", "pairs"))
 
 
-@pytest.mark.parametrize("formula", ["~ x", "~ batch + x"])
-def test_p_value_and_limit_match_a_direct_computation(formula):
-    y, n = np.array([3.0, 9, 4, 12, 15, 22, 8, 30]), np.array([200.0, 310, 150, 420, 260, 330, 280, 390])
-    samples = two_groups(4).assign(batch=list("uvwuvwuv"))
-    plan, prior = (
-        make_plan(formula, SampleTable(samples, samples.index), Question("x", "pairs")),
-        np.array([[-2.0, 0.6, 30.0, 0.0]]),
-    )
-    found = loops.test(
-        plan.main.model,
-        loops.OutcomeBatch.of(y[None], n[None]),
-        BetaBinomialRows(),
-        prior,
-        tail_area=0.025,
-    )
-    batches = pd.get_dummies(samples["batch"]) if "batch" in formula else np.ones(8)
-    given = (
-        y,
-        n,
-        np.column_stack([batches, samples["x"] == "b"]).astype(float),
-        plan.main.model.exponent,
-        prior[0],
-    )
-    assert found.p_value[0] == pytest.approx(2 * direct_tail(*given, 0.0), rel=0.01)
-    assert direct_tail(*given, found.upper[0] * plan.main.to_contrasts[0, 0]) == pytest.approx(
-        0.975, abs=3e-4
-    )
+def full_fit(plan, y, n):
+    batch = fits.OutcomeBatch(y[None].astype(float), n[None].astype(float), np.arange(1))
+    design = plan.main.design
+    return fits.fit(design, len(design.columns), batch, fits.first_guess(plan.main, batch), 1e-16)
+
+
+@pytest.mark.parametrize("formula", ["~ x", "~ z + x"])
+def test_the_fit_solves_the_beta_binomial_equations(formula):
+    y, n = np.array([3, 9, 0, 12, 15, 22, 8, 50]), np.array([200, 310, 150, 420, 260, 330, 280, 390])
+    plan = planned(formula, two_groups(4).assign(z=[1, 5, 2, 7, 3, 3, 8, 4]))
+    found, matrix = full_fit(plan, y, n), plan.main.design.matrix
+
+    def parts(point):
+        mu = special.expit(matrix @ point[:-1])
+        v = mu * (1 - mu)
+        phi = np.exp(-point[-1]) / v
+        a, b, w = mu * phi, (1 - mu) * phi, n * v * (1 + phi) / (n + phi)
+        gains = special.digamma([y + a, n - y + b]) - special.digamma([a, b])
+        adjustment = (
+            stats.norm.logpdf(point[-1], np.log(0.25), 2) - np.linalg.slogdet(matrix.T * w @ matrix)[1] / 2
+        )
+        return phi * v * (gains[0] - gains[1]), w, stats.betabinom.logpmf(y, n, a, b).sum() + adjustment
+
+    def equations(point):
+        step = np.eye(len(point))[-1] * 1e-4
+        return [*parts(point)[0] @ matrix, (parts(point + step)[2] - parts(point - step)[2]) / 2e-4]
+
+    root = optimize.root(equations, np.append(found.coefficients[0], found.theta[0]) + 0.1).x
+    # The kernel takes the adjustment to first order in 1 / phi.
+    np.testing.assert_allclose([*found.coefficients[0], found.theta[0]], root, atol=0.02)
+    scores, weights, _ = parts(np.append(found.coefficients[0], found.theta[0]))
+    np.testing.assert_allclose(found.scores[0, kernels.RESIDUAL], scores / weights, rtol=1e-9)
 
 
 @pytest.mark.parametrize(
-    ("formula", "groups"), [("~ x", "aaaabbbb"), ("~ x + donor", "aaaabbbb"), ("~ x", "aaabbbccc")]
+    "terms",
+    ["(1 | id)", "(1 | id) + (1 | lot)", "(day | id) + (1 | lot)", "id + (day || lot)", "ar1(day | id)"],
 )
-def test_huge_counts_and_a_flat_prior_give_the_linear_model_on_logits(formula, groups):
-    size = len(groups)
-    samples = pd.DataFrame({"x": list(groups), "donor": [f"d{k % 4}" for k in range(size)]})
-    logits = np.random.default_rng(1).normal(-1, 0.01, size) + 0.015 * (samples["x"] == "b").to_numpy()
-    n = np.full((1, size), 1e11)
-    model, flat = (
-        make_plan(formula, SampleTable(samples, samples.index), Question("x", "none")).main.model,
-        np.array([[-9.0, 100.0, 1000.0, 0.0]]),
-    )
-    block = loops.OutcomeBatch.of(np.rint(n * special.expit(logits)), n)
-    null = pd.get_dummies(samples["donor"]) if "donor" in formula else np.ones(size)
-    designs = np.column_stack([null]), np.column_stack([null, pd.get_dummies(samples["x"], drop_first=True)])
-    smaller, larger = (np.linalg.lstsq(design.astype(float), logits)[1][0] for design in designs)
-    df = size - designs[1].shape[1]
-    exact = stats.f.sf((smaller - larger) / model.n_tested / (larger / df), model.n_tested, df)
-    assert loops.test(model, block, BetaBinomialRows(), flat).p_value[0] == pytest.approx(exact, rel=0.02)
+def test_random_terms_give_generalised_least_squares(terms):
+    rng = np.random.default_rng(0)
+    columns = {"x": rng.permutation(list("ab") * 12), "lot": rng.permutation(list("ABC") * 8)}
+    samples = pd.DataFrame(columns).assign(id=list("pqrstu") * 4, day=np.arange(24) // 6)
+    plan, n = planned(f"~ x + {terms}", samples), rng.integers(5, 90, 24) * (np.arange(24) != 7)
+    regression = fits.regress(plan.main, 1, full_fit(plan, rng.binomial(n, 0.3), n).scores, robust=False)
+    model = MixedModel.of(plan.random, plan.main.design.blocks)
+    found, kept = model.fit(regression), n > 0
+    z = (regression.residuals[0] + regression.coordinates[0] @ regression.basis[0])[kept]
+    null = pd.get_dummies(samples["id"]).to_numpy(float) if terms.startswith("id") else np.ones((24, 1))
+    matrix, volumes = np.column_stack([null, samples["x"] == "b"])[kept], []
+    for node in range(4):
+        covariance, point = np.diag(1 / regression.weights[0, kept]), list(model.nodes[node])
+        for term in plan.random:
+            rows, coordinates = term.design.take(kept), np.array([point.pop(0) for _ in range(term.size)])
+            values, sds = rows.values @ term.scaling, np.exp(coordinates[: term.sd_count])
+            correlation = np.tanh(coordinates[-1]) if term.size > term.sd_count else 0.0
+            if term.is_series:
+                within = sds**2 * correlation ** np.abs(rows.times[:, None] - rows.times)
+            else:
+                within = values * sds @ np.where(np.eye(term.slots), 1, correlation) @ (values * sds).T
+            covariance += within * (rows.codes[:, None] == rows.codes)
+        whitened = np.linalg.solve(np.linalg.cholesky(covariance), np.column_stack([matrix, z]))
+        triangle = np.linalg.qr(whitened, mode="r")
+        assert found.squares[0, node] == pytest.approx(triangle[-1, -1] ** 2, rel=1e-3)
+        assert abs(found.coordinates[0, node, -1]) == pytest.approx(abs(triangle[-2, -1]), rel=1e-3, abs=1e-4)
+        volumes.append(-np.linalg.slogdet(covariance)[1] / 2 - np.log(np.abs(triangle.diagonal()[:-1])).sum())
+    np.testing.assert_allclose(np.diff(found.log_volume[0, :4]), np.diff(volumes), atol=0.01)
 
 
 @pytest.mark.parametrize("family", ["betabinomial", "cmb"])
-def test_many_samples_give_the_estimate_and_dispersion_of_one_fit(family):
+def test_many_samples_give_nearly_the_estimate_of_one_fit(family):
     y, n = outcomes(2, samples=300, count=1, effect=0.2)
     data = two_groups(150).assign(y=y[:, 0], n=n[:, 0])
     fit = outof.fit("cbind(y, n - y) ~ x", data, family)
     row = outof.fit_many(y, n, "~ x", data, family=family).table.iloc[0]
-    columns = ["estimate", "lower", "upper"]
-    np.testing.assert_allclose(row[columns].astype(float), fit.fixef().loc["x[b]", columns], atol=0.01)
-    assert row["nu" if family == "cmb" else "rho"] == pytest.approx(
-        fit.dispersion()["estimate"].iloc[0], rel=0.04
+    columns, wanted = ["estimate", "lower", "upper"], fit.fixef().loc["x[b]"]
+    error = (wanted["upper"] - wanted["lower"]) / 4  # the estimators differ, by a part of their error
+    np.testing.assert_allclose(row[columns].astype(float), wanted[columns].astype(float), atol=error / 2)
+
+
+@pytest.mark.parametrize("rho", [0.005, 0.05, 0.4])
+def test_rho_is_recovered(rho):
+    table = outof.fit_many(*outcomes(2, 200, 40, 0.2, rho, (200, 400)), "~ x", two_groups(100)).table
+    assert table["rho"].mean() == pytest.approx(rho, rel=0.04)
+
+
+def test_the_cmb_recovers_nu_and_gains_power_from_underdispersion():
+    logits = np.repeat([0, 0.3], 6)[:, None] + np.zeros(200)
+    y = outof.distributions.cmb(n=40, mu=special.expit(logits), nu=4).rvs(seed=1)
+    plain, cmb = (
+        outof.fit_many(y, 40, "~ x", two_groups(6), family=name).table for name in ("betabinomial", "cmb")
     )
+    assert cmb["nu"].median() == pytest.approx(4, rel=0.1)
+    assert (cmb["p_value"] < 0.05).mean() > 0.75 > 0.3 > (plain["p_value"] < 0.05).mean()
 
 
 @pytest.mark.parametrize("per_group", [3, 12])

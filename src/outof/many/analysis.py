@@ -1,24 +1,25 @@
 """The two passes: learn the prior from a bounded sample of the outcomes, then fit them all."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from outof.arrays import FloatArray, IntArray
+from outof.arrays import FloatArray
 from outof.data.counts.matrix import CountMatrix
 from outof.data.matching import name_of
 from outof.errors import OutofError, check_choice, listed
 from outof.families import FAMILIES, Family
 from outof.inference.tests.multiplicity import false_discovery_rates
-from outof.many.dispersion import DISPERSION_MODELS
-from outof.many.job import FLAGS, FittingJob, ResultArrays, batch_size, screen_counts
-from outof.many.kernel.loops import OutcomeBatch
+from outof.many.job import FLAGS, FittingJob, ResultArrays, batch_size, check_variability, screen_counts
+from outof.many.method.fits import OutcomeBatch
+from outof.many.method.mixed import MixedModel
+from outof.many.method.moderated import Shared
+from outof.many.method.sharing import Arrays, learn_shared, sample_positions
 from outof.many.plan import AnalysisPlan, make_plan
 from outof.many.question import Question
-from outof.many.running import map_outcomes, progress_of
-from outof.many.sharing import learn_priors, sample_positions
-from outof.many.variability import check_variability
+from outof.many.running import for_each_outcome, map_outcomes, progress_of
 from outof.validation import check_level
 
 _RULE = "Counts must be whole numbers from 0 to n, and n at most {:,.0f}."
@@ -35,7 +36,7 @@ class AnalysisOptions:
     progress: bool
 
     def __post_init__(self) -> None:
-        check_choice("family", self.family, [*DISPERSION_MODELS, *FAMILIES["cmb"].aliases])
+        check_choice("family", self.family, ["betabinomial", "cmb", *FAMILIES["cmb"].aliases])
         check_choice("variability", self.variability, [False, True])
         check_level(self.level)
 
@@ -48,7 +49,6 @@ class Analysis:
     contrasts: pd.DataFrame
     mean: FloatArray  # each outcome's mean proportion
     fitted: FloatArray  # proportions, (outcomes, the tested term's groups or values)
-    effects: FloatArray  # (outcomes, degrees of freedom), finite even under separation
     flags: dict[str, str]
     notes: tuple[str, ...] = ()
     reference: tuple[str, ...] = ()  # the types that the others were tested against
@@ -56,45 +56,58 @@ class Analysis:
 
 def analyse(source: CountMatrix, options: AnalysisOptions) -> Analysis:
     family = FAMILIES[options.family]
-    dispersion = DISPERSION_MODELS[family.name]
-    plan = make_plan(
-        options.formula,
-        source.samples,
-        options.question,
-        dispersion_follows_mean=dispersion.follows_mean,
-    )
+    plan = make_plan(options.formula, source.samples, options.question)
     if options.variability:
         check_variability(plan)
-    size = batch_size(plan, dispersion)
-    sampled = _sample_outcomes(source, family)
-    priors = learn_priors(plan.main.model, dispersion, *sampled, size, options.progress)
-    job = FittingJob(plan, family, dispersion, priors, float(options.level), options.variability)
+    shared = _learn(plan, family, _sample_outcomes(source, family), options.progress)
+    job = FittingJob(plan, family, shared, float(options.level), options.variability)
     with progress_of("Fitting", len(source.outcomes), options.progress) as advance:
-        batches = map_outcomes(job, source, size, advance)
+        batches = map_outcomes(job, source, batch_size(plan), advance)
     found = {name: np.concatenate([batch.pop(name) for batch in batches]) for name in list(batches[0])}
     table = _main_table(found, source.outcomes, job)
     contrasts = _contrast_table(found, table, plan)
     flags = _flag_sentences(found, source, family)
-    mean, fitted, effects = found["mean"], found["fitted"], found["effects"]
-    return Analysis(source, job, table, contrasts, mean, fitted, effects, flags, plan.notes)
+    return Analysis(source, job, table, contrasts, found["mean"], found["fitted"], flags, plan.notes)
 
 
-def _sample_outcomes(source: CountMatrix, family: Family) -> tuple[OutcomeBatch, IntArray]:
-    """Those that the prior is learnt from, and their positions."""
+def _learn(plan: AnalysisPlan, family: Family, sample: OutcomeBatch, progress: bool) -> Shared:
+    def for_each(work: Callable[[OutcomeBatch], Arrays]) -> Arrays:
+        with progress_of("Sharing variances", len(sample), progress) as advance:
+            return for_each_outcome(
+                lambda part: work(sample.take(part)), len(sample), batch_size(plan), advance
+            )
+
+    # Within a donor the scores may vary less than a binomial would at the mean of all the donors.
+    binomial_floor = plan.is_independent and not family.dispersions["log"].allows_underdispersion
+    return learn_shared(
+        plan.main,
+        sample,
+        for_each,
+        groups=plan.groups if plan.is_independent else None,
+        mixed=MixedModel.of(plan.random, plan.main.design.blocks) if plan.random else None,
+        binomial_floor=binomial_floor,
+    )
+
+
+def _sample_outcomes(source: CountMatrix, family: Family) -> OutcomeBatch:
+    """Those that the priors are learnt from."""
     positions = sample_positions(len(source.outcomes))
-    batch, usable, found = screen_counts(*source.take(positions), family.max_trials)
+    batch, usable, found = screen_counts(*source.take(positions), positions, family.max_trials)
     bad = found["impossible_counts"]
     if bad.sum() > usable.sum():
         raise OutofError(
             f"Outcome {source.describe_entry(positions[bad.argmax()], family.max_trials)}, and most outcomes "
             f"have such an entry. {_RULE.format(family.max_trials)} Give the raw successes, then the trials."
         )
-    return batch, positions[usable]
+    return batch
 
 
 def _test_columns(tests: FloatArray) -> ResultArrays:
-    columns = dict(zip(("estimate", "lower", "upper", "p_value"), tests.T, strict=True))
-    return columns | {"q_value": false_discovery_rates(columns["p_value"])}
+    columns = dict(zip(("estimate", "lower", "upper", "p_value"), tests.T[:4], strict=True))
+    columns["q_value"] = false_discovery_rates(columns["p_value"])
+    return columns | dict(
+        zip(("difference", "difference_lower", "difference_upper"), tests.T[4:], strict=True)
+    )
 
 
 def _main_table(found: ResultArrays, outcomes: pd.Index, job: FittingJob) -> pd.DataFrame:
@@ -103,8 +116,8 @@ def _main_table(found: ResultArrays, outcomes: pd.Index, job: FittingJob) -> pd.
     for position in range(last + 1) if settings.values is None else (0, last):
         columns[f"proportion[{settings.labels[position]}]"] = found["fitted"][:, position]
     columns[job.family.dispersions["log"].parameter] = found["dispersion"]
-    if job.plan.blocks and job.plan.blocks.random:
-        columns[f"sd[{job.plan.blocks.name}]"] = found["block_sd"]
+    for position, name in enumerate(job.plan.sd_names):
+        columns[f"sd[{name}]"] = found["sds"][:, position]
     if job.variability:
         ratio, p_value = found["variability"].T
         columns |= {"variability_estimate": ratio, "variability_p_value": p_value}
@@ -113,7 +126,7 @@ def _main_table(found: ResultArrays, outcomes: pd.Index, job: FittingJob) -> pd.
     names = [", ".join(name for bit, name in enumerate(FLAGS) if code >> bit & 1) for code in codes]
     columns |= {"n_samples": found["n_samples"], "flags": np.array(names, dtype=object)[which]}
     named = outcomes if any(outcomes.names) or outcomes.nlevels > 1 else outcomes.rename("outcome")
-    return pd.DataFrame(columns, index=named)
+    return pd.DataFrame(columns, index=named, copy=False)
 
 
 def _contrast_table(found: ResultArrays, table: pd.DataFrame, plan: AnalysisPlan) -> pd.DataFrame:
@@ -121,8 +134,11 @@ def _contrast_table(found: ResultArrays, table: pd.DataFrame, plan: AnalysisPlan
     single = plan.n_tested == 1 and not plan.contrasts
     names = np.array([each.name for each in ([plan.main] if single else plan.contrasts)], dtype=object)
     tests = found["test"] if single else found.get("contrasts", np.empty(0))
-    columns = {"contrast": np.tile(names, len(table)), **_test_columns(tests.reshape(-1, 4))}
-    return pd.DataFrame(columns, index=table.index.repeat(len(names)))
+    columns = {
+        "contrast": np.tile(names, len(table)),
+        **_test_columns(tests.reshape(-1, found["test"].shape[1])),
+    }
+    return pd.DataFrame(columns, index=table.index.repeat(len(names)), copy=False)
 
 
 def _flag_sentences(found: ResultArrays, source: CountMatrix, family: Family) -> dict[str, str]:

@@ -9,24 +9,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from outof.arrays import BoolArray, FloatArray
 from outof.data.counts.matrix import CountMatrix
 from outof.data.counts.wide import CellCounts
 from outof.data.frames import label_of
 from outof.errors import OutofError, listed, suggestion
-from outof.formula.columns import spread
 from outof.inference.tests.multiplicity import false_discovery_rates
 from outof.many.analysis import Analysis, AnalysisOptions, analyse
 from outof.many.influence import decisive_donors
-from outof.many.job import screen_counts
-from outof.many.kernel.loops import OutcomeBatch
-from outof.many.plan import Hypothesis
+from outof.many.job import FittingJob, batch_size, screen_counts
+from outof.many.method.centring import find_centre, median_inflation
+from outof.many.method.fits import Hypothesis, OutcomeBatch
+from outof.many.method.limits import test
+from outof.many.running import for_each_outcome
 
-_DRAWS, _LEAST_ROUNDS = 10_000, 50  # in all, and for each type; they give a variance to a few percent
-_VAGUE = 1e4  # the variance of an infinite estimate is above this
-_CLEAR_GAP = 2  # standard errors from the median, past which an effect is taken to be real
+_CENTRED = ("estimate", "lower", "upper", "p_value")
 _DISAGREEMENTS = (
     "The share changed, but not clearly more than the typical type's: other types may have moved it.",
     "The share did not clearly change, but it moved against the typical type.",
@@ -53,9 +51,11 @@ def analyse_composition(
     if not kept.all():
         note = f"Left out for having no cells: {listed(cells.samples.names[~kept])}."
         analysis = replace(analysis, notes=(*analysis.notes, note))
-    batch, usable, _ = screen_counts(*analysis.source.take(slice(None)), analysis.job.family.max_trials)
+    batch, usable, _ = screen_counts(
+        *analysis.source.take(slice(None)), np.arange(len(types)), analysis.job.family.max_trials
+    )
     table, contrasts = _with_centred(analysis, batch, usable)
-    table["hangs_on"] = decisive_donors(analysis, batch, np.flatnonzero(usable))
+    table["hangs_on"] = decisive_donors(analysis, batch)
     flags = dict(analysis.flags)
     if (hangs := table["hangs_on"] != "").any():
         table.loc[hangs, "flags"] = (table.loc[hangs, "flags"] + ", one_donor").str.removeprefix(", ")
@@ -88,56 +88,39 @@ def _with_centred(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Test each effect again, against the median effect over the types in place of zero."""
     job, table, contrasts = analysis.job, analysis.table.copy(), analysis.contrasts.copy()
-
-    def centred(hypothesis: Hypothesis, estimates: FloatArray, effects: FloatArray) -> FloatArray:
-        null = np.array([_median(column) for column in effects.T])
-        tests, df = job.test(hypothesis, batch, np.flatnonzero(usable), null), hypothesis.model.n_tested
-        last = tests.coefficients[:, hypothesis.model.matrix.shape[1] - 1]
-        statistic = special.chdtri(df, tests.p_value) / _median_inflation(last, tests.variance)
-        p_value = special.chdtrc(df, statistic)
-        return np.column_stack([estimates - null[0], spread(p_value, usable)])
-
-    estimates = table["estimate"].to_numpy()
-    single = job.plan.n_tested == 1
-    main = centred(job.plan.main, estimates, estimates[:, None] if single else analysis.effects)
-    each = contrasts["estimate"].to_numpy().reshape(len(table), len(contrasts) // len(table)).T
-    pairs = [
-        centred(contrast, values, values[:, None])
-        for contrast, values in zip(job.plan.contrasts, each, strict=False)
-    ]
-    stacked = np.stack(pairs, axis=1).reshape(-1, 2) if pairs else main[: len(contrasts)]
-    for frame, (estimate, p_value) in ((table, main.T), (contrasts, stacked.T)):
-        columns = {"estimate": estimate, "p_value": p_value, "q_value": false_discovery_rates(p_value)}
-        for place, (name, values) in enumerate(columns.items(), frame.columns.get_loc("q_value") + 1):
-            frame.insert(place, f"centred_{name}", values)
+    hypotheses = [job.plan.main, *job.plan.contrasts]
+    found = np.full((len(table), len(hypotheses), len(_CENTRED)), np.nan)
+    if len(batch):
+        tests = [_centred_tests(job, hypothesis, batch) for hypothesis in hypotheses]
+        found[usable] = np.stack(tests, axis=1)
+    rows = found[:, 1:] if job.plan.contrasts else found[: len(contrasts)]
+    for frame, values in ((table, found[:, 0]), (contrasts, rows.reshape(-1, len(_CENTRED)))):
+        columns = dict(zip(_CENTRED, values.T, strict=True))
+        columns["q_value"] = false_discovery_rates(columns["p_value"])
+        for place, (name, column) in enumerate(columns.items(), frame.columns.get_loc("q_value") + 1):
+            frame.insert(place, f"centred_{name}", column)
     return table, contrasts
 
 
-def _median_inflation(effects: FloatArray, variances: FloatArray) -> FloatArray:
-    """The variance of each effect less the median, over that of the effect: the median is an estimate too.
+def _centred_tests(job: FittingJob, hypothesis: Hypothesis, batch: OutcomeBatch) -> FloatArray:
+    def describe(part: slice) -> tuple[FloatArray, ...]:
+        estimates = job.estimates(batch.take(part)).under(hypothesis)
+        regression = estimates.evidence.regression
+        # An infinite effect counts for its side, but one that the counts cannot show does not count.
+        is_shown = ~np.isnan(test(estimates, None).p_value)
+        errors = np.where(estimates.is_finite, estimates.evidence.error, np.where(is_shown, np.inf, np.nan))
+        return estimates.tested, errors, regression.residuals * np.sqrt(regression.weights)
 
-    It is found from fixed normal draws, around effects that are typical unless they clearly are not.
-    """
-    known = variances < _VAGUE
-    if known.sum() < 2:
-        return np.ones(len(effects))
-    order = np.flatnonzero(known)[np.argsort(variances[known])]  # so that the types' order does not matter
-    gaps, errors = effects[order] - np.median(effects[order]), np.sqrt(variances[order])
-    rounds = _DRAWS // len(order) + _LEAST_ROUNDS
-    noise = np.random.default_rng(0).standard_normal((rounds, len(order))) * errors
-    noise = np.vstack([noise, -noise])
-    medians = np.median(np.where(np.abs(gaps) > _CLEAR_GAP * errors, gaps, 0.0) + noise, axis=1)
-    factors = np.ones(len(effects))
-    factors[order] = (noise - medians[:, None]).var(axis=0) / noise.var(axis=0)
-    return np.maximum(factors, 1.0)
+    def centred(part: slice) -> tuple[FloatArray]:
+        estimates = job.estimates(batch.take(part)).under(hypothesis)
+        tests = test(estimates, job.level, centre, inflation[part])
+        found = np.column_stack([tests.estimate, tests.lower, tests.upper, tests.p_value])
+        return (np.where((tests.failed | np.isnan(tests.p_value))[:, None], np.nan, found),)
 
-
-def _median(values: FloatArray) -> float:
-    """An infinite effect counts for its side, unless that would make the median infinite."""
-    if not np.isfinite(values).any():
-        return 0.0
-    finite = values[np.isfinite(values)]
-    return float(np.nanmedian(np.clip(values, finite.min(), finite.max())))
+    effects, errors, residuals = for_each_outcome(describe, len(batch), batch_size(job.plan))
+    centre = find_centre(effects, errors)
+    inflation = median_inflation(effects - centre, errors, residuals)
+    return for_each_outcome(centred, len(batch), batch_size(job.plan))[0]
 
 
 def _disagreements(table: pd.DataFrame, threshold: float) -> list[str]:

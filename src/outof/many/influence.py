@@ -7,10 +7,12 @@ from outof.arrays import FloatArray, IntArray
 from outof.data.matching import name_of
 from outof.formula.columns import spread
 from outof.many.analysis import Analysis
-from outof.many.job import screen_counts
-from outof.many.kernel.loops import OutcomeBatch
-from outof.many.plan import Hypothesis
+from outof.many.job import batch_size, screen_counts
+from outof.many.method.fits import Hypothesis, OutcomeBatch
+from outof.many.method.limits import test
+from outof.many.running import for_each_outcome
 
+_NOBODY = -1
 _SUSPECTS = 4  # the donors left out in turn for each result: those furthest from the rest
 _OUTLYING_FOLD = 6.0  # a share this many times any other donor's stands apart in any plot,
 _SOME_CELLS = 20  # and from this many cells it is no accident of sampling
@@ -37,52 +39,61 @@ def donors_of(analysis: Analysis) -> tuple[IntArray, list[str]]:
     return np.arange(len(names)), [*map(name_of, names)]
 
 
-def decisive_donors(analysis: Analysis, batch: OutcomeBatch, positions: IntArray) -> list[str]:
+def decisive_donors(analysis: Analysis, batch: OutcomeBatch) -> list[str]:
     """For each type, the donor on whom its result hangs, if there is one."""
-    names, p_values = [""] * len(analysis.table), analysis.table["p_value"].to_numpy()
     codes, labels = donors_of(analysis)
-    for y, n, position in zip(batch.successes, batch.trials, positions, strict=True):
-        donor = _outlying_donor(*(np.bincount(codes, part).astype(float) for part in (y, n)))
-        if donor is None and p_values[position] < 1 - analysis.job.level:
-            donor = _influential_donor(analysis, y, n, codes, position)
-        names[position] = "" if donor is None else labels[donor]
-    return names
+    donors = np.full(len(analysis.table), _NOBODY)
+    for y, n, position in zip(batch.successes, batch.trials, batch.positions, strict=True):
+        donors[position] = _outlying_donor(*(np.bincount(codes, part).astype(float) for part in (y, n)))
+    is_open = (donors == _NOBODY) & (analysis.table["p_value"].to_numpy() < 1 - analysis.job.level)
+    if len(found := batch.take(is_open[batch.positions])):
+        size = max(batch_size(analysis.job.plan) // _SUSPECTS, 1)
+        (donors[found.positions],) = for_each_outcome(
+            lambda part: (_influential_donors(analysis, found.take(part), codes),), len(found), size
+        )
+    return ["" if donor == _NOBODY else labels[donor] for donor in donors]
 
 
-def _outlying_donor(successes: FloatArray, trials: FloatArray) -> int | None:
+def _outlying_donor(successes: FloatArray, trials: FloatArray) -> int:
     """The donor whose share is many times any other's, and so sets the type's mean and dispersion."""
     shares = (successes + 0.5) / (trials + 1) * (successes > 0)
     second, first = np.argsort(shares)[-2:]
     stands_apart = successes[first] >= _SOME_CELLS and shares[first] > _OUTLYING_FOLD * shares[second]
-    return int(first) if stands_apart else None
+    return int(first) if stands_apart else _NOBODY
 
 
-def _influential_donor(
-    analysis: Analysis, successes: FloatArray, trials: FloatArray, codes: IntArray, position: int
-) -> int | None:
-    """The donor without whom the result is not significant, and is far weaker."""
-    job, main = analysis.job, analysis.job.plan.main
-    suspects = _suspects(successes, trials, codes, main)
-    kept = codes != suspects[:, None]
-    rest, usable, _ = screen_counts(successes * kept, trials * kept, job.family.max_trials)
-    tests = job.test(main, rest, np.full(usable.sum(), position), null=np.zeros(main.model.n_tested))
-    p_values = np.nan_to_num(spread(tests.p_value, usable), nan=1.0)
-    columns = main.model.matrix.shape[1]
-    whole = np.linalg.solve(main.to_contrasts, analysis.effects[position])
-    along = tests.coefficients[:, columns - main.model.n_tested : columns] @ whole
-    shrunk = spread(along, usable, 0.0) < _KEPT_EFFECT * (whole @ whole)
-    lost = p_values > np.clip(_P_VALUE_GROWTH * analysis.table["p_value"].iloc[position], *_LOST_P_VALUES)
-    decisive = (p_values >= 1 - job.level) & (shrunk | lost)
-    return int(suspects[np.where(decisive, p_values, -1).argmax()]) if decisive.any() else None
+def _influential_donors(analysis: Analysis, batch: OutcomeBatch, codes: IntArray) -> FloatArray:
+    """For each significant result, the donor without whom it is not significant, and is far weaker."""
+    job = analysis.job
+    suspects = [
+        _suspects(y, n, codes, job.plan.main) for y, n in zip(batch.successes, batch.trials, strict=True)
+    ]
+    rows, donors = np.repeat(np.arange(len(batch)), [*map(len, suspects)]), np.concatenate(suspects)
+    kept, copies = codes != donors[:, None], batch.take(rows)
+    counts = copies.successes * kept, copies.trials * kept
+    rest, usable, _ = screen_counts(*counts, copies.positions, job.family.max_trials)
+    estimates, whole = job.estimates(rest), job.estimates(batch)
+    p_values = np.nan_to_num(spread(test(estimates, None).p_value, usable), nan=1.0)
+    effects = whole.tested[rows]
+    shrunk = (spread(estimates.tested, usable, 0.0) * effects).sum(axis=1) < _KEPT_EFFECT * (effects**2).sum(
+        axis=1
+    )
+    before = analysis.table["p_value"].to_numpy()[copies.positions]
+    lost = p_values > np.clip(_P_VALUE_GROWTH * before, *_LOST_P_VALUES)
+    found = np.full(len(batch), float(_NOBODY))
+    decisive = np.flatnonzero((p_values >= 1 - job.level) & (shrunk | lost))
+    for row in decisive[np.argsort(p_values[decisive], kind="stable")]:
+        found[rows[row]] = donors[row]
+    return found
 
 
 def _suspects(successes: FloatArray, trials: FloatArray, codes: IntArray, main: Hypothesis) -> IntArray:
     """The donors with the largest residuals, on the scale of the proportions and of their logits in turn."""
-    shares, model = (successes + 0.5) / (trials + 1), main.model
+    shares, model = (successes + 0.5) / (trials + 1), main.design
     ranks = []
     for values in (shares, special.logit(shares) - model.offset):
         values = values - values.mean()
-        if model.n_blocks and not model.random:
+        if len(model.blocks):
             values = values - (np.bincount(model.blocks, values) / np.bincount(model.blocks))[model.blocks]
         residuals = values - model.matrix @ (values @ model.matrix) / len(values)
         leverages = np.minimum((model.matrix**2).sum(axis=1) / len(values), _MOST_LEVERAGE)

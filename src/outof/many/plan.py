@@ -1,6 +1,7 @@
 """Turn a formula and a table of samples into the designs and hypotheses that all the outcomes share."""
 
 from dataclasses import dataclass
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
@@ -11,29 +12,32 @@ from outof.data.counts.advice import check_not_numbered_labels, notes_on_ignored
 from outof.data.counts.samples import SampleTable
 from outof.errors import OutofError
 from outof.formula import Part, Recipe, design_matrix
-from outof.many.kernel.newton import OutcomeDesign
+from outof.many.method.fits import Hypothesis
+from outof.many.method.kernels import LinearDesign
 from outof.many.question import Question, TermSettings, TestedTerm, read_test
+from outof.terms import RandomDesign, RandomTerm, random_term
 
 _ROUNDING = 1e-12  # a column that the blocks' means reduce to this share of its size is constant within them
-
-
-@dataclass(frozen=True)
-class Hypothesis:
-    """That some contrasts are zero, with a design in which they depend on the last columns alone."""
-
-    name: str
-    model: OutcomeDesign
-    to_contrasts: FloatArray  # the matrix that takes the model's tested coefficients to the contrasts
+_DIGITS = 9  # to which a contrast must match a difference of two settings
+# A factor is fitted like any other term if it has few levels with many samples each. Otherwise its levels
+# would bias the beta-binomial fit, or slow it, and only the regression of the scores removes them.
+_MOST_FITTED_LEVELS, _LEAST_FITTED_SAMPLES = 20, 6
+_MOST_VARIANCE_PARAMETERS = 21  # six effects that all correlate; the nodes cannot cover more
+_MOST_GROUP_VALUES = 5  # a covariate with more is cut into thirds, whose variances may differ
 
 
 @dataclass(frozen=True)
 class SampleBlocks:
-    """Samples that share an effect: a random intercept, or the fixed factor that has the most levels."""
+    """Samples that share an effect: the levels of a random term, or of the fixed factor that has the most."""
 
     name: str
     labels: tuple[str, ...]
     codes: IntArray
-    random: bool
+    columns: tuple[int, ...] = ()  # of a fixed factor
+
+    @property
+    def random(self) -> bool:
+        return not self.columns
 
 
 @dataclass(frozen=True)
@@ -43,75 +47,104 @@ class AnalysisPlan:
     main: Hypothesis
     contrasts: tuple[Hypothesis, ...]  # empty if none is wanted, or the only one is the main test
     settings: TermSettings  # that term's groups, or values along it, at which proportions are reported
-    matrices: FloatArray  # (settings, samples, columns of the main model)
-    blocks: SampleBlocks | None
+    matrices: FloatArray  # (settings, samples, columns of the main design)
+    pairs: tuple[tuple[int, int] | None, ...]  # the settings that `main`, then each contrast, compares
+    random: tuple[RandomTerm, ...]
+    blocks: SampleBlocks | None  # those with the most levels
     notes: tuple[str, ...]
 
     @property
     def n_tested(self) -> int:
         """The main test's degrees of freedom."""
-        return self.main.model.n_tested
+        return self.main.n_tested
+
+    @property
+    def is_independent(self) -> bool:
+        """Whether the beta-binomial fit has every term of the formula."""
+        return not (self.random or len(self.main.design.blocks))
+
+    @property
+    def groups(self) -> IntArray:
+        """Each sample's group, or its part of the tested covariate's range."""
+        values = self.settings.of_samples
+        if self.settings.values is not None and len(self.settings.values) > _MOST_GROUP_VALUES:
+            low, high = np.quantile(values, [1 / 3, 2 / 3])
+            values = (values > high).astype(int) - (values < low)
+        return np.unique(values, return_inverse=True)[1]
+
+    @property
+    def sd_names(self) -> list[str]:
+        names: list[str] = []
+        for term in self.random:
+            for effect in [term.structure] if term.is_series else term.design.names:
+                name = term.name if effect == "(Intercept)" else f"{term.name}: {effect}"
+                names.append(name + "'" * sum(other.rstrip("'") == name for other in names))
+        return names
 
 
-def make_plan(
-    formula: str,
-    samples: SampleTable,
-    asked: Question,
-    *,
-    dispersion_follows_mean: bool = True,
-) -> AnalysisPlan:
+def make_plan(formula: str, samples: SampleTable, asked: Question) -> AnalysisPlan:
     """Check that the samples can answer `test`, and build a design for it and for each of its contrasts."""
     table = samples.by_row()
     part, recipe = design_matrix(formula, table)
     advice = _advice(part, recipe, table)
     question = read_test(asked, part, recipe, table)
-    blocks, notes = _find_blocks(part, recipe, question)
-    _check_replicates(question, blocks, samples.names)
-    means = _block_means(part.matrix, blocks) if blocks and not blocks.random else np.zeros_like(part.matrix)
-    matrix = part.matrix - means
-    matrix[:, np.abs(matrix).max(axis=0) <= _ROUNDING * np.abs(part.matrix).max(axis=0)] = 0.0
+    random, notes = _random_terms(part)
+    factor = _largest_factor(part, recipe, question)
+    groupings = [_levels_of(term.design) for term in random if term.levels > 1]
+    _check_replicates(question, groupings, samples.names)
+    _check_design(question, part.matrix, factor)
+    is_removed = factor is not None and (
+        len(factor.labels) > min(_MOST_FITTED_LEVELS, len(part.matrix) / _LEAST_FITTED_SAMPLES)
+    )
+    removed = factor if is_removed else None
+
+    def fitted(matrix: FloatArray, intercept: float = 1.0) -> FloatArray:
+        """The columns of the beta-binomial fit, in which an intercept stands for the removed factor."""
+        if not removed:
+            return matrix
+        return np.insert(np.delete(matrix, removed.columns, axis=-1), 0, intercept, axis=-1)
+
+    matrix = fitted(part.matrix)
     basis = orthogonalise(matrix)
-    _check_estimable(question, basis, blocks)
-    rank, n_tested = basis.transform.shape[1], len(question.joint)
-    used = rank + (len(blocks.labels) if blocks and not blocks.random else 0)
-    if used >= len(matrix):
-        raise OutofError(
-            f"The formula has {used} coefficients for {len(matrix)} samples, which leaves nothing to show "
-            "how samples vary. Cells are not replicates. Add samples, or drop terms."
-        )
-    # The dispersion is proportional to (mu (1 − mu))^exponent. An exponent of 1 keeps the spread constant on
-    # the logit scale, which the test needs to hold its level where nuisance terms move the mean. Without such
-    # terms, an exponent of ½ is less swayed by outliers.
-    has_nuisance_terms = blocks is not None or rank != n_tested + 1
-    exponent = 0.5 if dispersion_follows_mean and not has_nuisance_terms else 1.0
-    codes = blocks.codes if blocks else np.zeros(len(matrix))
+    blocks = removed.codes.astype(np.int64) if removed else np.empty(0, np.int64)
 
     def hypothesis(name: str, rows: FloatArray) -> tuple[Hypothesis, FloatArray]:
         """Rotate the basis so that the contrasts depend on its last columns alone."""
-        moved = rows @ basis.transform
+        moved = fitted(rows, 0.0) @ basis.transform
         directions, triangle = np.linalg.qr(moved.T, mode="complete")
         directions[:, : len(rows)] *= np.sign(triangle.diagonal())
         directions = np.roll(directions, -len(rows), axis=1)
         transform = basis.transform @ directions
-        model = OutcomeDesign(
-            matrix=np.ascontiguousarray(matrix @ transform),
-            offset=np.array(part.offset),
-            blocks=codes.astype(np.int64),
-            n_blocks=len(blocks.labels) if blocks else 0,
-            random=bool(blocks and blocks.random),
-            n_tested=len(rows),
-            exponent=exponent,
-        )
-        return Hypothesis(name, model, moved @ directions[:, -len(rows) :]), transform
+        columns = np.ascontiguousarray(np.hstack([(matrix @ transform).T, np.eye(len(directions))]))
+        design = LinearDesign(columns, np.array(part.offset, float), blocks)
+        return Hypothesis(name, design, moved @ directions[:, -len(rows) :]), transform
 
-    is_only_contrast = np.array_equal(list(question.contrasts.values()), question.joint) and n_tested == 1
+    is_only_contrast = len(question.joint) == 1 and np.array_equal(
+        list(question.contrasts.values()), question.joint
+    )
     name = next(iter(question.contrasts)) if is_only_contrast else question.term.label
     main, transform = hypothesis(name, question.joint)
     wanted = question.contrasts if not is_only_contrast and asked.contrasts != "none" else {}
-    singles = tuple(hypothesis(label, row[None])[0] for label, row in wanted.items())
-    matrices = (question.matrices - means) @ transform
-    label, notes = question.term.label, (*samples.notes, *notes, *advice)
-    return AnalysisPlan(formula, label, main, singles, question.settings, matrices, blocks, notes)
+    return AnalysisPlan(
+        formula=formula,
+        test=question.term.label,
+        main=main,
+        contrasts=tuple(hypothesis(label, row[None])[0] for label, row in wanted.items()),
+        settings=question.settings,
+        matrices=fitted(question.matrices) @ transform,
+        pairs=_compared_settings(question, [question.joint, *wanted.values()]),
+        random=random,
+        blocks=max([*groupings, *filter(None, [factor])], key=lambda each: len(each.labels), default=None),
+        notes=(*samples.notes, *notes, *advice),
+    )
+
+
+def _compared_settings(question: TestedTerm, rows: list[FloatArray]) -> tuple[tuple[int, int] | None, ...]:
+    """For each contrast that is one group less another: that other group, and the one."""
+    means, values = question.matrices.mean(axis=1), question.settings.values
+    pairs = permutations(range(len(means)), 2) if values is None or len(values) == 2 else []
+    known = {tuple((means[b] - means[a]).round(_DIGITS)): (a, b) for a, b in pairs}
+    return tuple(known.get(tuple(row.ravel().round(_DIGITS))) for row in rows)
 
 
 def _advice(part: Part, recipe: Recipe, samples: pd.DataFrame) -> tuple[str, ...]:
@@ -123,27 +156,34 @@ def _advice(part: Part, recipe: Recipe, samples: pd.DataFrame) -> tuple[str, ...
     return notes_on_ignored_donors(samples, recipe.components["cond"].formula.columns)
 
 
-def _find_blocks(
-    part: Part, recipe: Recipe, question: TestedTerm
-) -> tuple[SampleBlocks | None, tuple[str, ...]]:
-    random = [term for term in part.random if len(term.levels) < len(part.matrix)]
-    if len(random) > 1 or any(term.names != ("(Intercept)",) for term in part.random):
+def _random_terms(part: Part) -> tuple[tuple[RandomTerm, ...], list[str]]:
+    terms, notes = [], []
+    for design in part.random:
+        if design.names == ("(Intercept)",) and len(design.levels) == len(part.matrix):
+            group = design.group
+            notes.append(
+                f"Each level of {group} has one sample, so the dispersion already holds (1 | {group})."
+            )
+        else:
+            terms.append(random_term(design, "cond", design.group))
+    if (count := sum(term.size for term in terms)) > _MOST_VARIANCE_PARAMETERS:
         raise OutofError(
-            "With many outcomes the formula can have one random term, an intercept such as (1 | donor). Make "
-            "the others fixed, as in + batch, or fit each outcome with outof.fit."
+            f"The random terms have {count} variances and correlations, and with many outcomes the limit is "
+            f"{_MOST_VARIANCE_PARAMETERS}. Drop the correlations, as in (x || donor), or use outof.fit."
         )
-    notes = tuple(
-        f"Each level of {term.group} has one sample, so the dispersion already holds (1 | {term.group})."
-        for term in part.random
-        if len(term.levels) == len(part.matrix)
-    )
-    if random:
-        return SampleBlocks(random[0].group, tuple(random[0].levels), random[0].codes, random=True), notes
+    return tuple(terms), notes
+
+
+def _levels_of(design: RandomDesign) -> SampleBlocks:
+    return SampleBlocks(design.group, tuple(design.levels), design.codes)
+
+
+def _largest_factor(part: Part, recipe: Recipe, question: TestedTerm) -> SampleBlocks | None:
     variables = recipe.components["cond"].fixed.variables
     # A factor is absorbed along with the intercept, so the question must leave both alone.
     asked = np.asarray(np.vstack([question.joint, *question.contrasts.values()]).any(axis=0))
     if asked[(part.matrix == 1).all(axis=0)].any():
-        return None, notes
+        return None
     factors = [
         (term, labels)
         for term in part.terms
@@ -153,43 +193,57 @@ def _find_blocks(
         and len(labels := variables[term.label].labels or ()) > 2
     ]
     if not factors:
-        return None, notes
+        return None
     term, labels = max(factors, key=lambda factor: len(factor[1]))
     # Each sample's level is read back from its row of the factor's columns.
     coding, _ = variables[term.label].coding(full=len(term.columns) == len(labels))
     level_of = {tuple(row): level for level, row in enumerate(np.asarray(coding).T)}
     codes = np.array([level_of[tuple(row)] for row in part.matrix[:, term.columns]])
-    return SampleBlocks(term.label, labels, codes, random=False), notes
+    return SampleBlocks(term.label, labels, codes, term.columns)
 
 
-def _block_means(matrix: FloatArray, blocks: SampleBlocks) -> FloatArray:
-    return np.asarray(pd.DataFrame(matrix).groupby(blocks.codes).transform("mean"))
+def _check_design(question: TestedTerm, matrix: FloatArray, factor: SampleBlocks | None) -> None:
+    """The factor's means are removed first, which is quicker than a decomposition with all its columns."""
+    within = matrix
+    if factor:
+        within = matrix - pd.DataFrame(matrix).groupby(factor.codes).transform("mean").to_numpy()
+        within[:, np.abs(within).max(axis=0) <= _ROUNDING * np.abs(matrix).max(axis=0)] = 0.0
+    basis = orthogonalise(within)
+    _check_estimable(question, basis, factor)
+    if (used := basis.transform.shape[1] + (len(factor.labels) if factor else 0)) >= len(matrix):
+        raise OutofError(
+            f"The formula has {used} coefficients for {len(matrix)} samples, which leaves nothing to show "
+            "how samples vary. Cells are not replicates. Add samples, or drop terms."
+        )
 
 
-def _check_replicates(question: TestedTerm, blocks: SampleBlocks | None, names: pd.Index) -> None:
+def _check_replicates(question: TestedTerm, groupings: list[SampleBlocks], names: pd.Index) -> None:
     settings = question.settings
     if settings.values is not None and len(settings.values) != 2:  # a covariate that does not make two groups
         return
     groups = np.unique(settings.of_samples, return_inverse=True)[1]
+    finest = max(groupings, key=lambda each: len(each.labels), default=None)
     for group, label in enumerate(settings.labels):
         members = np.flatnonzero(groups == group)
-        if len(members) == 1:
-            only = f"sample, {names[members[0]]}"
-        elif blocks and blocks.random and len(donors := np.unique(blocks.codes[members])) == 1:
-            only = f"{blocks.name}, {blocks.labels[donors[0]]}"
-        else:
-            continue
-        raise OutofError(
-            f"{settings.name} = {label!r} has a single {only}. Cells are not replicates: a test needs at "
-            "least two independent samples in each group. Add samples, merge groups, or leave this one out."
-        )
+        alone = [f"sample, {names[members[0]]}"] if len(members) == 1 else []
+        for each in groupings:
+            level = each.codes == each.codes[members[0]]
+            # A group may lie within one batch, so long as it shares that batch with another.
+            if level[members].all() and (each is finest or level.sum() == len(members)):
+                alone.append(f"{each.name}, {each.labels[each.codes[members[0]]]}")
+        if alone:
+            raise OutofError(
+                f"{settings.name} = {label!r} has a single {alone[0]}. Cells are not replicates: a test "
+                "needs at least two independent samples in each group. Add samples, merge groups, or leave "
+                "this one out."
+            )
 
 
 def _check_estimable(question: TestedTerm, basis: Basis, blocks: SampleBlocks | None) -> None:
     rows = question.joint / np.where(basis.scales > 0, basis.scales, 1.0)
     if not basis.estimable(question.joint).all() or np.linalg.matrix_rank(rows) < len(rows):
         remedy = "Drop the term that it repeats, or add samples that tell them apart."
-        if blocks and not blocks.random:
+        if blocks:
             remedy += f" If it is constant within each {blocks.name}, write (1 | {blocks.name})."
         raise OutofError(
             f"{question.term.label} is confounded with the other terms of the formula (or does not vary), so "

@@ -20,7 +20,8 @@ Work = Callable[[FloatArray, FloatArray, int], Result]  # successes, trials, and
 
 _QUIET_SECONDS = 2.0  # a shorter wait needs no report
 _SECONDS_BETWEEN_LINES = 10.0  # keeps a log short
-_BATCHES_IN_A_TASK = 8  # a second or two, beside which the scheduler's overhead is small
+_SMALLEST_SHARE = 8  # less than a batch over this is not worth a thread
+_BATCHES_IN_A_TASK = 8  # about a second, beside which the scheduler's overhead is small
 
 
 @contextmanager
@@ -46,7 +47,7 @@ def progress_of(title: str, total: int, shown: bool) -> Iterator[Advance]:
 
 def in_batches(work: Callable[[slice], Result], count: int, size: int, advance: Advance) -> list[Result]:
     """`work` on consecutive slices. The calling thread takes its share, so Ctrl-C waits for one batch."""
-    size = max(min(size, -(-count // CORES)), 1)
+    size = max(min(size, -(-count // CORES)), size // _SMALLEST_SHARE, 1)
     starts = iter(range(0, count, size))
     results: dict[int, Result] = {}
     lock, stopped = threading.Lock(), threading.Event()
@@ -65,6 +66,13 @@ def in_batches(work: Callable[[slice], Result], count: int, size: int, advance: 
 
     in_chunks(drain, min(CORES, -(-count // size)), 1)
     return [results[start] for start in sorted(results)]
+
+
+def for_each_outcome(
+    work: Callable[[slice], tuple[FloatArray, ...]], count: int, size: int, advance: Advance = lambda _: None
+) -> tuple[FloatArray, ...]:
+    """The arrays that `work` gives for each batch, joined along their first axis."""
+    return tuple(map(np.concatenate, zip(*in_batches(work, count, size, advance), strict=True)))
 
 
 def map_outcomes(work: Work[Result], source: CountMatrix, size: int, advance: Advance) -> list[Result]:

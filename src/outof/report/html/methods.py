@@ -118,19 +118,23 @@ def posterior_methods(options: Options, reported: ReportedQuantities, level: flo
 
 
 def outcomes_methods(analysis: Analysis, *further: str) -> str:
-    plan, units, family = analysis.job.plan, noun(analysis), analysis.job.family.title
+    plan, units = analysis.job.plan, noun(analysis)
     is_composition = "centred_p_value" in analysis.table
     sentences = [
-        f"For each of {len(analysis.table):,} {units} we fitted a {family} regression with a logit link, "
-        f"{plan.formula}, to the counts in {len(analysis.source.samples):,} samples, the replicates."
+        f"For each of {len(analysis.table):,} {units} we fitted a beta-binomial regression with a logit "
+        f"link, {plan.formula}, to the counts in {len(analysis.source.samples):,} samples, the replicates."
     ]
     if is_composition:
         others = f"the cells of {joined(analysis.reference)}" if analysis.reference else "all other cells"
         sentences.append(f"Each type was counted against {others}.")
+    scores = "with the influence of outlying samples bounded"
+    if plan.random:
+        scores = "in a linear mixed model averaged over the uncertainty in the random terms"
+    below = ", and could be below the binomial's" if analysis.job.family.name == "cmb" else ""
     sentences += [
-        f"The dispersions shared a prior estimated from all the {units}, with a trend in the mean.",
-        f"We tested {plan.test} by likelihood ratio, averaged over the uncertainty in each dispersion, and "
-        "controlled the false discovery rate by the method of Benjamini and Hochberg.",
+        f"We tested {plan.test} by a moderated F test on that model's scores, {scores}.",
+        f"The variances shared a prior estimated from all the {units}, with a trend in the mean{below}.",
+        "We controlled the false discovery rate by the method of Benjamini and Hochberg.",
         f"Intervals are {100 * analysis.job.level:g}%.",
     ]
     if is_composition and not analysis.reference:

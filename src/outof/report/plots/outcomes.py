@@ -55,14 +55,14 @@ def _dispersion(analysis: Analysis, labelled: IntArray, ax: Any) -> Figure:
         raise OutofError("No outcome could be fitted, so there is no dispersion to draw. See the flags.")
     drawn = np.union1d(known[:: math.ceil(len(known) / _MOST_POINTS)], labelled)
     along = special.expit(np.linspace(special.logit(np.nanmin(mean)), special.logit(np.nanmax(mean)), 200))
-    theta = job.shared.theta.of(np.full(len(along), -1), along * (1 - along))[:, 0]
+    logs, x = np.log(values[known]), np.log(mean[known] * (1 - mean[known]))
+    slope = (x - x.mean()) @ logs / (len(x) * x.var() + 1)  # flat where the means hardly differ
+    trend = np.exp(logs.mean() + slope * (np.log(along * (1 - along)) - x.mean()))
     with canvas(ax) as (figure, ax):
         many = len(drawn) > CROWDED
         style = {"s": 4 if many else 26, "alpha": 0.3 if many else 0.9, "linewidths": 0, "rasterized": many}
         ax.scatter(mean[drawn], values[drawn], color=COLOURS[0], **style)
-        ax.plot(
-            along, job.dispersion.reported(theta, along * (1 - along)), color=COLOURS[1], label="shared trend"
-        )
+        ax.plot(along, trend, color=COLOURS[1], label="trend")
         xscale = "logit" if along[-1] > _LOGIT_AXIS_FROM else "log"
         ax.set(xscale=xscale, yscale="log", xlabel="mean proportion")
         ax.set_ylabel(f"{dispersion.symbol} ({dispersion.direction})")

@@ -1,1 +1,0 @@
-"""The compiled fits of one outcome after another, at each of many dispersions."""
