@@ -86,3 +86,28 @@ def test_the_report_leads_with_both_readings_and_its_call_repeats_it(tmp_path):
     names = {"counts": COUNTS, "samples": samples}
     exec(re.search(r"import outof.*?\n\)", page, re.S)[0], names)
     assert repr(names["result"]) == repr(first)
+
+
+@pytest.mark.parametrize(
+    ("formula", "arguments", "axis"),
+    [
+        ("~ x * day + (1 | donor)", {"test": "x:day"}, "day"),
+        ("~ x * day", {"test": "day", "by": "x"}, "day"),
+        ("~ visit * x + donor", {"test": "visit:x"}, "visit"),
+    ],
+)
+def test_an_interaction_with_time_has_a_time_axis_and_a_line_a_group(formula, arguments, axis):
+    day = np.tile([0, 1, 7], 8)
+    samples = two_groups(12).assign(
+        day=day, visit=[f"d{each}" for each in day], donor=np.repeat(list("pqrstuvw"), 3)
+    )
+    shares = 0.2 + 0.05 * day * (samples["x"] == "b")
+    y = np.random.default_rng(0).binomial(5000, shares.to_numpy()[:, None], (24, 3)) * [1, 1, 0]
+    many = outof.fit_many(y, 5000, formula, samples, **arguments)
+    figure = many.plot(outcomes=[0, 2])
+    assert figure.get_supxlabel() == axis
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["a", "b"]
+    for line, expected in zip(figure.axes[0].lines, ([0.2, 0.2, 0.2], [0.2, 0.25, 0.55]), strict=False):
+        np.testing.assert_allclose(line.get_ydata(), expected, atol=0.02)
+        np.testing.assert_allclose(line.get_xdata(), [0, 1, 7] if axis == "day" else [0, 1, 2], atol=0.2)
+    assert many.plot(outcomes=[2], ax=Figure().subplots()).axes[0].get_xlabel() == axis

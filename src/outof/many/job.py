@@ -100,6 +100,14 @@ class FittingJob:
     def estimates(self, batch: OutcomeBatch) -> Estimates:
         return Estimates.of(self.plan.main, batch, self.shared)
 
+    def proportions(
+        self, successes: FloatArray, trials: FloatArray, positions: IntArray, matrices: FloatArray
+    ) -> FloatArray:
+        """Of a few outcomes, were the formula's matrix each of `matrices`. NaN where there is no fit."""
+        batch, usable, _ = screen_counts(successes, trials, positions, self.family.max_trials)
+        fitted = Proportions(self.estimates(batch), self.plan.in_main_columns(matrices)).at_settings()
+        return spread(fitted, usable)
+
     def _fit(self, batch: OutcomeBatch) -> ResultArrays:
         plan, main = self.plan, self.estimates(batch)
         proportions = Proportions(main, plan.matrices)

@@ -48,6 +48,8 @@ class AnalysisPlan:
     contrasts: tuple[Hypothesis, ...]  # empty if none is wanted, or the only one is the main test
     settings: TermSettings  # that term's groups, or values along it, at which proportions are reported
     matrices: FloatArray  # (settings, samples, columns of the main design)
+    removed: SampleBlocks | None  # a factor that the main design leaves out
+    transform: FloatArray  # from the other columns to the main design's
     pairs: tuple[tuple[int, int] | None, ...]  # the settings that `main`, then each contrast, compares
     random: tuple[RandomTerm, ...]
     blocks: SampleBlocks | None  # those with the most levels
@@ -71,6 +73,10 @@ class AnalysisPlan:
             low, high = np.quantile(values, [1 / 3, 2 / 3])
             values = (values > high).astype(int) - (values < low)
         return np.unique(values, return_inverse=True)[1]
+
+    def in_main_columns(self, matrices: FloatArray) -> FloatArray:
+        """From the formula's columns."""
+        return _fitted_columns(matrices, self.removed) @ self.transform
 
     @property
     def sd_names(self) -> list[str]:
@@ -98,19 +104,13 @@ def make_plan(formula: str, samples: SampleTable, asked: Question) -> AnalysisPl
     )
     removed = factor if is_removed else None
 
-    def fitted(matrix: FloatArray, intercept: float = 1.0) -> FloatArray:
-        """The columns of the beta-binomial fit, in which an intercept stands for the removed factor."""
-        if not removed:
-            return matrix
-        return np.insert(np.delete(matrix, removed.columns, axis=-1), 0, intercept, axis=-1)
-
-    matrix = fitted(part.matrix)
+    matrix = _fitted_columns(part.matrix, removed)
     basis = orthogonalise(matrix)
     blocks = removed.codes.astype(np.int64) if removed else np.empty(0, np.int64)
 
     def hypothesis(name: str, rows: FloatArray) -> tuple[Hypothesis, FloatArray]:
         """Rotate the basis so that the contrasts depend on its last columns alone."""
-        moved = fitted(rows, 0.0) @ basis.transform
+        moved = _fitted_columns(rows, removed, 0.0) @ basis.transform
         directions, triangle = np.linalg.qr(moved.T, mode="complete")
         directions[:, : len(rows)] *= np.sign(triangle.diagonal())
         directions = np.roll(directions, -len(rows), axis=1)
@@ -131,12 +131,21 @@ def make_plan(formula: str, samples: SampleTable, asked: Question) -> AnalysisPl
         main=main,
         contrasts=tuple(hypothesis(label, row[None])[0] for label, row in wanted.items()),
         settings=question.settings,
-        matrices=fitted(question.matrices) @ transform,
+        matrices=_fitted_columns(question.matrices, removed) @ transform,
+        removed=removed,
+        transform=transform,
         pairs=_compared_settings(question, [question.joint, *wanted.values()]),
         random=random,
         blocks=max([*groupings, *filter(None, [factor])], key=lambda each: len(each.labels), default=None),
         notes=(*samples.notes, *notes, *advice),
     )
+
+
+def _fitted_columns(matrix: FloatArray, removed: SampleBlocks | None, intercept: float = 1.0) -> FloatArray:
+    """The columns of the beta-binomial fit, in which an intercept stands for the removed factor."""
+    if not removed:
+        return matrix
+    return np.insert(np.delete(matrix, removed.columns, axis=-1), 0, intercept, axis=-1)
 
 
 def _compared_settings(question: TestedTerm, rows: list[FloatArray]) -> tuple[tuple[int, int] | None, ...]:

@@ -1,6 +1,6 @@
 """Read what `test=`, `contrasts=` and `by=` ask of a design, and the settings to report proportions at."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
@@ -109,11 +109,30 @@ class SampleDesign:
         """Were every sample at this setting."""
         return self.recipe.parts(self.frame.assign(**setting), random=False)["cond"].matrix
 
-    def groups(self, names: list[str], control_first: bool = False) -> tuple[list[Setting], IntArray]:
+    def groups(self, names: Sequence[str], control_first: bool = False) -> tuple[list[Setting], IntArray]:
         """The values of these columns that occur together, the first changing fastest; and each sample's."""
         codes = [self._codes(name, control_first) for name in reversed(names)]
         _, first, groups = np.unique(np.column_stack(codes), axis=0, return_index=True, return_inverse=True)
         return [{name: self.frame[name].iloc[row] for name in names} for row in first], groups.ravel()
+
+    def settings(self, names: Sequence[str]) -> tuple[TermSettings, list[Setting]]:
+        """The groups that the factors among these columns make, or else values along the first."""
+        if not names:
+            label = INTERCEPT if self.part.terms else "all"
+            return TermSettings("samples", (label,), np.zeros(len(self.samples), np.intp)), [{}]
+        if not (factors := [name for name in names if name in self.levels]):
+            values = self.frame[names[0]].to_numpy(float)
+            if len(along := np.unique(values)) > _CURVE_POINTS:
+                along = np.linspace(along[0], along[-1], _CURVE_POINTS)
+            settings = TermSettings(names[0], tuple(map(label_of, along)), values, along)
+            return settings, [{names[0]: value} for value in along]
+        points, groups = self.groups(factors, control_first=True)
+        if len(points) > _MOST_GROUPS:
+            raise OutofError(
+                f"{':'.join(names)} makes {len(points):,} groups, and the limit for a test is "
+                f"{_MOST_GROUPS}. If it is a quantity, store it as numbers."
+            )
+        return TermSettings(":".join(factors), tuple(map(setting_label, points)), groups), points
 
     def _codes(self, name: str, control_first: bool) -> IntArray:
         if name not in self.levels:
@@ -128,7 +147,7 @@ def read_test(question: Question, part: Part, recipe: Recipe, samples: pd.DataFr
     design = SampleDesign(part, recipe, samples)
     term = _find_term(question.test, design.sources)
     names = design.sources[term]
-    settings, points = _settings(design, names)
+    settings, points = design.settings(names)
     matrices = np.array([design.matrix(point) for point in points])
     by_levels, by_groups = _by_levels(question.by, design, term)
     is_factor = len(names) == 1 and settings.values is None and len(points) <= len(term.columns) + 1
@@ -180,29 +199,6 @@ def _find_term(test: str | None, sources: dict[FixedTerm, tuple[str, ...]]) -> F
     if len(found) != 1:
         raise OutofError(f"test={test!r} is not one term of the formula. {suggestion(test, known)}")
     return found[0]
-
-
-def _settings(design: SampleDesign, names: tuple[str, ...]) -> tuple[TermSettings, list[Setting]]:
-    if not names:
-        label = INTERCEPT if design.part.terms else "all"
-        return TermSettings("samples", (label,), np.zeros(len(design.samples), np.intp)), [{}]
-    if not (factors := [name for name in names if name in design.levels]):
-        values = design.frame[names[0]].to_numpy(float)
-        along = curve_points(values)
-        settings = TermSettings(names[0], tuple(map(label_of, along)), values, along)
-        return settings, [{names[0]: value} for value in along]
-    points, groups = design.groups(factors, control_first=True)
-    if len(points) > _MOST_GROUPS:
-        raise OutofError(
-            f"{':'.join(names)} makes {len(points):,} groups, and the limit for a test is {_MOST_GROUPS}. "
-            "If it is a quantity, store it as numbers."
-        )
-    return TermSettings(":".join(factors), tuple(map(setting_label, points)), groups), points
-
-
-def curve_points(values: FloatArray) -> FloatArray:
-    points = np.unique(values)
-    return points if len(points) <= _CURVE_POINTS else np.linspace(points[0], points[-1], _CURVE_POINTS)
 
 
 def setting_label(setting: Setting) -> str:
@@ -265,7 +261,7 @@ def _weighted(
             f"Weights in contrasts= are for the levels of a factor, and {term.label} has none. "
             "Leave them out, or write factor(x) for a number x that stands for groups."
         )
-    labels = [*map(setting_label, design.groups(list(names))[0])]
+    labels = [*map(setting_label, design.groups(names)[0])]
     scheme = custom_scheme(names, labels, question.contrasts)
     means = means[[settings.labels.index(label) for label in labels]]
     totals = np.where(scheme.are_balanced, 0.0, scheme.weights.sum(axis=1))  # so that thirds leave no trace

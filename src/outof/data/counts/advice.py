@@ -12,6 +12,7 @@ from outof.errors import OutofError, listed
 
 LABEL = re.compile(rf"{DONOR.pattern}|{SAMPLE_ID.pattern}|(batch|plate|lane|pool)[ _.]?(id|no|number)?", re.I)
 TOTAL = re.compile(r"(?-i:n)|sum|all|totals?|(total|n)[ _.]?(cells|counts?|reads)", re.I)
+TIME = re.compile(r"time|visit|hour|day|week|month|year", re.I)  # anywhere in a name
 _COVARIATE = re.compile(
     rf"{LABEL.pattern}|replicate[ _.]?(id|no|number)?|unnamed.*"
     r"|age|sex|bmi|weight|dose|time|timepoint|day|week|year|visit|condition|group|treatment|stage",

@@ -21,6 +21,7 @@ _MOST_LABELS = 40
 _MOST_MARKS = 400
 _MOST_PANELS = 16
 _MOST_TICKS = 20
+LETTERS_AN_INCH = 12  # of a legend
 _LEGEND_LETTERS = 60  # in one line above the axes
 # An axis reaches past the estimates by at most the larger of these multiples of their range and of the
 # median interval, so that one vague estimate does not squash the rest.

@@ -157,7 +157,7 @@ def _fitted(study: Study, top: int) -> Iterator[Table]:
     analysis = study.analysis
     table = _flat(analysis.table.iloc[strongest(analysis, top)])
     proportions = [name for name in table if name.startswith("proportion[")]
-    difference = [name for name in table if name.startswith("difference")]
+    difference = [name for name in table if name.startswith("difference") and table[name].notna().any()]
     limits = table[proportions + difference].rename(columns=lambda name: name.removeprefix("difference_"))
     yield Table("Fitted proportions", limits)
     parameter = analysis.job.family.dispersions["log"].parameter

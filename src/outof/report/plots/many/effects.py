@@ -15,7 +15,7 @@ from outof.arrays import BoolArray, FloatArray, IntArray
 from outof.errors import OutofError
 from outof.many.study import Study
 from outof.report.plots.figures import COLOURS, GREY, MARKERS, canvas, label_points, literal, short
-from outof.report.plots.intervals import MOST_SERIES, legend_style
+from outof.report.plots.intervals import LETTERS_AN_INCH, MOST_SERIES, legend_style
 from outof.report.plots.many.chosen import chosen_rows, outcome_label
 from outof.report.plots.samples import MOST_POINTS, dots
 from outof.report.text.labels import ESTIMATE_AND_LIMITS
@@ -34,7 +34,6 @@ _USUAL_INTERVALS, _USUAL_LABELS = 50, 10
 _MOST_CONTRASTS = 3 * MOST_SERIES  # all the pairs of seven groups
 _WIDTHS = {1: 6.4, 2: 8.4}  # in inches, by the number of panels
 _VOLCANO_HEIGHT, _LEGEND_LINE = 4.4, 0.2  # inches
-_LETTERS_AN_INCH = 12
 _SMALLEST_P = 1e-300
 
 
@@ -132,7 +131,7 @@ def _figure(
     }
     handles.append(Line2D([], [], label=f"filled: q < {1 - analysis.job.level:.3g}", **found))
     labels = [str(handle.get_label()) for handle in handles]
-    letters = int(_LETTERS_AN_INCH * _WIDTHS[count])
+    letters = int(LETTERS_AN_INCH * _WIDTHS[count])
     style = legend_style(labels, letters)
     if len(contrasts) < len(names):
         style["title"] = f"the {len(contrasts)} of {len(names):,} contrasts with the smallest p-values"
