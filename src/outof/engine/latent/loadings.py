@@ -1,6 +1,6 @@
 """Linear functions of the latent field, such as the rows' predictors, held sparsely."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -47,9 +47,6 @@ class Loadings:
         for columns, values in zip(self.columns, self.values, strict=True):
             matrix[np.arange(len(self)), columns] += values
         return matrix
-
-    def scaled(self, factors: FloatArray) -> "Loadings":
-        return replace(self, values=self.values * factors, coefficients=self.coefficients * factors)
 
     def plus(self, other: "Loadings") -> "Loadings":
         columns, values = np.vstack([self.columns, other.columns]), np.vstack([self.values, other.values])
