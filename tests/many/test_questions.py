@@ -43,6 +43,9 @@ def test_a_list_of_weights_follows_the_levels_whatever_the_coding(term):
     weights = {"trend": [-1, 0, 1], "rest": {"a": -1, "b": 1 / 3, "c": 2 / 3}, "alone": {"b": 1}}
     expected = {"trend": means @ [-1, 0, 1], "rest": means @ [-1, 1 / 3, 2 / 3], "alone": means["b"]}
     assert least_squares(f"~ {term}", "g", weights) == pytest.approx(expected)
+    for series in (pd.Series({"c": 1, "a": -1, "b": 0}), pd.Series([-1, 0, 1])):
+        for given in (series, {"contrast 1": series}):
+            assert least_squares(f"~ {term}", "g", given) == pytest.approx({"contrast 1": expected["trend"]})
 
 
 def test_the_cells_of_an_interaction_are_in_the_order_of_marginal_means():

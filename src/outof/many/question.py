@@ -43,7 +43,8 @@ class Question:
                 "as in {'drug': {'treated': 1, 'control': -1}}."
             )
         if self.has_weights:  # copied, since a result reads them again when it is printed
-            plain = dict(given) if hasattr(given, "keys") else list(given)
+            plain = [given] if isinstance(given, pd.Series) else given
+            plain = dict(plain) if isinstance(plain, Mapping) else list(plain)
             object.__setattr__(self, "contrasts", deepcopy(plain))
         if self.by is not None and self.contrasts == "none":
             raise OutofError('by= adds rows to the contrasts, and contrasts="none" asks for none. Drop one.')

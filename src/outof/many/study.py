@@ -60,8 +60,8 @@ class Study:
     @property
     def has_contrasts(self) -> bool:
         """Whether they add anything to the main table."""
-        names = self.analysis.contrasts["contrast"]
-        return len(names) > 0 and (len(self.tested.joint) > 1 or names.iloc[0] != self.tested.name)
+        is_asked = self.question.has_weights or self.question.by is not None
+        return is_asked or (len(self.tested.joint) > 1 and not self.analysis.contrasts.empty)
 
     def contrasts(self) -> pd.DataFrame:
         """With the levels of `by=` in a column of their own, as `Means.contrast` gives them."""

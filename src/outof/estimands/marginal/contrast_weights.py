@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from outof.arrays import BoolArray, FloatArray
+from outof.data.matching import has_labels
 from outof.errors import OutofError, listed
 from outof.estimands.marginal.grid import Grid
 from outof.estimands.settings import beside
@@ -126,7 +127,7 @@ def _position(variables: Sequence[str], labels: list[str], level: object) -> int
 def custom_scheme(variables: Sequence[str], labels: list[str], given: Any) -> Scheme:
     """One list of weights, a list of such lists, or a dict of them by name. A list may be a dict by level."""
     if not isinstance(given, Mapping):
-        rows = list(given) if np.iterable(given) else [given]
+        rows = list(given) if np.iterable(given) and not isinstance(given, pd.Series) else [given]
         rows = rows if rows and all(map(np.iterable, rows)) else [rows]
         given = {f"contrast {number}": row for number, row in enumerate(rows, 1)}
     elif not any(map(np.iterable, given.values())):
@@ -136,7 +137,7 @@ def custom_scheme(variables: Sequence[str], labels: list[str], given: Any) -> Sc
 
 
 def _weights(variables: Sequence[str], labels: list[str], name: str, given: Any) -> FloatArray:
-    if isinstance(given, Mapping):
+    if isinstance(given, Mapping) or (isinstance(given, pd.Series) and has_labels(given.index)):
         by_position = {_position(variables, labels, level): weight for level, weight in given.items()}
         given = [by_position.get(position, 0) for position in range(len(labels))]
     try:

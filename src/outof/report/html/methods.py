@@ -7,8 +7,10 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from outof import __version__
+from outof.data.matching import has_labels
 from outof.errors import listed
 from outof.formula import BY_ROW, Design
 from outof.inference.fitted import Fitted
@@ -167,4 +169,8 @@ def _source(name: str, value: Any) -> str:
         return call(f"priors.{type(value).__name__}", **vars(value))
     if name in BY_ROW and np.ndim(value):
         return name  # an array of the user's, like the data
+    if isinstance(value, list):
+        return f"[{', '.join(_source('', entry) for entry in value)}]"
+    if isinstance(value, pd.Series):
+        return repr(value.to_dict() if has_labels(value.index) else value.tolist())
     return repr(value.tolist() if isinstance(value, np.generic | np.ndarray) else value)
