@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 import outof
 
 COUNTS, SAMPLES = census(2, "a" * 10 + "b" * 10, {0: 5}, spread=0.15)
-QUESTIONS = ["Did its share of all the cells change?", "Did it change against the typical type?"]
+QUESTIONS = ["Did a type's share of all the cells change?", "Did a type change against the typical type?"]
 
 
 @pytest.fixture(scope="module")

@@ -87,8 +87,9 @@ class Outcomes(Reportable):
         -------
         pandas.DataFrame
             A row for each outcome and contrast, with the columns `contrast`, `estimate`, `lower`, `upper`,
-            `p_value` and `q_value`. The q-values take in all the rows. With `by=`, a column of that name
-            follows `contrast`. From `abundance` it also has the `centred_` and `within_` columns of `table`.
+            `p_value`, `q_value` and the `difference` columns of `table`. The q-values take in all the rows.
+            With `by=`, a column of that name follows `contrast`. From `abundance` it also has the `centred_`
+            and `within_` columns of `table`.
 
         Examples
         --------

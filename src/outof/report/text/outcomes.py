@@ -34,10 +34,10 @@ class Reading(NamedTuple):
         return table.reindex(columns=[self.prefix + name for name in names]).set_axis(names, axis=1)
 
 
-SHARE = Reading("Share", "Did its share of all the cells change?")
-CENTRED = Reading("Centred", "Did it change against the typical type?", "centred_")
-LINEAGE = Reading("Lineages", "Did their share of all the cells change?")
-WITHIN_LINEAGE = Reading("Within", "Did its share of its lineage change?", WITHIN)
+SHARE = Reading("Share", "Did a type's share of all the cells change?")
+CENTRED = Reading("Centred", "Did a type change against the typical type?", "centred_")
+LINEAGE = Reading("Lineages", "Did a lineage's share of the cells change?")
+WITHIN_LINEAGE = Reading("Within", "Did a type's share of its lineage change?", WITHIN)
 _PLAIN = Reading("Found", "")
 
 
@@ -51,7 +51,9 @@ def strongest(analysis: Analysis, most: int, prefix: str = "") -> IntArray:
 
 
 def discoveries(analysis: Analysis, reading: Reading) -> pd.Index:
-    return analysis.table.index[analysis.table[f"{reading.prefix}q_value"] < 1 - analysis.job.level]
+    """The strongest first."""
+    q_values = analysis.table[f"{reading.prefix}q_value"]
+    return q_values[q_values < 1 - analysis.job.level].sort_values(kind="stable").index
 
 
 def noun(analysis: Analysis) -> str:
