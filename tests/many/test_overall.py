@@ -57,6 +57,16 @@ def test_the_diffuse_test_is_uniform_under_unequal_depth_and_nuisance_effects(fo
     assert 0.35 < np.mean(p_values) < 0.7
 
 
+@pytest.mark.parametrize("sds", [(1, 2.5), (2.5, 1)])
+def test_unequal_spread_in_unequal_groups_is_not_taken_for_a_change(sds, monkeypatch):
+    monkeypatch.setattr(overall, "_MOST_DRAWS", 200)
+    y, n = outcomes(1, 30, 5)
+    study = outof.fit_many(y, n, "~ x", {"x": np.repeat(["a", "b"], [6, 24])}).study
+    layout, rng = overall._layout(study.design, study.tested), np.random.default_rng(0)
+    scores = rng.normal(size=(40, 30, 400)) * np.repeat(sds, [6, 24])[:, None]
+    assert sum(overall._diffuse_p_value(each, layout) < 0.05 for each in scores) <= 6
+
+
 def test_small_changes_in_every_type_are_found_though_no_type_stands_out():
     folds = dict(enumerate(np.resize([1.15, 1 / 1.15], 100)))
     found = pd.concat([overall_of(*study(seed, folds=folds, types=100)) for seed in range(5)])

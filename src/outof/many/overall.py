@@ -5,7 +5,7 @@ test like PERMANOVA (Anderson 2001), with three differences:
 
 - A count enters as its beta-binomial score, whose mean does not depend on the sample's depth.
 - Directions in which the samples vary anyway count for less, as in a ridge form of Hotelling's test.
-- The statistic is divided by its sandwich variance, so that unequal spread is not taken for a change.
+- Variable samples count for less, and the noise is a sandwich estimate. So unequal spread is no change.
 
 The tested columns are permuted, within pairs or batches, and adjusted for the covariates again. Where
 they compare donors, or their slopes, they change sign in each donor instead.
@@ -30,6 +30,9 @@ _LEAST_EXCESS = 0.1  # of the binomial variance, to start from where the counts 
 _LEAST_PRECISION = 0.5  # a + b, to start from where the shares are all 0 or 1
 # A random intercept is made fixed if that leaves this much of the information on the tested term.
 _KEPT_INFORMATION = 0.2
+# A sample's variance is drawn towards the mean as if by so many more outcomes, and found in so many steps.
+_PRIOR_OUTCOMES, _WEIGHTING_STEPS = 4, 4
+_LEAST_VARIANCE = 0.1  # of the mean, so that a sample with no counts does not pass for a precise one
 _ROUNDING = 1e-8
 # Draws give three moments: to a few percent, or more roughly where they would take over a second.
 _MOST_DRAWS, _FEWEST_DRAWS, _PRODUCTS = 2000, 200, 10**9
@@ -50,6 +53,52 @@ class _Layout:
     def take(self, order: IntArray) -> "_Layout":
         groups = pd.factorize(self.groups[order])[0]
         return _Layout(self.null[order], self.tested[order], groups, self.are_clusters)
+
+    def draws(self, count: int, rng: np.random.Generator) -> FloatArray:
+        """Of the tested columns: (draws, samples, columns)."""
+        groups = self.groups
+        if self.are_clusters:
+            return np.asarray(rng.choice([-1.0, 1.0], (count, groups.max() + 1, 1))[:, groups] * self.tested)
+        shuffled = np.empty((count, len(groups)), np.intp)
+        shuffled[:, np.argsort(groups, kind="stable")] = np.argsort(groups + rng.random(shuffled.shape))
+        return self.tested[shuffled]
+
+
+@dataclass(frozen=True)
+class _Samples:
+    """The samples as points, in a way that owes nothing to the tested term."""
+
+    points: FloatArray  # weighted residuals, on their shrunken principal axes
+    weights: FloatArray  # a column, which makes the samples equally variable
+    null: FloatArray  # orthonormal, after weighting
+
+    @classmethod
+    def of(cls, scores: FloatArray, null: FloatArray) -> "_Samples":
+        weights, weighted, residuals = np.ones((len(scores), 1)), null, scores
+        for _ in range(_WEIGHTING_STEPS):
+            variances = (residuals**2).sum(axis=1) / weights[:, 0] ** 2 / _unexplained(weighted)
+            relative = np.maximum(variances / variances.mean(), _LEAST_VARIANCE)
+            weights = (relative + _PRIOR_OUTCOMES / scores.shape[1])[:, None] ** -0.5
+            weighted = np.linalg.qr(weights * null)[0]
+            residuals = _residuals(weights * scores, weighted)
+        axes, spreads, _ = np.linalg.svd(residuals, full_matrices=False)
+        variances = spreads[spreads > _ROUNDING] ** 2
+        points = axes[:, : len(variances)] * np.sqrt(variances / (variances + variances.mean()))
+        return cls(points, weights, weighted)
+
+    def statistics(self, tested: FloatArray, are_clusters: bool) -> FloatArray:
+        """The sum of squares of each draw that can be estimated, as a share of that and the noise."""
+        tested, lengths, _ = np.linalg.svd(_residuals(self.weights * tested, self.null), full_matrices=False)
+        tested = tested[lengths.min(axis=1) > _ROUNDING]
+        effects = tested.transpose(0, 2, 1) @ self.points
+        signal = (effects**2).sum(axis=(1, 2))
+        if are_clusters:  # changes of sign keep each donor's spread in its place
+            return np.asarray(signal / (self.points**2).sum())
+        leverages = (tested**2).sum(axis=2)
+        unexplained = np.maximum(_unexplained(self.null) - leverages, _ROUNDING)
+        variances = ((self.points - tested @ effects) ** 2).sum(axis=2) / unexplained
+        residual_df = len(self.points) - self.null.shape[1] - tested.shape[2]
+        return np.asarray(signal / (signal + residual_df * np.average(variances, 1, leverages)))
 
 
 def overall_test(analysis: Analysis, design: SampleDesign, tested: TestedTerm) -> pd.DataFrame:
@@ -114,6 +163,11 @@ def _residuals(values: FloatArray, orthonormal: FloatArray) -> FloatArray:
     return values - orthonormal @ (orthonormal.T @ values)
 
 
+def _unexplained(orthonormal: FloatArray) -> FloatArray:
+    """1 less each sample's leverage."""
+    return np.asarray(np.maximum(1 - (orthonormal**2).sum(axis=1), _ROUNDING))
+
+
 def _scores(successes: FloatArray, trials: FloatArray) -> FloatArray:
     """How far each count moves its sample's expected logit. The steps of Minka (2000) fit the betas."""
     shares = np.divide(successes, trials, out=np.full(trials.shape, np.nan), where=trials > 0)
@@ -136,48 +190,20 @@ def _diffuse_p_value(scores: FloatArray, layout: _Layout) -> float:
     lengths = np.linalg.norm(residuals, axis=0)
     if not (varies := lengths > _ROUNDING).any():
         return np.nan
-    axes, spreads, _ = np.linalg.svd(residuals[:, varies] / lengths[varies], full_matrices=False)
-    variances = spreads[spreads > _ROUNDING] ** 2
-    points = axes[:, : len(variances)] * np.sqrt(variances / (variances + variances.mean()))
 
     # The draws are fixed, so the samples take an order that depends on nothing but their contents.
     sizes = (scores**2).sum(axis=1)
-    keys = layout.tested @ (layout.tested.T @ sizes), (points**2).sum(axis=1), scores.sum(axis=1), sizes
+    keys = layout.tested @ (layout.tested.T @ sizes), (residuals**2).sum(axis=1), scores.sum(axis=1), sizes
     order = np.lexsort(np.round(keys, 8))
-    points, layout = points[order], layout.take(order)
+    layout = layout.take(order)
+    samples = _Samples.of(residuals[order][:, varies] / lengths[varies], layout.null)
 
-    entries = len(points) * (points.shape[1] + layout.tested.shape[1])
+    entries = len(order) * (samples.points.shape[1] + layout.tested.shape[1])
     cost = _PASSES * entries + layout.null.size * layout.tested.shape[1]
     count, rng = int(np.clip(_PRODUCTS // cost, _FEWEST_DRAWS, _MOST_DRAWS)), np.random.default_rng(0)
     batches = (len(range(count)[part]) for part in chunks(count, _ENTRIES_AT_ONCE // entries))
-    draws = np.concatenate([_statistics(points, _exchanged(layout, size, rng), layout) for size in batches])
-    return _tail(_statistics(points, layout.tested[None], layout)[0], draws)
-
-
-def _exchanged(layout: _Layout, count: int, rng: np.random.Generator) -> FloatArray:
-    """Draws of the tested columns, orthonormal again, but for any that fall among the null columns."""
-    groups = layout.groups
-    if layout.are_clusters:
-        columns = rng.choice([-1.0, 1.0], (count, groups.max() + 1, 1))[:, groups] * layout.tested
-    else:
-        shuffled = np.empty((count, len(groups)), np.intp)
-        shuffled[:, np.argsort(groups, kind="stable")] = np.argsort(groups + rng.random(shuffled.shape))
-        columns = layout.tested[shuffled]
-    axes, lengths, _ = np.linalg.svd(_residuals(columns, layout.null), full_matrices=False)
-    return np.asarray(axes[lengths.min(axis=1) > _ROUNDING])
-
-
-def _statistics(points: FloatArray, tested: FloatArray, layout: _Layout) -> FloatArray:
-    """For each draw of the tested columns, their sum of squares as a share of that and the noise."""
-    effects = tested.transpose(0, 2, 1) @ points
-    signal = (effects**2).sum(axis=(1, 2))
-    if layout.are_clusters:  # changes of sign keep each donor's spread in its place
-        return np.asarray(signal / (points**2).sum())
-    leverages = (tested**2).sum(axis=2)
-    unexplained = np.maximum(1 - (layout.null**2).sum(axis=1) - leverages, _ROUNDING)
-    variances = ((points - tested @ effects) ** 2).sum(axis=2) / unexplained
-    residual_df = len(points) - layout.null.shape[1] - tested.shape[2]
-    return np.asarray(signal / (signal + residual_df * np.average(variances, 1, leverages)))
+    draws = [samples.statistics(layout.draws(size, rng), layout.are_clusters) for size in batches]
+    return _tail(samples.statistics(layout.tested[None], layout.are_clusters)[0], np.concatenate(draws))
 
 
 def _tail(observed: float, draws: FloatArray) -> float:
