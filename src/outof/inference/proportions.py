@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from outof.arrays import Counts, FloatArray, IntArray, is_nested
+from outof.arrays import Counts, FloatArray, is_nested
 from outof.basis import orthogonalise
 from outof.errors import OutofError
-from outof.families import MEAN
 from outof.formula import Design
+from outof.formula.groups import Clusters
 from outof.inference.fitted import Fitted, fit_design
 from outof.inference.reference.distribution import critical_value, two_sided_p
+from outof.inference.reference.robust import robust
 from outof.inference.reference.sandwich import pooled_variance, robust_variance
 from outof.inference.wald import Inferred
 from outof.options import Options
@@ -21,21 +22,17 @@ _NO_SCATTER = 1e-20  # a variance that is only rounding error
 def donor_level(design: Design, options: Options, column: int, level: float) -> Inferred:
     """A logit fit to the proportions, with HC2 standard errors, or CR2 ones by a random effect's group."""
     fitted, clusters = _fit_proportions(design, options), _clusters(design)
-    estimates, counts, link = fitted.estimates, fitted.design.counts, fitted.likelihood.link
+    estimates = fitted.estimates
     linear = estimates.coefficients("cond")
     if not np.isfinite(linear.value[column]):
         return _inferred(linear.value[column], np.nan, np.nan, options, level)
     if not estimates.converged:
         raise OutofError("The fit to the proportions did not converge.")
-    predictor = estimates.predictors[MEAN]
-    mean = link.inverse(predictor)
-    inside = (mean > 0) & (mean < 1)
-    sd = np.sqrt(np.where(inside, mean * (1 - mean), np.inf))
-    root_weights = np.where(inside, link.slope(predictor), 0) / sd
-    matrix = estimates.model.predictors[MEAN].columns.T * root_weights[:, None]
-    residuals = (counts.successes - mean) / sd
-    variance, df = robust_variance(matrix, residuals, counts.frequencies, linear.gradient[column], clusters)
-    return _inferred(linear.value[column], _checked(variance, linear.gradient[column]), df, options, level)
+    reference = robust(estimates, replace(fitted.design, clusters=clusters), is_asymptotic=False)
+    gradient = linear.gradient[column]
+    (df,) = reference.df(gradient[None])
+    variance = np.nan if np.isnan(df) else gradient @ reference.covariance @ gradient
+    return _inferred(linear.value[column], _checked(variance, gradient), df, options, level)
 
 
 def arcsine(design: Design, options: Options, column: int, level: float) -> Inferred:
@@ -50,7 +47,7 @@ def arcsine(design: Design, options: Options, column: int, level: float) -> Infe
     angles, weighted = np.arcsin(np.sqrt(counts.successes / counts.trials)), matrix.T * counts.frequencies
     coefficients = np.linalg.solve(weighted @ matrix, weighted @ angles)
     scatter = matrix, angles - matrix @ coefficients, counts.frequencies, function
-    variance, df = pooled_variance(*scatter) if clusters is None else robust_variance(*scatter, clusters)
+    variance, df = robust_variance(*scatter, clusters.codes) if clusters else pooled_variance(*scatter)
     return _inferred(function @ coefficients, _checked(variance, function), df, options, level)
 
 
@@ -62,7 +59,7 @@ def _fit_proportions(design: Design, options: Options) -> Fitted:
     return fit_design(plain, Options(options.formula, "binomial", link=options.link, inference="asymptotic"))
 
 
-def _clusters(design: Design) -> IntArray | None:
+def _clusters(design: Design) -> Clusters | None:
     """The grouping that holds every other, so that its levels are independent."""
     terms = sorted(design.parts["cond"].random, key=lambda term: len(term.levels))
     if not terms:
@@ -71,7 +68,7 @@ def _clusters(design: Design) -> IntArray | None:
     for term in terms[1:]:
         if not is_nested(term.codes, outer.codes):
             raise OutofError(f"It needs independent units, and {outer.group} and {term.group} are crossed.")
-    return outer.codes
+    return Clusters(outer.group, list(outer.levels), outer.codes)
 
 
 def _checked(variance: float, function: FloatArray) -> float:

@@ -240,9 +240,9 @@ def robust_variance(
     residuals: FloatArray,
     frequencies: FloatArray,
     function: FloatArray,
-    clusters: IntArray | None = None,
+    clusters: IntArray | None,
 ) -> tuple[float, float]:
-    """Its HC2 variance, or CR2 by cluster, and their degrees of freedom; NaN where there is no scatter."""
+    """Its CR2 variance, or HC2 with no clusters, and the degrees of freedom; NaN where there is no scatter."""
     units = Units.of(clusters, frequencies)
     sandwich = Sandwich(matrix * np.sqrt(frequencies)[:, None], units)
     meat = sandwich.adjusted_meat(units.scores(matrix.T, residuals * frequencies))
