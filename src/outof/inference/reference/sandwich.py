@@ -242,7 +242,7 @@ def robust_variance(
     function: FloatArray,
     clusters: IntArray | None,
 ) -> tuple[float, float]:
-    """Its CR2 variance, or HC2 with no clusters, and the degrees of freedom; NaN where there is no scatter."""
+    """Its CR2 variance, or HC2 with no clusters, and the df; NaN where there is no scatter."""
     units = Units.of(clusters, frequencies)
     sandwich = Sandwich(matrix * np.sqrt(frequencies)[:, None], units)
     meat = sandwich.adjusted_meat(units.scores(matrix.T, residuals * frequencies))
