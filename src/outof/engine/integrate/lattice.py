@@ -112,13 +112,15 @@ class LatticeObjective:
         self._predictor, self._values = model.latent_predictors[0], field.values[0]
         self._row_variables = field.columns[tree.row_slot]
         self._rows = RepeatedRows(model, self._row_variables, field.size)
+        self._last: tuple[FloatArray, FloatArray, FloatArray] | None = None
         self._families = [_family_sums(generation.parents) for generation in tree.generations]
 
     def at(self, parameters: FloatArray, near: Point | None = None) -> Point:
         """The point's predictors are posterior means, and it has no mode."""
         model, theta, fixed = self.model, parameters[self.model.theta], self.model.fixed(parameters)
         self._points = lattice_points(self._refinement_for(self._tree.transitions(theta)[0]))
-        sd, kept, widths = np.split(self._settings(theta), [1, 1 + self._tree.kernel_count])
+        settings, setting_slopes = self._settings_with_slopes(theta)
+        sd, kept, widths = np.split(settings, [1, 1 + self._tree.kernel_count])
         distances = self._points - np.outer(kept, self._points)[:, :, None]  # (kernels, parent, child)
         kernels = _scaled_exp(distances**2 / (-2 * widths[:, None, None]))[0]
         kernels /= kernels.sum(axis=2, keepdims=True)
@@ -134,11 +136,7 @@ class LatticeObjective:
             by_kernel.sum(axis=2) @ self._points / widths,
             (by_kernel * distances).sum(axis=(1, 2)) / (2 * widths**2),
         ])  # fmt: skip
-        by_theta = [
-            by_setting @ (self._settings(theta + nudge) - self._settings(theta - nudge)) / (2 * _SETTING_STEP)
-            for nudge in _SETTING_STEP * np.eye(len(theta))
-        ]
-        gradient = np.append(model.coefficient_gradient(scores.sum(axis=1)), by_theta)
+        gradient = np.append(model.coefficient_gradient(scores.sum(axis=1)), setting_slopes @ by_setting)
         if not np.isfinite(value + gradient.sum()):
             return Point.impossible(parameters)
         fixed[self._predictor] += sd * self._values * (self._points @ weights)
@@ -184,14 +182,23 @@ class LatticeObjective:
             by_kernel[generation.kernel] += cavities.T @ below
         return float(value + np.asarray(from_children)[0, middle]), posteriors, by_kernel
 
-    def _settings(self, theta: FloatArray) -> FloatArray:
-        """The total sd, the kernels' centres as shares of the parent's point, and their squared widths."""
-        sd, kept, variances = self._tree.transitions(theta)
+    def _settings_with_slopes(self, theta: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The slopes are (θ, settings). The last are kept, since most differences move only a coefficient."""
+        if not (self._last and np.array_equal(theta, self._last[0])):
+            nudges = _SETTING_STEP * np.eye(len(theta))
+            settings = self._settings(np.vstack([theta, theta + nudges, theta - nudges]))
+            ahead, behind = np.split(settings[1:], 2)
+            self._last = theta.copy(), settings[0], (ahead - behind) / (2 * _SETTING_STEP)
+        return self._last[1:]
+
+    def _settings(self, thetas: FloatArray) -> FloatArray:
+        """For each θ: the total sd, the kernels' centres as shares of the parent, and squared widths."""
+        sds, kept, variances = map(np.array, zip(*map(self._tree.transitions, thetas), strict=True))
         step = self._points[1] - self._points[0]
-        widths = _matching_widths(variances / step**2) * step**2
+        widths = _matching_widths(variances.ravel() / step**2).reshape(variances.shape) * step**2
         # A narrow kernel's mean moves by variance / width of its centre's move.
         centres = np.copysign(1, kept) * (1 + (np.abs(kept) - 1) * widths / variances)
-        return np.concatenate([[sd], centres, widths])
+        return np.column_stack([sds, centres, widths])
 
 
 def _scaled_exp(logs: FloatArray) -> tuple[FloatArray, FloatArray]:
