@@ -21,6 +21,7 @@ class Point:
     rows: FloatArray  # the likelihood's packed derivatives there
     mode: LatentGaussian | None = None  # the latent field at its conditional mode
     last_step: FloatArray | None = None  # towards that mode: the Newton step that was too small to take
+    scores: FloatArray | None = None  # (predictors, rows): the value's slope in each row's fixed predictors
     is_by_rule: bool = False  # whether the value is from many nodes, and not from the mode's curvature
 
     @staticmethod
@@ -55,10 +56,11 @@ class FixedEffects:
     def at(self, parameters: FloatArray, near: Point | None = None) -> Point:
         predictors = self.model.fixed(parameters)
         rows = self._rows(predictors, 2)
-        value, gradient = rows[0].sum(), self.model.coefficient_gradient(rows[1 : 1 + len(predictors)])
+        scores = rows[1 : 1 + len(predictors)]
+        value, gradient = rows[0].sum(), self.model.coefficient_gradient(scores)
         if not np.isfinite(value + gradient.sum()):
             return Point.impossible(parameters)
-        return Point(parameters, float(value), gradient, predictors, rows)
+        return Point(parameters, float(value), gradient, predictors, rows, scores=scores)
 
     def information(self, point: Point) -> FloatArray:
         return self.model.coefficient_information(point.rows)

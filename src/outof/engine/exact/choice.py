@@ -22,6 +22,7 @@ from outof.engine.exact.maximum import (
 )
 from outof.engine.exact.refined import exact_rule, quadrature_maximum, refined_maximum
 from outof.engine.integrate.integrator import Laplace
+from outof.engine.integrate.laplace import LaplaceObjective
 from outof.engine.integrate.quadrature import has_one_scalar_effect
 from outof.engine.model import Model
 from outof.engine.optimise.multistart import FEW_ROWS_IF_INTRICATE
@@ -67,6 +68,8 @@ def _better(attempt: Maximum | None, best: Maximum) -> Maximum:
 
 
 def _is_peak(maximum: Maximum) -> bool:
-    """An inaccurate method is of no use unless it at least gives standard errors."""
-    optimum = maximum.settled.optimum
-    return optimum.converged and (maximum.error <= ACCURACY or not has_ridge(optimum))
+    """A method is of no use without predictions, nor an inaccurate one without standard errors."""
+    model, optimum = maximum.settled.model, maximum.settled.optimum
+    if not (optimum.converged and (maximum.error <= ACCURACY or not has_ridge(optimum))):
+        return False
+    return bool(optimum.point.mode or LaplaceObjective(model).at_mode(optimum.point.parameters).mode)

@@ -18,7 +18,7 @@ from outof.engine.exact.maximum import (
     shift_in_errors,
 )
 from outof.engine.exact.refined import exact_rule, refine
-from outof.engine.integrate.correction import Correction
+from outof.engine.integrate.correction import CorrectedObjective, Correction
 from outof.engine.integrate.integrator import Corrected, Laplace, Propagation
 from outof.engine.integrate.laplace import LaplaceObjective
 from outof.engine.integrate.next_term import next_term
@@ -27,7 +27,7 @@ from outof.engine.model import Model
 from outof.engine.objective import Objective, Point
 from outof.engine.optimise.search import search
 from outof.engine.optimise.trust_region import maximise
-from outof.engine.penalties import Penalised, inner_point
+from outof.engine.penalties import inner_point
 from outof.families.links import LOGIT
 
 Term = tuple[float, FloatArray]  # of the log-likelihood, with its gradient
@@ -167,7 +167,7 @@ def _with_correction(plain: Maximum, point: Point, term: Term, remainder: float)
     model, before = plain.settled.model, plain.settled.optimum
     integrator = Corrected(plain.integrator, Correction.measured(model, point.parameters, *term))
     objective, was_moved = integrator.objective(model), point is not before.point
-    assert isinstance(objective, Penalised)
+    assert isinstance(objective, CorrectedObjective)
     start, information = objective.penalise(point), None if was_moved else before.information
     optimum = maximise(objective, start, None, information, _POLISH_TOLERANCE, was_moved, _POLISH_STEPS)
     shift = np.sqrt(2 * max(optimum.point.value - start.value, 0))

@@ -1,11 +1,13 @@
 """What an approximation leaves out of the log-likelihood, measured at one point and carried to others."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from outof.arrays import FloatArray
 from outof.engine.model import Model
+from outof.engine.objective import Objective, Point
+from outof.engine.penalties import Penalised
 from outof.terms import RandomTerm
 
 _STEP = 1e-6  # for the slopes of cheap, smooth functions of θ
@@ -72,6 +74,18 @@ class CorrectionPenalty:
             moved = self.at(parameters + _INFORMATION_STEP * nudge)[1]
             information[which, theta] = (here - moved)[theta] / _INFORMATION_STEP
         return (information + information.T) / 2
+
+
+class CorrectedObjective(Penalised):
+    """An approximation plus a correction, which has its part in the rows' scores too."""
+
+    def __init__(self, approximation: Objective, correction: Correction) -> None:
+        super().__init__(approximation, CorrectionPenalty(correction, approximation.model))
+        self._row_slopes = correction.row_slopes
+
+    def penalise(self, plain: Point) -> Point:
+        point = super().penalise(plain)
+        return point if plain.scores is None else replace(point, scores=plain.scores + self._row_slopes)
 
 
 def _covariances(term: RandomTerm, theta: FloatArray) -> tuple[FloatArray, FloatArray]:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from outof.engine.integrate.correction import Correction, CorrectionPenalty
+from outof.engine.integrate.correction import CorrectedObjective, Correction
 from outof.engine.integrate.laplace import LaplaceObjective
 from outof.engine.integrate.lattice import FINEST, LatticeObjective, lattice_points
 from outof.engine.integrate.propagation.objective import PropagationObjective
@@ -11,7 +11,6 @@ from outof.engine.integrate.quadrature import QuadratureObjective
 from outof.engine.integrate.rules import hermite_rule, trapezoid_rule
 from outof.engine.model import Model
 from outof.engine.objective import FixedEffects, Objective
-from outof.engine.penalties import Penalised
 
 # Second derivatives need a longer rule than the value does.
 _EXTRA_INFORMATION_NODES, _FEWEST_INFORMATION_NODES = 2, 7
@@ -138,5 +137,5 @@ class Corrected(Integrator):
     def title(self) -> str:
         return f"{self.approximation.title} with a higher-order correction"
 
-    def _integrating(self, model: Model) -> Penalised:
-        return Penalised(self.approximation.objective(model), CorrectionPenalty(self.correction, model))
+    def _integrating(self, model: Model) -> Objective:
+        return CorrectedObjective(self.approximation.objective(model), self.correction)

@@ -69,7 +69,8 @@ class LaplaceObjective:
             return point
         if not any(mode.shape.precisions) and mode.factor.pivots[self._random].min(initial=1) < _LEAST_PIVOT:
             return Point.impossible(parameters)
-        gradient, adjoint = self.gradient(mode, point.rows, mode.factor.selected_inverse())
+        slopes = self.determinant_slopes(mode.shape, point.rows, mode.factor.selected_inverse())
+        gradient, adjoint = self.through_mode(mode, point.rows, slopes)
         # The remaining step δ gains r'δ/2 in the joint density and t'Zδ in the determinant.
         residual = self.field.score(mode.shape, point.rows[self._first], mode.mean)
         by_determinant = float(residual @ (adjoint - point.last_step))
@@ -78,7 +79,9 @@ class LaplaceObjective:
         value = point.value + residual @ point.last_step / 2 + by_determinant
         if not np.isfinite(value + gradient.sum()):
             return Point.impossible(parameters)
-        return Point(parameters, float(value), gradient, point.predictors, point.rows, mode)
+        return Point(
+            parameters, float(value), gradient, point.predictors, point.rows, mode, scores=slopes.by_predictor
+        )
 
     def at_mode(
         self, parameters: FloatArray, near: Point | None = None, start: FloatArray | None = None
@@ -141,12 +144,6 @@ class LaplaceObjective:
             joint, reach = improved, max(_LONGEST_MOVE, 2 * length * move)
         return Point.impossible(parameters)
 
-    def gradient(
-        self, mode: LatentGaussian, rows: FloatArray, inverse: FloatArray
-    ) -> tuple[FloatArray, FloatArray]:
-        """Of the joint density less ½ log det H, and the adjoint."""
-        return self.through_mode(mode, rows, self.determinant_slopes(mode.shape, rows, inverse))
-
     def determinant_slopes(self, shape: Shape, rows: FloatArray, inverse: FloatArray) -> Slopes:
         """Of −½ tr(inverse · H), which are those of −½ log det H if `inverse` is H's selected inverse."""
         field = self.field
@@ -163,6 +160,7 @@ class LaplaceObjective:
         """The total gradient of the joint density plus a term with these slopes, which are overwritten.
 
         Also the adjoint v = H⁻¹(Λ'Z'(ℓ' + t) − Qu). Quadrature gives the posterior mean of u as `latent`.
+        The slopes by predictor become the rows' total scores.
         """
         field, shape, mode_scores = self.field, mode.shape, rows[self._first]
         scores, by_loading, inverse = slopes
@@ -192,7 +190,8 @@ class LaplaceObjective:
                 row_loops.extrapolate(fourth, above_third, change, moved[1 + len(above_lower) :])
                 factor = self.field.factorise(shape, moved, self._second) or mode.factor
                 nudged = LatentGaussian(self.field, shape, factor, mode.mean + latent_change)
-                gradient = self.gradient(nudged, moved, factor.selected_inverse())[0]
+                slopes = self.determinant_slopes(shape, moved, factor.selected_inverse())
+                gradient = self.through_mode(nudged, moved, slopes)[0]
                 information[which] = (point.gradient - gradient) / _STEP
 
         threads = min(_THREADS_MEMORY // point.rows.nbytes, point.rows.shape[1] // _ROWS_FOR_A_THREAD)

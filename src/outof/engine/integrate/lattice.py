@@ -136,11 +136,12 @@ class LatticeObjective:
             by_kernel.sum(axis=2) @ self._points / widths,
             (by_kernel * distances).sum(axis=(1, 2)) / (2 * widths**2),
         ])  # fmt: skip
-        gradient = np.append(model.coefficient_gradient(scores.sum(axis=1)), setting_slopes @ by_setting)
+        by_row = scores.sum(axis=1)
+        gradient = np.append(model.coefficient_gradient(by_row), setting_slopes @ by_setting)
         if not np.isfinite(value + gradient.sum()):
             return Point.impossible(parameters)
         fixed[self._predictor] += sd * self._values * (self._points @ weights)
-        return Point(parameters, value, gradient, fixed, self._rows(fixed[:, None], 0)[:, 0])
+        return Point(parameters, value, gradient, fixed, self._rows(fixed[:, None], 0)[:, 0], scores=by_row)
 
     def information(self, point: Point) -> FloatArray:
         return differenced_information(self, point, _INFORMATION_STEP, central=False)

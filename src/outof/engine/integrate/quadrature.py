@@ -89,14 +89,18 @@ class QuadratureObjective:
             scores += powers.T @ (batch.rows[self._first] * batch.weights[:, self._codes])
         if not ((totals := moments[:, 0, 0]) > 0).all():
             return Point.impossible(parameters)
-        gradient = self._gradient(
+        gradient, scores = self._gradient(
             point, scaling, moments / totals[:, None, None], scores / totals[self._codes]
         )
         value = point.value + np.log(totals).sum()
         if not np.isfinite(value + gradient.sum()):
             return Point.impossible(parameters)
         return replace(
-            point, value=float(value), gradient=gradient, is_by_rule=len(self._rule.nodes) >= _MANY_NODES
+            point,
+            value=float(value),
+            gradient=gradient,
+            scores=scores,
+            is_by_rule=len(self._rule.nodes) >= _MANY_NODES,
         )
 
     def information(self, point: Point) -> FloatArray:
@@ -122,8 +126,11 @@ class QuadratureObjective:
 
     def _gradient(
         self, point: Point, scaling: _Scaling, moments: FloatArray, scores: FloatArray
-    ) -> FloatArray:
-        """Exact for the rule: the mean score at fixed nodes, and what the nodes' moves with û and H add."""
+    ) -> tuple[FloatArray, FloatArray]:
+        """Exact for the rule: the mean score at fixed nodes, and what the nodes' moves with û and H add.
+
+        Also each row's part in it, as `Point.scores`.
+        """
         assert point.mode
         mode, (variances, axes, sds, root) = point.mode, scaling
         modes, shifts = mode.mean[self._variables], moments[:, 1:, :1]
@@ -142,7 +149,7 @@ class QuadratureObjective:
         slopes.by_loading[:] += np.einsum("rst,str->sr", root[self._codes], by_node)
         latent = mode.mean.copy()
         latent[self._variables] += _product(root, shifts)[:, :, 0]
-        return self._laplace.through_mode(mode, point.rows, slopes, latent)[0]
+        return self._laplace.through_mode(mode, point.rows, slopes, latent)[0], slopes.by_predictor
 
     def _louis_information(self, point: Point, rule: Rule) -> FloatArray:
         """Louis's (1982) −E[∂²h] − Var[∂h] at fixed nodes, for one effect whose sd is the last parameter."""

@@ -4,14 +4,13 @@ It is taken over all the coefficients, given the variances of any random effects
 the error of those variances stays as the model has it.
 """
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass
 
 import numpy as np
 
 from outof.arrays import BoolArray, FloatArray
 from outof.basis import pseudo_inverse
 from outof.engine.estimates import Estimates
-from outof.engine.model import Model
 from outof.engine.quasi import binomial_rows
 from outof.families import MEAN
 from outof.formula import Design
@@ -135,20 +134,8 @@ def _stacked_sandwich(estimates: Estimates, units: Units) -> Sandwich:
     )
 
 
-@dataclass(frozen=True)
-class _ScoreKeeping(Model):
-    """Every integrator gets its gradient as a sum of products X' scores. This model keeps those scores."""
-
-    kept: list[FloatArray] = field(default_factory=list)
-
-    def coefficient_gradient(self, scores: FloatArray) -> FloatArray:
-        self.kept.append(scores)
-        return super().coefficient_gradient(scores)
-
-
 def row_scores(estimates: Estimates) -> FloatArray:
     """(predictors, rows): the slopes of the marginal log-likelihood. NaN if it cannot be evaluated."""
-    model = _ScoreKeeping(*(getattr(estimates.model, part.name) for part in fields(Model)))
     near = estimates.at_mode if estimates.latent else None
-    point = estimates.integrator.objective(model).at(estimates.parameters, near)
-    return np.asarray(sum(model.kept)) if np.isfinite(point.value) else estimates.predictors * np.nan
+    point = estimates.integrator.objective(estimates.model).at(estimates.parameters, near)
+    return estimates.predictors * np.nan if point.scores is None else point.scores

@@ -37,11 +37,16 @@ class PropagationObjective:
         known = near.propagated if isinstance(near, PropagatedPoint) else None
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):  # such points are refused
             found = self._propagator.at(parameters, known.approximation.sites if known else None)
-            if not (found and found.converged and np.isfinite(gradient := self._gradient(found)).all()):
+            if not (found and found.converged):
                 return Point.impossible(parameters)
+            gradient, scores = self._gradient(found)
+        if not np.isfinite(gradient).all():
+            return Point.impossible(parameters)
         predictors = found.approximation.row_normals.centre
         rows = self._laplace.rows(predictors, 0)
-        return PropagatedPoint(parameters, found.log_likelihood, gradient, predictors, rows, propagated=found)
+        return PropagatedPoint(
+            parameters, found.log_likelihood, gradient, predictors, rows, scores=scores, propagated=found
+        )
 
     def information(self, point: Point) -> FloatArray:
         return differenced_information(self, point, _STEP, central=False)
@@ -56,7 +61,7 @@ class PropagationObjective:
             values.append(Corrections(found.approximation, found.hermite, _ALL_PAIRS).log_likelihood())
         return (values[0], (np.array(values[1:]) - values[0]) / _STEP) if np.isfinite(values).all() else None
 
-    def _gradient(self, found: Propagated) -> FloatArray:
+    def _gradient(self, found: Propagated) -> tuple[FloatArray, FloatArray]:
         """At a fixed point the sites can be held still, so it is that of a model with quadratic rows."""
         model, approximation, axes = self.model, found.approximation, self.model.latent_predictors
         sites, normal, count = approximation.sites, approximation.gaussian, len(model.predictors)
@@ -67,4 +72,6 @@ class PropagationObjective:
             sites.precision, approximation.row_normals.centre[axes]
         )
         rows[packed_index(count, 2)[np.ix_(axes, axes)]] = -sites.precision
-        return self._laplace.gradient(normal, rows * model.frequencies, normal.factor.stored_inverse)[0]
+        rows *= model.frequencies
+        slopes = self._laplace.determinant_slopes(normal.shape, rows, normal.factor.stored_inverse)
+        return self._laplace.through_mode(normal, rows, slopes)[0], slopes.by_predictor
