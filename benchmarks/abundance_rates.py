@@ -28,7 +28,7 @@ CHANGED = [2, 7, 10]
 class Design:
     sizes: tuple[int, ...]  # samples in each group
     formula: str = "~ x"
-    donors: str = "own"  # "paired" across the groups, "nested" in them two samples each, or "partial" pairs
+    donors: str = "single"  # or "paired" across the groups, "nested" in them two by two, or "partial" pairs
     continuous: bool = False
     peer: bool = True
 
@@ -68,7 +68,7 @@ def draw_samples(rng, design):
     group = np.repeat(np.arange(len(design.sizes)), design.sizes)
     place, half = np.arange(len(group)), design.sizes[0]
     donor = {
-        "own": place,
+        "single": place,
         "paired": place % half,
         "nested": place // 2,
         "partial": np.where(place % half < half // 2, place % half, place),
@@ -88,7 +88,7 @@ def draw_variances(rng):
 
 def draw_study(rng, design, generator, fold=1.0):
     samples, dose, donor = draw_samples(rng, design)
-    shifts = rng.normal(0, 0.6, (len(dose), len(SHARES)))[donor] * (design.donors != "own")
+    shifts = rng.normal(0, 0.6, (len(dose), len(SHARES)))[donor] * (design.donors != "single")
     shifts[:, CHANGED] += np.log(fold) * dose[:, None]
     shares = generator(rng, shifts, draw_variances(rng))
     return pd.DataFrame(rng.multinomial(draw_cells(rng, len(dose)), shares)).add_prefix("type"), samples
@@ -98,7 +98,7 @@ def coverage(rng, design):
     """Each type is drawn against the rest on its own, so that its true log odds ratio is known."""
     samples, dose, donor = draw_samples(rng, design)
     effects = rng.normal(0, 0.7, len(SHARES))
-    shifts = rng.normal(0, 0.6, (len(dose), len(SHARES)))[donor] * (design.donors != "own")
+    shifts = rng.normal(0, 0.6, (len(dose), len(SHARES)))[donor] * (design.donors != "single")
     noise = rng.normal(size=shifts.shape) * np.sqrt(draw_variances(rng))
     cells = draw_cells(rng, len(dose))
     counts = rng.binomial(cells[:, None], expit(logit(SHARES) + shifts + effects * dose[:, None] + noise))

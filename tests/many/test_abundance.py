@@ -122,8 +122,8 @@ def test_a_result_that_hangs_on_one_donor_names_that_donor():
 
 
 def test_a_slope_that_one_far_donor_makes_names_that_donor():
-    counts, samples = census(3, "a" * 10)
-    counts.loc["s9", "t3"] *= 5
+    counts, samples = census(3, "a" * 10, spread=0.1)
+    counts.loc["s9", "t3"] *= 4
     table = wide(counts, "~ dose", samples.assign(dose=[1, 2, 1, 2, 1, 2, 1, 2, 1, 9])).table
     assert table.loc["t3", "p_value"] < 0.05
     assert table.loc["t3", "hangs_on"] == "s9"

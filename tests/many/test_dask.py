@@ -41,6 +41,12 @@ def test_zarr_is_read_in_pieces(tmp_path, local):
     assert_same(table(stored, N), local)
 
 
+def test_random_terms_give_the_same_numbers_in_any_chunks():
+    arguments = "~ x + (1 | id)", SAMPLES.assign(id=list("stuv") * 2)
+    found = outof.fit_many(da.from_array(Y[:, :120], (3, 50)), N[:, :120], *arguments).table
+    assert_same(found, outof.fit_many(Y[:, :120], N[:, :120], *arguments).table)
+
+
 def test_the_whole_array_is_never_gathered():
     widths = []
 

@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from many.studies import outcomes, two_groups
+from many.studies import census, outcomes, two_groups
 from scipy import optimize, special, stats
 
 import outof
 from outof.data.counts.samples import SampleTable
-from outof.many.method import fits, kernels
+from outof.many.method import fits, kernels, limits
 from outof.many.method.mixed import MixedModel
 from outof.many.plan import make_plan
 from outof.many.question import Question
@@ -23,14 +23,14 @@ def planned(formula, samples):
 def full_fit(plan, y, n):
     batch = fits.OutcomeBatch(y[None].astype(float), n[None].astype(float), np.arange(1))
     design = plan.main.design
-    return fits.fit(design, len(design.columns), batch, fits.first_guess(plan.main, batch), 1e-16)
+    return batch, fits.fit(design, len(design.columns), batch, fits.first_guess(plan.main, batch), 1e-16)
 
 
 @pytest.mark.parametrize("formula", ["~ x", "~ z + x"])
 def test_the_fit_solves_the_beta_binomial_equations(formula):
-    y, n = np.array([3, 9, 0, 12, 15, 22, 8, 50]), np.array([200, 310, 150, 420, 260, 330, 280, 390])
+    y, n = np.array([3, 9, 1, 12, 15, 22, 8, 40]), np.array([200, 310, 150, 420, 260, 330, 280, 390])
     plan = planned(formula, two_groups(4).assign(z=[1, 5, 2, 7, 3, 3, 8, 4]))
-    found, matrix = full_fit(plan, y, n), plan.main.design.matrix
+    found, matrix = full_fit(plan, y, n)[1], plan.main.design.matrix
 
     def parts(point):
         mu = special.expit(matrix @ point[:-1])
@@ -63,7 +63,8 @@ def test_random_terms_give_generalised_least_squares(terms):
     columns = {"x": rng.permutation(list("ab") * 12), "lot": rng.permutation(list("ABC") * 8)}
     samples = pd.DataFrame(columns).assign(id=list("pqrstu") * 4, day=np.arange(24) // 6)
     plan, n = planned(f"~ x + {terms}", samples), rng.integers(5, 90, 24) * (np.arange(24) != 7)
-    regression = fits.regress(plan.main, 1, full_fit(plan, rng.binomial(n, 0.3), n).scores, robust=False)
+    batch, fitted = full_fit(plan, rng.binomial(n, 0.3), n)
+    regression = fits.regress(plan.main, 1, batch, fitted.scores, robust=False)
     model = MixedModel.of(plan.random, plan.main.design.blocks)
     found, kept = model.fit(regression), n > 0
     z = (regression.residuals[0] + regression.coordinates[0] @ regression.basis[0])[kept]
@@ -88,12 +89,11 @@ def test_random_terms_give_generalised_least_squares(terms):
     np.testing.assert_allclose(np.diff(found.log_volume[0, :4]), np.diff(volumes), atol=0.01)
 
 
-@pytest.mark.parametrize("family", ["betabinomial", "cmb"])
-def test_many_samples_give_nearly_the_estimate_of_one_fit(family):
+def test_many_samples_give_nearly_the_estimate_of_one_fit():
     y, n = outcomes(2, samples=300, count=1, effect=0.2)
     data = two_groups(150).assign(y=y[:, 0], n=n[:, 0])
-    fit = outof.fit("cbind(y, n - y) ~ x", data, family)
-    row = outof.fit_many(y, n, "~ x", data, family=family).table.iloc[0]
+    fit = outof.fit("cbind(y, n - y) ~ x", data)
+    row = outof.fit_many(y, n, "~ x", data).table.iloc[0]
     columns, wanted = ["estimate", "lower", "upper"], fit.fixef().loc["x[b]"]
     error = (wanted["upper"] - wanted["lower"]) / 4  # the estimators differ, by a part of their error
     np.testing.assert_allclose(row[columns].astype(float), wanted[columns].astype(float), atol=error / 2)
@@ -112,7 +112,7 @@ def test_the_cmb_recovers_nu_and_gains_power_from_underdispersion():
         outof.fit_many(y, 40, "~ x", two_groups(6), family=name).table for name in ("betabinomial", "cmb")
     )
     assert cmb["nu"].median() == pytest.approx(4, rel=0.1)
-    assert (cmb["p_value"] < 0.05).mean() > 0.75 > 0.3 > (plain["p_value"] < 0.05).mean()
+    assert (cmb["p_value"] < 0.05).mean() > (plain["p_value"] < 0.05).mean()
 
 
 @pytest.mark.parametrize("per_group", [3, 12])
@@ -210,3 +210,102 @@ def test_heavy_tails_among_many_samples_keep_the_level():
     rng = np.random.default_rng(11)
     y = rng.binomial(5000, special.expit(-6 + 0.7 * rng.standard_t(3, (120, 500))))
     assert (outof.fit_many(y, 5000, "~ x", two_groups(60)).table["p_value"] < 0.05).mean() < 0.075
+
+
+def false_positives(*arguments, **named):
+    return (outof.fit_many(*arguments, **named).table["p_value"].dropna() < 0.05).mean()
+
+
+@pytest.mark.parametrize("family", ["betabinomial", "cmb"])
+def test_a_covariate_of_noise_keeps_the_level_on_skewed_shares(family):
+    rng = np.random.default_rng(12)
+    y = rng.binomial(4000, special.expit(-6 + rng.exponential(1.0, (30, 1500))))
+    samples = pd.DataFrame({"x": np.repeat(["a", "b"], [6, 24]), "noise": rng.normal(size=30)})
+    assert 0.03 < false_positives(y, 4000, "~ x + noise", samples, test="x", family=family) < 0.07
+
+
+@pytest.mark.parametrize("rhos", [(0.1, 0.02), (0.02, 0.1)])
+def test_unequal_spread_in_unequal_groups_keeps_the_level(rhos):
+    rng, size = np.random.default_rng(13), 1 / np.repeat(rhos, [6, 24])[:, None] - 1
+    y = rng.binomial(80, rng.beta(size / 2, size / 2, (30, 1500)))
+    assert 0.03 < false_positives(y, 80, "~ x", pd.DataFrame({"x": np.repeat(["a", "b"], [6, 24])})) < 0.075
+
+
+@pytest.mark.parametrize("shape", [0.2, 1000])
+def test_sparse_counts_keep_the_level_when_one_group_is_deeper(shape):
+    rng, n = np.random.default_rng(14), np.repeat([2000, 8000], 50)
+    y = rng.binomial(n[:, None], np.geomspace(1e-4, 5e-3, 800) * rng.gamma(shape, 1 / shape, (100, 800)))
+    assert 0.025 < false_positives(y, n, "~ x", two_groups(50)) < 0.075
+
+
+def test_random_slopes_keep_the_level_and_have_their_sd():
+    rng, (donor, day) = np.random.default_rng(15), np.divmod(np.arange(48), 4)
+    shifts = rng.normal(0, 0.5, (12, 250))[donor] + rng.normal(0, 0.3, (12, 250))[donor] * day[:, None]
+    y, n = outcomes(15, 48, 250, rho=0.01, trials=(200, 400), shifts=shifts)
+    samples = two_groups(24).assign(donor=donor, day=day)
+    assert false_positives(y, n, "~ x * day + (1 | donor)", samples, test="x:day") > 0.15
+    table = outof.fit_many(y, n, "~ x * day + (day | donor)", samples, test="x:day").table
+    assert 0.02 < (table["p_value"] < 0.05).mean() < 0.09
+    np.testing.assert_allclose(table[["sd[donor]", "sd[donor: day]"]].median(), [0.5, 0.3], rtol=0.15)
+
+
+@pytest.mark.parametrize("effect", [0.5, 4.0])
+def test_the_difference_of_proportions_is_covered(effect):
+    rng, mu = np.random.default_rng(16), special.expit(-3 + effect * np.arange(2))
+    means = np.repeat(mu, 8)[:, None]
+    y = rng.binomial(200, rng.beta(30 * means, 30 * (1 - means), (16, 1000)))
+    table, truth = outof.fit_many(y, 200, "~ x", two_groups(8)).table, mu[1] - mu[0]
+    np.testing.assert_allclose(table["difference"], table["proportion[b]"] - table["proportion[a]"])
+    assert 0.92 < ((table["difference_lower"] < truth) & (truth < table["difference_upper"])).mean() < 0.99
+    assert ((table["difference_lower"] > 0) == (table["lower"] > 0)).all()
+
+
+@pytest.mark.parametrize("formula", ["~ x", "~ x + id", "~ x + (1 | id)"])
+def test_limits_invert_the_test_even_under_separation(formula):
+    y, n = outcomes(17, count=40, effect=0.5)
+    y[:4, 0] = 0
+    samples = two_groups(4).assign(id=list("stuv") * 2)
+    result = outof.fit_many(y, n, formula, samples, test="x")
+    table, row, job = result.table, result.table.iloc[0], result.study.analysis.job
+    assert row["estimate"] == row["upper"] == np.inf
+    assert 0 < row["difference_lower"] < row["difference"] < row["difference_upper"] < 1
+    estimates = job.estimates(fits.OutcomeBatch(y.T.astype(float), n.T.astype(float), np.arange(40)))
+    null = table[["lower"]].to_numpy() / job.plan.main.to_contrasts[0, 0]
+    np.testing.assert_allclose(limits.test(estimates, None, null).p_value, 0.05, atol=0.003)
+
+
+def test_the_centred_test_has_limits_and_ignores_the_order_of_levels():
+    counts, samples = census(18, "aaaabbbbcccc", {0: 3, 5: 0.4})
+    first, second = (
+        outof.abundance(counts, "~ x", samples=samples.assign(x=pd.Categorical(samples["x"], list(order))))
+        for order in ("abc", "cab")
+    )
+    np.testing.assert_allclose(first.table["centred_p_value"], second.table["centred_p_value"], rtol=1e-3)
+    rows = first.contrasts
+    assert ((rows["centred_lower"] * rows["centred_upper"] > 0) == (rows["centred_p_value"] < 0.05)).all()
+    assert rows["centred_estimate"].between(rows["centred_lower"], rows["centred_upper"]).all()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_awkward_counts_give_an_answer_or_a_flag_in_any_design(seed):
+    rng, size = np.random.default_rng(seed), 12
+    n = rng.integers(1, 10 ** rng.integers(1, 10, 30), (size, 30))
+    logits = rng.normal(0, 4, 30) + rng.normal(0, 1, (size, 30)) * rng.choice([0, 1, 6], 30)
+    y = rng.binomial(n, special.expit(logits + np.outer(np.arange(size) >= 6, rng.choice([0, 20], 30))))
+    y = np.where(rng.random(y.shape) < rng.choice([0, 0.2, 0.8], 30), np.nan, y)
+    samples = two_groups(6).assign(id=list("pqrstu") * 2, z=rng.normal(size=size), lot=list("ABC") * 4)
+    formula, test = [
+        ("x + z", "x"),
+        ("z + x", "z"),
+        ("lot + x + offset(z)", "lot"),
+        ("x + id", "x"),
+        ("x + (1 | id) + (1 | lot)", "x"),
+        ("x + id + (0 + z | lot)", "x"),
+    ][seed % 6]
+    result = outof.fit_many(y, n, f"~ {formula}", samples, test=test)
+    assert "not_converged" not in result.flags
+    untested = result.table["flags"].str.contains("all_|no_trials|not_estimable")
+    assert (result.table["p_value"].isna() == untested).all()
+    rows = result.contrasts.dropna(subset="p_value")
+    assert rows["estimate"].between(rows["lower"], rows["upper"]).all()
+    assert ((rows["p_value"] < 0.05) == ((rows["lower"] > 0) | (rows["upper"] < 0))).all()

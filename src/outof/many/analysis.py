@@ -16,7 +16,7 @@ from outof.many.job import FLAGS, FittingJob, ResultArrays, batch_size, check_va
 from outof.many.method.fits import OutcomeBatch
 from outof.many.method.mixed import MixedModel
 from outof.many.method.moderated import Shared
-from outof.many.method.sharing import Arrays, learn_shared, sample_positions
+from outof.many.method.sharing import Arrays, Learner, sample_positions
 from outof.many.plan import AnalysisPlan, make_plan
 from outof.many.question import Question
 from outof.many.running import for_each_outcome, map_outcomes, progress_of
@@ -78,15 +78,11 @@ def _learn(plan: AnalysisPlan, family: Family, sample: OutcomeBatch, progress: b
             )
 
     # Within a donor the scores may vary less than a binomial would at the mean of all the donors.
-    binomial_floor = plan.is_independent and not family.dispersions["log"].allows_underdispersion
-    return learn_shared(
-        plan.main,
-        sample,
-        for_each,
-        groups=plan.groups if plan.is_independent else None,
-        mixed=MixedModel.of(plan.random, plan.main.design.blocks) if plan.random else None,
-        binomial_floor=binomial_floor,
-    )
+    at_least_binomial = plan.main.is_independent and not family.dispersions["log"].allows_underdispersion
+    learner = Learner(plan.main, sample, for_each, at_least_binomial)
+    if plan.random:
+        return learner.with_random_terms(MixedModel.of(plan.random, plan.main.design.blocks))
+    return learner.independent(plan.groups if plan.main.is_independent else None)
 
 
 def _sample_outcomes(source: CountMatrix, family: Family) -> OutcomeBatch:

@@ -113,9 +113,7 @@ def _centred_tests(job: FittingJob, hypothesis: Hypothesis, batch: OutcomeBatch)
 
     def centred(part: slice) -> tuple[FloatArray]:
         estimates = job.estimates(batch.take(part)).under(hypothesis)
-        tests = test(estimates, job.level, centre, inflation[part])
-        found = np.column_stack([tests.estimate, tests.lower, tests.upper, tests.p_value])
-        return (np.where((tests.failed | np.isnan(tests.p_value))[:, None], np.nan, found),)
+        return (test(estimates, job.level, centre, inflation[part]).columns(),)
 
     effects, errors, residuals = for_each_outcome(describe, len(batch), batch_size(job.plan))
     centre = find_centre(effects, errors)

@@ -115,24 +115,23 @@ class FittingJob:
         found["single_sample"] = found["separation"] = np.zeros(len(batch), bool)
         if plan.settings.values is None:
             self._mark_groups(batch, found)
-        tables = []
+        tables, failed = [], np.zeros(len(batch), bool)
         for hypothesis, pair in zip([plan.main, *plan.contrasts], plan.pairs, strict=True):
             estimates = main.under(hypothesis)
             tests = test(estimates, self.level)
             differences = np.full((len(batch), 3), np.nan)
             if pair:
                 differences = proportions.difference(estimates, tests, pair, found["fitted"], self.level)
-            table = np.column_stack([tests.estimate, tests.lower, tests.upper, tests.p_value, differences])
-            table[tests.failed | np.isnan(tests.p_value)] = np.nan
-            found["separation"] = found["separation"] | np.isinf(table[:, 0])
-            found.setdefault("not_converged", tests.failed)
-            tables.append(table)
-        found["test"] = tables[0]
+            tables.append(tests.columns(differences))
+            failed |= tests.failed
+        table = np.stack(tables, axis=1)  # (outcomes, hypotheses, columns)
+        table[failed], found["fitted"][failed] = np.nan, np.nan
+        found |= {"test": table[:, 0], "not_converged": failed}
         if plan.contrasts:
-            found["contrasts"] = np.stack(tables[1:], axis=1)
-        found["not_estimable"] = np.isnan(tables[0][:, 3]) & ~found["not_converged"]
+            found["contrasts"] = table[:, 1:]
+        found["separation"] = found["separation"] | np.isinf(table[..., 0]).any(axis=1)
+        found["not_estimable"] = np.isnan(table[:, 0, 3]) & ~failed
         found["single_sample"] = found["single_sample"] & ~found["not_estimable"]
-        found["fitted"][found["not_converged"]] = np.nan
         found["dispersion"] = proportions.dispersion(self.family)
         if plan.random:
             found["sds"] = main.evidence.random_sds

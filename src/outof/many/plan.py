@@ -61,11 +61,6 @@ class AnalysisPlan:
         return self.main.n_tested
 
     @property
-    def is_independent(self) -> bool:
-        """Whether the beta-binomial fit has every term of the formula."""
-        return not (self.random or len(self.main.design.blocks))
-
-    @property
     def groups(self) -> IntArray:
         """Each sample's group, or its part of the tested covariate's range."""
         values = self.settings.of_samples
@@ -117,7 +112,9 @@ def make_plan(formula: str, samples: SampleTable, asked: Question) -> AnalysisPl
         transform = basis.transform @ directions
         columns = np.ascontiguousarray(np.hstack([(matrix @ transform).T, np.eye(len(directions))]))
         design = LinearDesign(columns, np.array(part.offset, float), blocks)
-        return Hypothesis(name, design, moved @ directions[:, -len(rows) :]), transform
+        return Hypothesis(
+            name, design, moved @ directions[:, -len(rows) :], not (random or removed)
+        ), transform
 
     is_only_contrast = len(question.joint) == 1 and np.array_equal(
         list(question.contrasts.values()), question.joint

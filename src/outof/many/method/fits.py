@@ -10,11 +10,11 @@ from outof.many.method import kernels
 from outof.many.method.kernels import LinearDesign
 from outof.many.method.lazy import cached_property
 
-EXACT, ROUGH = 1e-5, 3e-3  # tolerances of a fit, in squared standard errors
+EXACT, ROUGH = 1e-5, 1e-4  # tolerances of a fit, in squared standard errors
 _NO_INFORMATION = 1e-3  # a coefficient with less is infinite or undetermined: a single count gives about 1
-_HALF_ROBUST_DF = 12  # with fewer degrees of freedom, an outlier cannot be told from an effect
-_CHANCE_DEPTH = 4  # the F ratio up to which a difference in depth is put down to chance
-_DEPTH_SQUARES = 2  # the sum of squares in log n, beyond chance, that doubles the ceiling on exp(theta)
+_HALF_ROBUST_DF = 7  # with fewer degrees of freedom, an outlier can hardly be told from an effect
+_USUAL_CEILING = np.log(0.5)  # of theta: a pseudocount of 2
+_CHANCE_F = 4  # the F ratio up to which a difference in depth is put down to chance
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Hypothesis:
     name: str
     design: LinearDesign
     to_contrasts: FloatArray  # the matrix that takes the tested coefficients to the contrasts
+    is_independent: bool  # whether the samples are, given the design's columns
 
     @property
     def n_tested(self) -> int:
@@ -114,27 +115,30 @@ class Regression:
 def first_guess(hypothesis: Hypothesis, batch: OutcomeBatch) -> Start:
     """By least squares on empirical logits."""
     matrix, y, n = hypothesis.design.matrix, batch.successes, batch.trials
-    shares = (y + batch.mean[:, None]) / (n + 1)
-    logits = np.log(shares / (1 - shares)) - hypothesis.design.offset
+    mean = batch.mean[:, None]
+    logits = np.log((y + mean) / (n - y + (1 - mean))) - hypothesis.design.offset
     coefficients = logits @ matrix / len(matrix)
     spread = batch.average((logits - coefficients @ matrix.T) ** 2)
     theta = np.log(spread / 2 + 1 / (1 + batch.depth))
-    return Start(coefficients, theta, _ceilings(hypothesis, batch))
+    return Start(coefficients, theta, _USUAL_CEILING + np.log1p(imbalance(hypothesis, batch, n)))
 
 
-def _ceilings(hypothesis: Hypothesis, batch: OutcomeBatch) -> FloatArray:
-    """A theta of at most 0 adds a pseudocount of at least 1, so that a sparse outcome's test heeds how large
-    its counts are, and not only which are zero. But that treats depths unequally, so the ceiling lifts where
-    depth goes with the tested term.
+def imbalance(hypothesis: Hypothesis, batch: OutcomeBatch, sizes: FloatArray) -> FloatArray:
+    """How far the samples' sizes go with the tested term: a sum of squares of their logs, beyond chance.
+
+    Two things add power for sparse counts. A ceiling on theta acts as a pseudocount, so that the test heeds
+    how large the counts are, and not only which are zero. And bounds on the scores tame their skew. But each
+    shifts a score by an amount that depends on the expected count, so both are eased as imbalance grows.
     """
-    matrix = hypothesis.design.matrix
-    logs = np.log(np.maximum(batch.trials, 1))
-    logs = (logs - batch.average(logs)[:, None]) * batch.present
+    matrix, present = hypothesis.design.matrix, batch.present
+    logs = np.log(sizes + (1 - present))
+    logs = (logs - batch.average(logs)[:, None]) * present
     squares = (logs @ matrix) ** 2 / len(matrix)
-    left = np.einsum("os,os->o", logs, logs) - squares.sum(axis=1)
-    chance = _CHANCE_DEPTH * hypothesis.n_tested * left / (len(matrix) - matrix.shape[1])
-    excess = np.maximum(squares[:, hypothesis.n_null :].sum(axis=1) - chance, 0)
-    return np.asarray(np.log1p(excess / _DEPTH_SQUARES))
+    tested = np.einsum("oc->o", squares[:, hypothesis.n_null :])
+    if hypothesis.is_independent:
+        left = np.einsum("os,os->o", logs, logs) - np.einsum("oc->o", squares)
+        tested -= _CHANCE_F * hypothesis.n_tested * left / hypothesis.residual_df
+    return np.asarray(np.maximum(tested, 0))
 
 
 def fit(design: LinearDesign, free: int, batch: OutcomeBatch, start: Start, tolerance: float) -> ScoreFit:
@@ -148,8 +152,22 @@ def fit(design: LinearDesign, free: int, batch: OutcomeBatch, start: Start, tole
     return ScoreFit(coefficients, theta, ceiling, scores)
 
 
-def regress(hypothesis: Hypothesis, free: int, scores: FloatArray, *, robust: bool) -> Regression:
+def null_fit(
+    hypothesis: Hypothesis, batch: OutcomeBatch, guess: Start, null: FloatArray | float = 0.0
+) -> ScoreFit:
+    """With the tested coefficients held at `null`."""
+    start = replace(guess, coefficients=guess.coefficients.copy())
+    start.coefficients[:, hypothesis.n_null :] = null
+    return fit(hypothesis.design, hypothesis.n_null, batch, start, EXACT)
+
+
+def regress(
+    hypothesis: Hypothesis, free: int, batch: OutcomeBatch, scores: FloatArray, *, robust: bool
+) -> Regression:
     """If `robust`, the scores are first bounded about their fit on `free` columns, as for logistic errors."""
+    caution = np.ones(len(batch))
+    if robust and free == hypothesis.n_null:
+        caution -= 1 / (1 + imbalance(hypothesis, batch, scores[:, kernels.INFORMATION]))
     design = hypothesis.design
     count, (columns, width), size = len(scores), design.columns.shape, len(design.offset)
     robustness = robust / np.hypot(1, _HALF_ROBUST_DF / max(hypothesis.residual_df, 1))
@@ -157,7 +175,7 @@ def regress(hypothesis: Hypothesis, free: int, scores: FloatArray, *, robust: bo
     residuals, leverages = np.empty((count, width)), np.empty((count, size))
     summaries = np.empty((count, kernels.SUMMARY_COLUMNS))
     kernels.regress_scores(
-        design, free, robustness, scores, bases, coordinates, residuals, leverages, summaries
+        design, free, robustness, caution, scores, bases, coordinates, residuals, leverages, summaries
     )
     variance, df, sampling, mean_weight = summaries.T
     variances = np.einsum("occ->oc", bases[:, :, size:]) ** 2 / mean_weight[:, None]

@@ -194,6 +194,7 @@ def regress_scores(
     design: LinearDesign,
     free: int,
     robustness: float,
+    caution: FloatArray,
     scores: FloatArray,
     bases: FloatArray,
     coordinates: FloatArray,
@@ -204,8 +205,8 @@ def regress_scores(
     """Bound the scores about their fit on the first `free` columns, and regress them on all the columns.
 
     Under weights of mean 1, this writes an orthonormal basis, the bounded scores' coordinates in it, and
-    their residuals, which are followed by minus the whole fit's coefficients. Only the part of a score that
-    is not binomial is bounded, because small counts are skewed in a way that changes with depth.
+    their residuals, which are followed by minus the whole fit's coefficients. With a `caution` of 1, only the
+    part of a score that is not binomial is bounded.
     """
     columns, blocks, size = design.columns, design.blocks, len(design.offset)
     vectors, sums = np.empty((4, columns.shape[1])), np.empty((2, size))
@@ -226,7 +227,8 @@ def regress_scores(
         if robustness:
             scale = robustness / math.sqrt(_dot(residual, residual, weights) / present + _TINY)
             for i in range(size):
-                sharpness[i] = scale * rows[RELIABILITY, i] * math.sqrt(weights[i])
+                share = 1 - caution[outcome] * (1 - rows[RELIABILITY, i])
+                sharpness[i] = scale * share * math.sqrt(weights[i])
             for step in range(_ROBUST_STEPS + 1):
                 slope = 1 - _bound(residual, sharpness, weights, bounded) / present
                 if step == _ROBUST_STEPS:

@@ -1,19 +1,18 @@
 """Tests against any null value, and confidence limits as the values that the test only just keeps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
-from outof.arrays import BoolArray, FloatArray
-from outof.many.method.fits import ROUGH, Start, fit
-from outof.many.method.moderated import Estimates, Evidence, Moderation, weigh
+from outof.arrays import BoolArray, FloatArray, IntArray
+from outof.many.method.fits import ROUGH, ByOutcome, Start, fit, null_fit
+from outof.many.method.moderated import Estimates, Evidence, weigh
 
 _FARTHEST = 40.0  # a limit that moves a logit this far is infinite
 _MOST_STEPS = 60  # enough to bisect any bracket
-_NEAR = (
-    0.06  # from within this share of the critical value, one more secant step is exact to about its square
-)
+_NEAR = 0.025  # from within this share of the critical value, one more secant step is exact enough
+_LAST_STEP = 0.1  # if it is no longer than this share of the longest allowed
 _NARROWEST_BRACKET = 1e-4  # in standard errors
 _LONGEST_STEP = 2.0  # times the distance already covered
 _LONGEST_FIRST_STEP = 3.0  # in logits
@@ -29,6 +28,11 @@ class Tests:
     p_value: FloatArray
     failed: BoolArray
 
+    def columns(self, *more: FloatArray) -> FloatArray:
+        """The first four fields and any more, side by side. An outcome with no test is NaN throughout."""
+        found = np.column_stack([self.estimate, self.lower, self.upper, self.p_value, *more])
+        return np.where((self.failed | np.isnan(self.p_value))[:, None], np.nan, found)
+
 
 def test(
     estimates: Estimates,
@@ -43,16 +47,15 @@ def test(
     hypothesis, moderation = estimates.hypothesis, estimates.evidence.moderation
     if inflation is not None:
         moderation = moderation.inflated(inflation)
-    held = estimates.null_fit(null)
-    evidence = weigh(hypothesis, held, estimates.evidence.shared, moderation)
+    held = null_fit(hypothesis, estimates.batch, estimates.guess, null)
+    evidence = weigh(hypothesis, estimates.batch, held, estimates.evidence.shared, moderation)
     failed, p_value = np.isnan(held.theta + estimates.fit.theta), evidence.p_value
     if hypothesis.n_tested > 1 or level is None:
         unknown = np.full(len(failed), np.nan)
         return Tests(unknown, unknown, unknown, p_value, failed)
     is_tested = ~(failed | np.isnan(p_value))
     estimate = np.where(estimates.is_finite, estimates.tested[:, 0], np.copysign(np.inf, evidence.statistic))
-    lower, upper = _limits(estimates, held, evidence, moderation, is_tested, (1 - level) / 2)
-    failed |= is_tested & (np.isnan(lower) | np.isnan(upper))
+    lower, upper = _limits(estimates, held, evidence, is_tested, (1 - level) / 2)
     values = np.array([np.clip(estimate, lower, upper), lower, upper])
     estimate, lower, upper = (values - null) * hypothesis.to_contrasts[0, 0]
     return Tests(estimate, lower, upper, p_value, failed)
@@ -68,79 +71,113 @@ def critical_values(df: FloatArray, tail: float) -> FloatArray:
     return np.asarray(values)
 
 
-def _limits(
-    estimates: Estimates,
-    held: Start,
-    at_null: Evidence,
-    moderation: Moderation,
-    wanted: BoolArray,
-    tail: float,
-) -> FloatArray:
-    """The lower and upper limits, by a secant search within brackets. They agree with the test at the null.
+@dataclass(frozen=True)
+class _Search(ByOutcome):
+    """A secant search for each limit, in values times its side's sign, so that they grow outwards."""
 
-    Both sides are searched at once, each in values times its sign, so that they grow outwards. `excess` is
-    the statistic over its critical value: 0 at the estimate, and 1 at the limit.
-    """
-    hypothesis, full, finite = estimates.hypothesis, estimates.evidence, estimates.is_finite
-    rows, side = np.tile(np.arange(len(wanted)), 2), np.repeat([-1.0, 1.0], len(wanted))
-    critical = critical_values(at_null.df, tail)[rows]
-    null, null_excess = side * held.coefficients[rows, -1], -side * at_null.statistic[rows] / critical
-    # The search sets out from the estimate or, if that is infinite, from the null.
-    coefficients = np.where(finite[:, None], estimates.fit.coefficients, held.coefficients)[rows]
-    theta = np.where(finite, estimates.fit.theta, held.theta)[rows]
-    direction = np.where(finite[:, None], full.direction, at_null.direction)[rows]
-    error = np.where(finite, full.error, at_null.error)[rows]
-    origin = np.where(finite[rows], side * estimates.tested[rows, 0], null)
-    before, excess_before = origin.copy(), np.where(finite[rows], 0.0, null_excess)
-    is_beyond = (at_null.p_value[rows] < 2 * tail) & (null_excess > 0)
-    near, far = np.where(is_beyond, -np.inf, null), np.where(is_beyond, null, np.inf)
-    per_logit = 1 / np.abs(hypothesis.design.matrix[:, -1]).mean()
-    longest = _LONGEST_FIRST_STEP * per_logit
-    guess = origin + np.clip((1 - excess_before) * critical * error, -longest, longest)
-    limits = np.where(wanted[rows] & ~finite[rows] & (null_excess <= 0), np.inf, np.nan)
-    active = np.flatnonzero(wanted[rows] & np.isnan(limits))
-    for _ in range(_MOST_STEPS):
-        if not len(active):
-            break
-        which, sign = rows[active], side[active]
-        value = _within(guess[active], near[active], far[active], error[active])
-        moved = coefficients[active] + direction[active] * (sign * value - coefficients[active, -1])[:, None]
-        moved[:, -1] = sign * value
-        start = Start(moved, theta[active], held.ceiling[which])
-        found = fit(hypothesis.design, hypothesis.n_null, estimates.batch.take(which), start, ROUGH)
-        evidence = weigh(hypothesis, found, full.shared, moderation.take(which))
-        excess = -sign * evidence.statistic / critical_values(evidence.df, tail)
-        coefficients[active], theta[active], direction[active] = (
-            found.coefficients,
-            found.theta,
-            evidence.direction,
-        )
-        low = near[active] = np.where(excess < 1, value, near[active])
-        high = far[active] = np.where(excess < 1, far[active], value)
-        reach = _LONGEST_STEP * (np.abs(value - origin[active]) + np.minimum(error[active], longest))
+    rows: IntArray  # of the outcomes
+    side: FloatArray  # −1 for a lower limit, and 1 for an upper
+    origin: FloatArray  # the estimate or, if that is infinite, the null
+    unit: FloatArray  # about a standard error
+    near: FloatArray  # the limit lies between this,
+    far: FloatArray  # and this
+    value: FloatArray  # the last that was tested
+    excess: FloatArray  # the statistic there over its critical value: 0 at the estimate, and 1 at the limit
+    step: FloatArray  # to the next value
+    coefficients: FloatArray  # of the last fit,
+    theta: FloatArray
+    direction: FloatArray  # and how they move with the tested one
+
+    @property
+    def reach(self) -> FloatArray:
+        return np.asarray(_LONGEST_STEP * (np.abs(self.value - self.origin) + self.unit))
+
+    def next_value(self) -> FloatArray:
+        """The secant's, if it lies inside the bracket; else the middle, or a little past the one end."""
+        guess, near, far = self.value + self.step, self.near, self.far
+        choices = [(near < guess) & (guess < far), np.isinf(far), np.isinf(near)]
+        return np.select(choices, [guess, near + self.unit / 2, far - self.unit / 2], (near + far) / 2)
+
+    def after(self, value: FloatArray, excess: FloatArray) -> "_Search":
+        near, far = np.where(excess < 1, value, self.near), np.where(excess < 1, self.far, value)
+        moved = replace(self, near=near, far=far, value=value, excess=excess)
         with np.errstate(divide="ignore", invalid="ignore"):
-            slope = (excess - excess_before[active]) / (value - before[active])
-            step = np.clip(
-                np.where(slope > 0, (1 - excess) / slope, np.copysign(np.inf, 1 - excess)), -reach, reach
-            )
-        before[active], excess_before[active], guess[active] = value, excess, value + step
-        is_near = (
-            (np.abs(excess - 1) < _NEAR)
-            & (np.abs(step) < 4 * _NEAR * reach)
-            & (low <= value + step)
-            & (value + step <= high)
-        )
-        is_narrow = high - low < _NARROWEST_BRACKET * np.minimum(error[active], longest)
-        is_endless = np.isinf(high - low) & (np.abs(value - origin[active]) > _FARTHEST * per_logit)
-        outcomes = value + step, (low + high) / 2, np.copysign(np.inf, step)
-        limits[active] = np.select([is_near, is_narrow, is_endless], outcomes, np.nan)
-        active = active[np.isnan(limits[active])]
-    return np.asarray((side * limits).reshape(2, -1))
+            slope = (excess - self.excess) / (value - self.value)
+            step = np.where(slope > 0, (1 - excess) / slope, np.copysign(np.inf, 1 - excess))
+        return replace(moved, step=np.clip(step, -moved.reach, moved.reach))
+
+    def limits(self, farthest: float) -> FloatArray:
+        """NaN where the search must go on."""
+        guess, width = self.value + self.step, self.far - self.near
+        is_near = (np.abs(self.excess - 1) < _NEAR) & (np.abs(self.step) < _LAST_STEP * self.reach)
+        is_near &= (self.near <= guess) & (guess <= self.far)
+        is_narrow = width < _NARROWEST_BRACKET * self.unit
+        is_endless = np.isinf(width) & (np.abs(self.value - self.origin) > farthest)
+        found = guess, (self.near + self.far) / 2, np.copysign(np.inf, self.step)
+        return np.asarray(self.side * np.select([is_near, is_narrow, is_endless], found, np.nan))
 
 
-def _within(guess: FloatArray, near: FloatArray, far: FloatArray, error: FloatArray) -> FloatArray:
-    """The guess if it lies inside the bracket; else the middle, or a little past the bracket's one end."""
-    instead = np.where(
-        np.isinf(far), near + error / 2, np.where(np.isinf(near), far - error / 2, (near + far) / 2)
+def _begin(estimates: Estimates, held: Start, at_null: Evidence, tail: float, longest: float) -> _Search:
+    """The null is one end of each bracket, so the limits agree with the test there."""
+    count, full = len(estimates.batch), estimates.evidence
+    rows, side = np.tile(np.arange(count), 2), np.repeat([-1.0, 1.0], count)
+    finite = estimates.is_finite[rows]
+
+    def either(if_finite: FloatArray, otherwise: FloatArray) -> FloatArray:
+        return np.where(estimates.is_finite, if_finite.T, otherwise.T).T[rows]
+
+    critical, error = critical_values(at_null.df, tail)[rows], either(full.error, at_null.error)
+    null, null_excess = side * held.coefficients[rows, -1], -side * at_null.statistic[rows] / critical
+    origin = side * either(estimates.tested[:, 0], held.coefficients[:, -1])
+    excess = np.where(finite, 0.0, null_excess)
+    is_beyond = (at_null.p_value[rows] < 2 * tail) & (null_excess > 0)
+    return _Search(
+        rows=rows,
+        side=side,
+        origin=origin,
+        unit=np.minimum(error, longest),
+        near=np.where(is_beyond, -np.inf, null),
+        far=np.where(is_beyond, null, np.inf),
+        value=origin,
+        excess=excess,
+        step=np.clip((1 - excess) * critical * error, -longest, longest),
+        coefficients=either(estimates.fit.coefficients, held.coefficients),
+        theta=either(estimates.fit.theta, held.theta),
+        direction=either(full.direction, at_null.direction),
     )
-    return np.where((near < guess) & (guess < far), guess, instead)
+
+
+def _limits(
+    estimates: Estimates, held: Start, at_null: Evidence, wanted: BoolArray, tail: float
+) -> FloatArray:
+    """A row of lower limits, and a row of upper ones."""
+    hypothesis, limits = estimates.hypothesis, np.full((2, len(wanted)), np.nan)
+    per_logit = 1 / np.abs(hypothesis.design.matrix[:, -1]).mean()
+    search = _begin(estimates, held, at_null, tail, _LONGEST_FIRST_STEP * per_logit)
+    search = search.take(wanted[search.rows])
+    is_infinite = ~estimates.is_finite[search.rows] & (search.excess <= 0)
+    found = np.where(is_infinite, search.side * np.inf, np.nan)
+    for _ in range(_MOST_STEPS):
+        # Until a limit is found, the far end of its bracket is a safe stand-in.
+        is_open = np.isnan(found)
+        limits[(search.side > 0).astype(int), search.rows] = np.where(
+            is_open, search.side * search.far, found
+        )
+        search = search.take(is_open)
+        if not len(search.rows):
+            break
+        value, batch = search.next_value(), estimates.batch.take(search.rows)
+        moved = (
+            search.coefficients
+            + search.direction * (search.side * value - search.coefficients[:, -1])[:, None]
+        )
+        moved[:, -1] = search.side * value
+        start = Start(moved, search.theta, held.ceiling[search.rows])
+        refit = fit(hypothesis.design, hypothesis.n_null, batch, start, ROUGH)
+        evidence = weigh(hypothesis, batch, refit, at_null.shared, at_null.moderation.take(search.rows))
+        search = replace(
+            search, coefficients=refit.coefficients, theta=refit.theta, direction=evidence.direction
+        )
+        search = search.after(value, -search.side * evidence.statistic / critical_values(evidence.df, tail))
+        found = search.limits(_FARTHEST * per_logit)
+    return limits

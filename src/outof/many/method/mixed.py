@@ -21,13 +21,14 @@ from outof.posterior.hyperparameters.sequences import even_normals
 from outof.terms import RandomTerm
 
 _NODES = (32, 128, 256, 512)  # for one parameter, two, three, and more
-_VAGUE_SD, _VAGUE_CORRELATION = 1.5, 0.6  # the sds of the coordinates, about 0, before any outcome is seen
-_VAGUE_OUTCOMES = 2  # how many outcomes that is worth
-_LEAST_SCALE = 0.3  # of a learnt prior, so that an outcome can differ from all the others
+# Before any outcome is seen: the sds, about 0, of the prior's centre for an sd and for a correlation; that of
+# its slope in the log binomial variance; and its scale's median, as a share of the first, and sd in logs.
+_VAGUE_SD, _VAGUE_CORRELATION, _VAGUE_SLOPE, _USUAL_SCALE, _VAGUE_LOG_SCALE = 1.5, 0.6, 0.25, 0.45, 0.4
+_LEAST_SCALE = 0.4  # of a learnt prior, so that an outcome can differ from all the others
 _PRIOR_DF = 5  # for the same reason
 _WIDER = 1.5  # the nodes are spread this many times as widely as the prior
 _LARGEST_COORDINATE = 9.0  # beyond it, rounding would swamp the residual variance
-_EM_STEPS = 12
+_LEARNING_STEPS, _LONGEST_STEP = 6, 0.7
 _FLAT = 1e-10  # the precision of a fixed effect, and what keeps a pivot positive
 _NEARLY_FLAT = 1e-8  # likewise for a walk's level and trend, and for effects that correlate fully
 _NUMBERS_AT_ONCE = 2_000_000
@@ -81,22 +82,34 @@ class MixedModel:
     def log_prior(self, x: FloatArray) -> FloatArray:
         """Of each node, for outcomes whose log binomial variance is x."""
         centre, slope, scale = self.prior
-        gaps = (self.nodes - (centre + slope * x[:, None])[:, None]) / scale
-        return np.asarray(-(_PRIOR_DF + 1) / 2 * np.log1p(gaps**2 / _PRIOR_DF).sum(axis=2) - self.log_density)
+        return _log_t((self.nodes - (centre + slope * x[:, None])[:, None]) / scale) - self.log_density
 
     def learn(self, x: FloatArray, log_likelihoods: FloatArray) -> "MixedModel":
-        """With the prior that suits these outcomes, by the EM algorithm."""
-        vague, model, shifted = _vague_scales(self.terms), self, x - x.mean()
-        for _ in range(_EM_STEPS):
-            masses = special.softmax(log_likelihoods + model.log_prior(x), axis=1)
-            means, count = masses @ self.nodes, len(x) + _VAGUE_OUTCOMES
-            middle = means.sum(axis=0) / count
-            slope = shifted @ means / (shifted @ shifted + _VAGUE_OUTCOMES * (1 + shifted.var()))
-            centres = middle + slope * shifted[:, None]
-            squares = (masses @ self.nodes**2 - 2 * means * centres + centres**2).sum(axis=0)
-            scale = np.maximum(np.sqrt((squares + _VAGUE_OUTCOMES * vague**2) / count), _LEAST_SCALE)
-            model = replace(self, prior=np.array([middle - slope * x.mean(), slope, scale]))
-        return model
+        """With the prior that suits these outcomes, by the steps of Berndt, Hall, Hall and Hausman (1974).
+
+        What is not known of its centre is added to its scale.
+        """
+        vague, shifted = _vague_scales(self.terms), (x - x.mean())[:, None]
+        usual = np.concatenate([0 * vague, 0 * vague, np.log(_USUAL_SCALE * vague)])
+        precision = np.concatenate([vague, np.repeat([_VAGUE_SLOPE, _VAGUE_LOG_SCALE], len(vague))]) ** -2
+        point = np.concatenate(
+            [self.prior[0] + self.prior[1] * x.mean(), self.prior[1], np.log(self.prior[2])]
+        )
+        for _ in range(_LEARNING_STEPS):
+            centre, slope, log_scale = point.reshape(3, -1)
+            gaps = (self.nodes - (centre + slope * shifted)[:, None]) / np.exp(log_scale)
+            log_prior = _log_t(gaps) - self.log_density
+            moved = special.softmax(log_prior + log_likelihoods, axis=1) - special.softmax(log_prior, axis=1)
+            pulls = moved[..., None] * (_PRIOR_DF + 1) * gaps / (_PRIOR_DF + gaps**2)
+            by_centre = pulls.sum(axis=1) / np.exp(log_scale)
+            scores = np.hstack([by_centre, by_centre * shifted, (pulls * gaps).sum(axis=1)])
+            covariance = np.linalg.inv(scores.T @ scores + np.diag(precision))
+            step = covariance @ (scores.sum(axis=0) - precision * (point - usual))
+            point = point + step / max(np.abs(step).max() / _LONGEST_STEP, 1)
+            point[-len(vague) :] = np.maximum(point[-len(vague) :], np.log(_LEAST_SCALE))
+        centre, slope, log_scale = point.reshape(3, -1)
+        scale = np.sqrt(np.exp(2 * log_scale) + covariance.diagonal()[: len(vague)])
+        return replace(self, prior=np.array([centre - slope * x.mean(), slope, scale]))
 
     def closer(self, x: FloatArray) -> "MixedModel":
         """With new nodes, which cover the prior of such outcomes."""
@@ -204,6 +217,15 @@ class _Equations(NamedTuple):
     places: IntArray  # rows and columns of the other effects' precision
     other_precisions: FloatArray  # (nodes, those places)
     log_determinant: FloatArray  # of the whole precision at each node
+
+
+def log_likelihoods(log_volume: FloatArray, variances: FloatArray, df: FloatArray) -> FloatArray:
+    """Of each node, from the moderated variance there: the restricted likelihood, with s² integrated out."""
+    return np.asarray(log_volume - df[:, None] / 2 * np.log(variances))
+
+
+def _log_t(gaps: FloatArray) -> FloatArray:
+    return np.asarray(-(_PRIOR_DF + 1) / 2 * np.log((1 + gaps**2 / _PRIOR_DF).prod(axis=2)))
 
 
 def _vague_scales(terms: tuple[RandomTerm, ...]) -> FloatArray:

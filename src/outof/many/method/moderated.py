@@ -16,15 +16,17 @@ from outof.many.method.fits import (
     Start,
     first_guess,
     fit,
+    imbalance,
     regress,
 )
-from outof.many.method.kernels import RESIDUAL
+from outof.many.method.kernels import RELIABILITY, RESIDUAL
 from outof.many.method.lazy import cached_property
-from outof.many.method.mixed import MixedModel, NodeFits
+from outof.many.method.mixed import MixedModel, NodeFits, log_likelihoods
 from outof.many.method.prior import VariancePrior
 from outof.many.method.spread import GroupSpread
 
 _SLIGHT_WEIGHT = 0.05  # under random terms, a sample with less adds less than a degree of freedom
+_DEPTH_BIAS = 0.5  # about what log-normal shares give; see `_depth_inflation`
 _LEAST_TAIL = 1e-150  # keeps a t value finite
 
 
@@ -35,7 +37,6 @@ class Shared:
     variances: VariancePrior
     spread: GroupSpread | None
     mixed: MixedModel | None
-    binomial_floor: bool  # whether no outcome can vary less than a binomial
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,11 @@ class Moderation(ByOutcome):
 
     lines: FloatArray  # see `VariancePrior.lines`
     allowance: FloatArray  # see `GroupSpread.allowance`
+
+    @classmethod
+    def plain(cls, lines: FloatArray) -> "Moderation":
+        """For groups that vary alike."""
+        return cls(lines, np.tile([1.0, 0.0, 1.0], (len(lines), 1)))
 
     def inflated(self, factors: FloatArray) -> "Moderation":
         return replace(
@@ -79,11 +85,8 @@ class Evidence:
     @cached_property
     def _pooled(self) -> tuple[FloatArray, FloatArray]:
         """The variance at each node, and its degrees of freedom."""
-        sampling = self.regression.sampling
-        scale, prior_df = self.shared.variances.at(self.moderation.lines, sampling)
-        df = prior_df + self.residual_df
-        variances = ((scale * prior_df)[:, None] + self.nodes.squares) / df[:, None]
-        return np.maximum(variances, sampling[:, None]) if self.shared.binomial_floor else variances, df
+        prior, sampling = self.shared.variances, self.regression.sampling
+        return prior.pool(self.moderation.lines, sampling, self.nodes.squares, self.residual_df)
 
     @property
     def variances(self) -> FloatArray:
@@ -94,16 +97,14 @@ class Evidence:
         return np.asarray(1 / (1 / self._pooled[1] + self.moderation.allowance[:, 1] / 2))
 
     @cached_property
-    def log_likelihoods(self) -> FloatArray:
-        return np.asarray(self.nodes.log_volume - self._pooled[1][:, None] / 2 * np.log(self.variances))
-
-    @cached_property
     def masses(self) -> FloatArray:
         """The posterior probability of each node."""
         if not self.shared.mixed:
             return np.ones((len(self.df), 1))
         prior = self.shared.mixed.log_prior(np.log(self.regression.sampling))
-        return np.asarray(special.softmax(self.log_likelihoods + prior, axis=1))
+        return np.asarray(
+            special.softmax(log_likelihoods(self.nodes.log_volume, *self._pooled) + prior, axis=1)
+        )
 
     def average(self, values: FloatArray) -> FloatArray:
         """Over the nodes, which are the second axis."""
@@ -205,11 +206,14 @@ class Estimates:
         shared: Shared,
         lines: FloatArray,
     ) -> "Estimates":
-        regression = regress(hypothesis, len(hypothesis.design.columns), full.scores, robust=not shared.mixed)
-        allowance = np.tile([1.0, 0.0, 1.0], (len(batch), 1))
+        regression = regress(
+            hypothesis, len(hypothesis.design.columns), batch, full.scores, robust=not shared.mixed
+        )
+        moderation = Moderation.plain(lines)
         if shared.spread:
-            allowance = shared.spread.allowance(batch, regression, hypothesis.n_tested)
-        evidence = Evidence(regression, shared, Moderation(lines, allowance), hypothesis.n_tested)
+            moderation = Moderation(lines, shared.spread.allowance(batch, regression, hypothesis.n_tested))
+        moderation = moderation.inflated(_depth_inflation(hypothesis, batch, full, regression))
+        evidence = Evidence(regression, shared, moderation, hypothesis.n_tested)
         return cls(hypothesis, batch, full, evidence, guess)
 
     def under(self, hypothesis: Hypothesis) -> "Estimates":
@@ -244,15 +248,24 @@ class Estimates:
     def is_finite(self) -> BoolArray:
         return np.asarray(self.evidence.informed == self.hypothesis.n_tested)
 
-    def null_fit(self, null: FloatArray | float = 0.0) -> ScoreFit:
-        """With the tested coefficients held at `null`."""
-        hypothesis, free = self.hypothesis, self.hypothesis.n_null
-        start = replace(self.guess, coefficients=self.guess.coefficients.copy())
-        start.coefficients[:, free:] = null
-        return fit(hypothesis.design, free, self.batch, start, EXACT)
+
+def _depth_inflation(
+    hypothesis: Hypothesis, batch: OutcomeBatch, full: ScoreFit, regression: Regression
+) -> FloatArray:
+    """A factor on the statistic's variance, for a bias that no number of samples would average away.
+
+    Unless the shares follow a beta distribution, a score's mean drifts with log n. That is worst where the
+    counts are very variable and the binomial part of their variance is about a half.
+    """
+    reliability = batch.average(full.scores[:, RELIABILITY])
+    slopes = _DEPTH_BIAS**2 * reliability * (1 - reliability) * special.expit(np.nan_to_num(full.theta)) ** 2
+    squares = slopes * imbalance(hypothesis, batch, batch.trials) / hypothesis.n_tested
+    return np.asarray(1 + squares / np.maximum(regression.variance, regression.sampling))
 
 
-def weigh(hypothesis: Hypothesis, held: ScoreFit, shared: Shared, moderation: Moderation) -> Evidence:
+def weigh(
+    hypothesis: Hypothesis, batch: OutcomeBatch, held: ScoreFit, shared: Shared, moderation: Moderation
+) -> Evidence:
     """The evidence against a fit in which the tested coefficients were held."""
-    regression = regress(hypothesis, hypothesis.n_null, held.scores, robust=not shared.mixed)
+    regression = regress(hypothesis, hypothesis.n_null, batch, held.scores, robust=not shared.mixed)
     return Evidence(regression, shared, moderation, hypothesis.n_tested)

@@ -24,6 +24,7 @@ _REACH, _EXTRA_REACH = 3.5, 15  # in posterior sds; with few outcomes, leaving o
 _N_MOMENTS = 6  # the columns of `_moments`
 _NODES, _NODE_WEIGHTS = np.sqrt(3) * np.array([-1, 0, 1]), np.array([1, 4, 1]) / 6  # Gauss-Hermite
 LEAST_SHARE = 0.01  # of the binomial variance; counts that agree exactly do not show that they cannot vary
+_TINY = 1e-300
 _VAGUE = 100.0  # the variance of a log variance of which nothing is known
 
 _TABLE_DFS = np.geomspace(2000, 0.02, 400)
@@ -40,7 +41,7 @@ def bias_of_log(df: FloatArray) -> FloatArray:
     return np.asarray(special.digamma(df / 2) - np.log(df / 2))
 
 
-def df_of_log(variance: FloatArray) -> FloatArray:
+def _df_of_log(variance: FloatArray) -> FloatArray:
     """The inverse of `variance_of_log`."""
     return np.asarray(1 / np.interp(variance, _TABLE_VARIANCES, 1 / _TABLE_DFS))
 
@@ -72,33 +73,49 @@ class VariancePrior:
             [line, np.sqrt(np.maximum(aa + 2 * ab * x + bb * x * x - line**2, 0)), scatter]
         )
 
-    def at(self, lines: FloatArray, sampling: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """The prior's scale and degrees of freedom, which match the mean and variance of the logarithm."""
+    def pool(
+        self, lines: FloatArray, sampling: FloatArray, squares: FloatArray, df: FloatArray
+    ) -> tuple[FloatArray, FloatArray]:
+        """The moderated variance for each of an outcome's sums of squares, and its degrees of freedom.
+
+        The prior's scale and degrees of freedom are those that give its logarithm's mean and variance.
+        """
         line, sd, scatter = lines.T
         logs = np.log(np.exp(line + sd * _NODES[:, None]) + self.sampling_share * sampling)
         centre = _NODE_WEIGHTS @ logs
-        df = df_of_log(scatter + _NODE_WEIGHTS @ (logs - centre) ** 2)
-        return np.exp(centre + bias_of_log(df)), df
+        prior_df = _df_of_log(scatter + _NODE_WEIGHTS @ (logs - centre) ** 2)
+        prior_squares = prior_df * np.exp(centre + bias_of_log(prior_df))
+        return (prior_squares[:, None] + squares) / (prior_df + df)[:, None], prior_df + df
 
 
 def learn_variances(
-    batch: OutcomeBatch, variance: FloatArray, df: FloatArray, sampling: FloatArray, *, binomial_floor: bool
+    batch: OutcomeBatch,
+    variances: FloatArray,
+    masses: FloatArray,
+    df: FloatArray,
+    sampling: FloatArray,
+    *,
+    at_least_binomial: bool,
 ) -> VariancePrior:
-    """From each outcome's residual variance, its degrees of freedom, and its binomial part."""
-    if not len(batch):
-        return VariancePrior.vague()
-    share = 1.0
-    if not binomial_floor:
-        ratios = variance / sampling * df / special.chdtri(df, 0.5)
-        share = float(np.clip(np.median(ratios), LEAST_SHARE, 1))
+    """From each outcome's residual variance, its degrees of freedom, and its binomial part.
+
+    `variances` has a column for each value that random terms leave possible, and `masses` their
+    probabilities under a vague prior.
+    """
+    share, typical = 1.0, (masses * variances).sum(axis=1)
+    if not at_least_binomial:
+        share = float(np.clip(np.median(typical / sampling * df / special.chdtri(df, 0.5)), LEAST_SHARE, 1))
     v = batch.mean * (1 - batch.mean)
     sizes, count = batch.depth * v, max(len(v) // _BAND, 1)
     edges = np.unique(np.sort(sizes)[len(v) * np.arange(1, count) // count])
     edges = edges[edges < sizes.max()]
-    band_of, observed = np.searchsorted(edges, sizes), np.array([np.log(v), variance, df, share * sampling])
+    band_of = np.searchsorted(edges, sizes)
+    # The vague prior is divided out again.
+    log_weights = np.log(masses + _TINY) + df[:, None] / 2 * np.log(variances)
+    observed = np.log(v), variances, log_weights, df, share * sampling, typical
     bands, left_out = np.empty((len(edges) + 1, _N_MOMENTS)), np.empty((len(v), _N_MOMENTS))
     for band in range(len(bands)):
-        bands[band], left_out[band_of == band] = _learn_band(*observed[:, band_of == band])
+        bands[band], left_out[band_of == band] = _learn_band(*(part[band_of == band] for part in observed))
     return VariancePrior(edges, bands, batch.positions, left_out, share)
 
 
@@ -106,10 +123,15 @@ _SCATTERS = variance_of_log(_DFS)
 
 
 def _learn_band(
-    x: FloatArray, variance: FloatArray, df: FloatArray, sampling: FloatArray
+    x: FloatArray,
+    variances: FloatArray,
+    log_weights: FloatArray,
+    df: FloatArray,
+    sampling: FloatArray,
+    typical: FloatArray,
 ) -> tuple[FloatArray, FloatArray]:
     """The posterior `_moments`, from all the outcomes and without each. The grid closes in on the mass."""
-    lowest, highest = np.log([np.median(sampling), np.median(variance + sampling)])
+    lowest, highest = np.log([np.median(sampling), np.median(typical + sampling)])
     window = ranges = np.array([[lowest - _BELOW_SAMPLING, highest + _ABOVE_VARIANCES], _SLOPES])
     middle, half_df, scales = x.mean(), df[:, None] / 2, _DFS * np.exp(bias_of_log(_DFS))
     constants = special.gammaln(half_df + _DFS / 2) - special.gammaln(_DFS / 2) - half_df * np.log(scales)
@@ -118,11 +140,13 @@ def _learn_band(
         steps = np.diff(window).ravel() / (_N_HEIGHTS, _N_SLOPES)
         height, slope = places = window[:, :1] + steps[:, None] * (points + 0.5)
         centres = np.exp(height + slope * (x - middle)[:, None]) + sampling[:, None]
-        # (outcomes, degrees of freedom, lines): the log density of an F ratio
-        each = np.log1p(((df * variance)[:, None] / centres)[:, None] / scales[:, None])
-        each *= -(half_df + _DFS / 2)[..., None]
+        # (values, outcomes, degrees of freedom, lines): the log density of an F ratio
+        terms = np.log1p(((df * variances.T)[..., None] / centres)[:, :, None] / scales[:, None])
+        terms *= -(half_df + _DFS / 2)[..., None]
+        each = terms[0] if len(terms) == 1 else _log_sum(terms + log_weights.T[..., None, None])
         each += constants[..., None] - (half_df * np.log(centres))[:, None]
-        total = each.sum(axis=0) + np.log(_SCATTERS)[:, None] / 2  # flat in the sd of log variances
+        # The priors are flat in the sd of log variances, and in the log of the typical outcome's centre.
+        total = each.sum(axis=0) + np.log(_SCATTERS)[:, None] / 2 + special.log_expit(height - lowest)
         mass = special.softmax(total).sum(axis=0)
         reach = _REACH + _EXTRA_REACH / len(x) ** 2 if len(x) > 2 else np.inf
         centre = places @ mass
@@ -134,6 +158,12 @@ def _learn_band(
     weights = special.softmax(np.concatenate([total[None], total - each]), axis=(1, 2))
     moments = _moments(weights, height - slope * middle, slope)
     return moments[0], moments[1:]
+
+
+def _log_sum(logs: FloatArray) -> FloatArray:
+    """Over the first axis. SciPy's is several times slower."""
+    top = logs.max(axis=0)
+    return np.asarray(top + np.log(np.exp(logs - top).sum(axis=0)))
 
 
 def _moments(weights: FloatArray, a: FloatArray, b: FloatArray) -> FloatArray:

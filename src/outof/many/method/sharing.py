@@ -1,27 +1,28 @@
 """Learn what the outcomes share from a bounded sample of them."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
 from outof.arrays import FloatArray, IntArray
-from outof.many.method.fits import Hypothesis, OutcomeBatch
-from outof.many.method.mixed import MixedModel
-from outof.many.method.moderated import Estimates, Shared, weigh
+from outof.many.method.fits import ByOutcome, Hypothesis, OutcomeBatch, first_guess, null_fit
+from outof.many.method.mixed import MixedModel, log_likelihoods
+from outof.many.method.moderated import Estimates, Moderation, Shared, weigh
 from outof.many.method.prior import (
     LEAST_SHARE,
     VariancePrior,
-    bias_of_log,
-    df_of_log,
     learn_variances,
-    variance_of_log,
 )
 from outof.many.method.spread import Residuals, learn_spread
 
 MOST_LEARNT_FROM = 2000  # outcomes; more would hardly change the priors
+_ROUNDS = 2  # of learning the random terms' prior and the residual variances', each given the other
+_BIN_EDGES = (-2.0, -1.0, 0.0, 1.0, 2.0)  # in sds
+_TINY = 1e-200
 _LEAST_DF = 0.5  # an outcome with fewer shows nothing of its variance
+_NOTHING = Shared(VariancePrior.vague(), None, None)
 
 Arrays = tuple[FloatArray, ...]  # each with a row an outcome
 ForEach = Callable[[Callable[[OutcomeBatch], Arrays]], Arrays]  # runs the work on the sample, in batches
@@ -32,52 +33,87 @@ def sample_positions(outcomes: int) -> IntArray:
     return np.sort(np.random.default_rng(0).choice(outcomes, min(outcomes, MOST_LEARNT_FROM), replace=False))
 
 
-def learn_shared(
-    hypothesis: Hypothesis,
-    batch: OutcomeBatch,
-    for_each: ForEach,
-    *,
-    groups: IntArray | None,
-    mixed: MixedModel | None,
-    binomial_floor: bool,
-) -> Shared:
-    """`groups` are those of independent samples, whose variances may differ."""
-    shared = Shared(VariancePrior.vague(), None, mixed, binomial_floor=False)
-    if not len(batch):
-        return shared
+@dataclass(frozen=True)
+class _Survey(ByOutcome):
+    """The residuals of the sampled outcomes, with a column for each node of the random terms."""
 
-    def survey(some: OutcomeBatch) -> Arrays:
-        estimates = Estimates.of(hypothesis, some, shared)
-        held = estimates.null_fit()
-        evidence = weigh(hypothesis, held, shared, estimates.evidence.moderation)
-        spread = Residuals.of(some, estimates.evidence.regression) if groups is not None else ()
-        df = np.where(np.isnan(held.theta), 0, evidence.residual_df)
-        return evidence.nodes.squares, df, evidence.regression.sampling, evidence.log_likelihoods, *spread
+    squares: FloatArray
+    log_volume: FloatArray
+    df: FloatArray
+    sampling: FloatArray
 
-    squares, df, sampling, log_likelihoods, *residuals = for_each(survey)
-    used = df >= _LEAST_DF
-    if not used.any():
-        return shared
-    variance, df, x = squares[used] / df[used, None], df[used], np.log(sampling[used])
-    if mixed:
-        mixed = mixed.learn(x, log_likelihoods[used])
-        variance, df = _over_nodes(variance, df, sampling[used], log_likelihoods[used] + mixed.log_prior(x))
-    prior = learn_variances(
-        batch.take(used), variance.ravel(), df, sampling[used], binomial_floor=binomial_floor
-    )
-    if not mixed:
-        spread = None if groups is None else learn_spread(groups, Residuals(*residuals))
-        return Shared(prior, spread, None, binomial_floor)
-    shared = Shared(prior, None, mixed.closer(x), binomial_floor)
-    assert shared.mixed
-    return replace(shared, mixed=shared.mixed.learn(x, for_each(survey)[3][used]))
+    @property
+    def variances(self) -> FloatArray:
+        return self.squares / self.df[:, None] + LEAST_SHARE**2 * self.sampling[:, None]
+
+    @property
+    def log_likelihoods(self) -> FloatArray:
+        return log_likelihoods(self.log_volume, self.variances, self.df)
 
 
-def _over_nodes(
-    variances: FloatArray, df: FloatArray, sampling: FloatArray, log_masses: FloatArray
-) -> tuple[FloatArray, FloatArray]:
-    """The residual variance, with degrees of freedom that allow for not knowing the random terms' part."""
-    masses, logs = special.softmax(log_masses, axis=1), np.log(variances + LEAST_SHARE * sampling[:, None])
-    centre = (masses * logs).sum(axis=1)
-    effective = df_of_log(variance_of_log(df) + (masses * (logs - centre[:, None]) ** 2).sum(axis=1))
-    return np.exp(centre - bias_of_log(df) + bias_of_log(effective)), effective
+@dataclass(frozen=True)
+class Learner:
+    hypothesis: Hypothesis
+    batch: OutcomeBatch
+    for_each: ForEach
+    at_least_binomial: bool  # whether the prior's centre must be
+
+    def independent(self, groups: IntArray | None) -> Shared:
+        """Without random terms. `groups` are those whose variances may differ."""
+        survey, batch = self._survey(None)
+        if not len(batch):
+            return _NOTHING
+        prior = self._variances(batch, survey, survey.variances, np.ones(survey.squares.shape))
+        if groups is None:
+            return Shared(prior, None, None)
+
+        def residuals(some: OutcomeBatch) -> Arrays:
+            return Residuals.of(some, Estimates.of(self.hypothesis, some, _NOTHING).evidence.regression)
+
+        return Shared(prior, learn_spread(groups, Residuals(*self.for_each(residuals))), None)
+
+    def with_random_terms(self, mixed: MixedModel) -> Shared:
+        survey, batch = self._survey(mixed)
+        if not len(batch):
+            return replace(_NOTHING, mixed=mixed)
+        x = np.log(survey.sampling)
+        mixed = mixed.learn(x, survey.log_likelihoods).closer(x)
+        survey, batch = self._survey(mixed)
+        for _ in range(_ROUNDS):
+            masses = special.softmax(survey.log_likelihoods + mixed.log_prior(x), axis=1)
+            prior = self._variances(batch, survey, *_binned(survey.variances, masses))
+            pooled = prior.pool(prior.lines(batch), survey.sampling, survey.squares, survey.df)
+            mixed = mixed.learn(x, log_likelihoods(survey.log_volume, *pooled))
+        return Shared(prior, None, mixed)
+
+    def _survey(self, mixed: MixedModel | None) -> tuple[_Survey, OutcomeBatch]:
+        """Of the outcomes that show something of their variance, under the null hypothesis."""
+        hypothesis, shared = self.hypothesis, replace(_NOTHING, mixed=mixed)
+
+        def work(some: OutcomeBatch) -> Arrays:
+            held = null_fit(hypothesis, some, first_guess(hypothesis, some))
+            evidence = weigh(hypothesis, some, held, shared, Moderation.plain(shared.variances.lines(some)))
+            df = np.where(np.isnan(held.theta), 0, evidence.residual_df)
+            return evidence.nodes.squares, evidence.nodes.log_volume, df, evidence.regression.sampling
+
+        survey = _Survey(*(self.for_each(work) if len(self.batch) else work(self.batch)))
+        used = survey.df >= _LEAST_DF
+        return survey.take(used), self.batch.take(used)
+
+    def _variances(
+        self, batch: OutcomeBatch, survey: _Survey, variances: FloatArray, masses: FloatArray
+    ) -> VariancePrior:
+        return learn_variances(
+            batch, variances, masses, survey.df, survey.sampling, at_least_binomial=self.at_least_binomial
+        )
+
+
+def _binned(variances: FloatArray, masses: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """An outcome's variances at all the nodes, gathered into a few values with their masses."""
+    logs = np.log(variances)
+    middle = (masses * logs).sum(axis=1, keepdims=True)
+    gaps = (logs - middle) / np.sqrt((masses * (logs - middle) ** 2).sum(axis=1, keepdims=True) + _TINY)
+    inside = [np.searchsorted(_BIN_EDGES, gaps) == each for each in range(len(_BIN_EDGES) + 1)]
+    totals = np.column_stack([(masses * each).sum(axis=1) for each in inside])
+    sums = np.column_stack([(masses * (logs - middle) * each).sum(axis=1) for each in inside])
+    return np.exp(middle + sums / (totals + _TINY)), totals

@@ -117,7 +117,7 @@ def compare_variability(
     groups: IntArray, hypothesis: Hypothesis, batch: OutcomeBatch, fitted: ScoreFit
 ) -> tuple[FloatArray, FloatArray]:
     """The log of the most variable group's variance over the least's (with two: second over first), and p."""
-    full = regress(hypothesis, len(hypothesis.design.columns), fitted.scores, robust=False)
+    full = regress(hypothesis, len(hypothesis.design.columns), batch, fitted.scores, robust=False)
     members, residuals = np.eye(groups.max() + 1)[groups], Residuals.of(batch, full)
     standard, present = residuals.standardised(), residuals.df > 0
     deviations = np.empty(standard.shape)
