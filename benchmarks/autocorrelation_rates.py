@@ -15,8 +15,9 @@ from scipy.special import expit
 import outof
 
 
-def panel(rng, units=1, times=60, n=20, mean=-0.5, sd=0.0, series_sd=0.0, corr=0.0, season=0.0):
+def panel(rng, units=1, times=60, n=20, mean=-0.5, sd=0.0, series_sd=0.0, corr=0.0, season=0.0, burst=1.0):
     series = rng.normal(size=(units, times))
+    series[:, times // 2 : times // 2 + 10] *= burst
     for time in range(1, times):
         series[:, time] = corr * series[:, time - 1] + np.sqrt(1 - corr**2) * series[:, time]
     unit, time = np.divmod(np.arange(units * times), times)
@@ -29,6 +30,11 @@ DESIGNS = {
     "60 times": ("t", "binomial", {}),
     "20 times, a cubic trend fitted": ("poly(t, 3)", "betabinomial", {"times": 20, "series_sd": 0.5}),
     "60 times, overdispersion ignored": ("t", "binomial", {"series_sd": 0.8}),
+    "60 times, 10 of them with five times the sd": (
+        "t",
+        "betabinomial",
+        {"n": 2000, "series_sd": 0.1, "burst": 5},
+    ),
     "300 times, rare events": ("t", "binomial", {"times": 300, "n": 1, "mean": -3}),
     "30 units at 5 times": ("t + (1 | id)", "binomial", {"units": 30, "times": 5, "sd": 0.7}),
     "the same, with fixed ids": ("t + factor(id)", "binomial", {"units": 30, "times": 5, "sd": 0.7}),

@@ -90,3 +90,11 @@ def test_a_series_times_are_not_levels():
     assert "3 levels" in found.verdict
     assert "20 time points" in found.verdict
     assert "id has only 3 levels" in fit.update(". ~ (1 | id) + .").check().verdict["few_groups"]
+
+
+def test_a_short_epidemic_does_not_hide_its_own_correlation():
+    month = np.arange(24)
+    data = pd.DataFrame({"t": month, "n": 30_000, "y": np.rint(60 + 2500 * np.exp(-((month - 9) ** 2) / 6))})
+    found = row("t", data, "binomial", time="t")
+    assert found.estimate > 0.8
+    assert found.p_value < 0.002

@@ -268,3 +268,52 @@ def test_robust_fits_get_the_checks_of_the_mean():
         assert "for id = " in checks.verdict["influential_groups"]
     assert fit.update(". ~ . + I(x^2)").check().status["curvature"] == "ok"
     assert fit.update(inference="asymptotic").check().status["few_groups"] == "caution"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_count_far_out_in_a_long_tail_is_no_lack_of_spread(seed):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame({"x": np.r_[-8.0, np.linspace(-2, 2, 24)], "n": 150})
+    data["p"] = special.expit(data.x)
+    data["y"] = np.r_[4, scattered(data, rng, 25)[1:]]  # where 0.05 are expected
+    assert 0.8 < outof.fit("cbind(y, n - y) ~ x", data).check().estimate["dispersion"] < 1.6
+
+
+def test_long_tails_leave_the_ratio_of_a_true_model_near_one():
+    found = []
+    for seed in range(20):
+        data, rng = study(seed, 30, trials=(100, 200))
+        data["p"] = special.expit(-3 + 2.5 * data.x)
+        found.append(outof.fit(FIXED, data.assign(y=scattered(data, rng, 25))).check().loc["dispersion"])
+    assert pd.DataFrame(found).estimate.between(0.5, 1.6).all()
+    assert (pd.DataFrame(found).p_value < 0.05).sum() <= stats.binom.ppf(0.995, 20, 0.05)
+
+
+def test_flag_estimate_and_check_agree_where_only_the_adjusted_rho_is_above_zero():
+    data = pd.DataFrame({"id": np.repeat(list("abcdef"), 2), "arm": ["a", "b"] * 6, "n": [800, 100] * 6})
+    data["y"] = [496, 83, 504, 65, 280, 33, 264, 35, 200, 21, 48, 5]
+    fit = outof.fit("cbind(y, n - y) ~ arm + id", data)
+    rho, checks = fit.dispersion().iloc[0], fit.check()
+    assert rho.ml_estimate == 0 < rho.estimate
+    assert "use the larger estimate" in fit.flags["dispersion_boundary"]
+    assert checks.status["dispersion"] == "ok"
+    plain = fit.update(inference="asymptotic")
+    assert "too small" in plain.flags["dispersion_boundary"]
+    assert "too small" in plain.check().verdict["dispersion"]
+
+
+@pytest.mark.parametrize("inference", ["small-sample", "asymptotic"])
+def test_a_coefficient_that_a_few_heavy_rows_decide_is_named(inference):
+    data, _ = study(16)
+    data["w"] = np.where(data.index.isin([1, 3, 5]), 300, 1)
+    fit = outof.fit("cbind(y, n - y) ~ arm", data, "binomial", sampling_weights="w", inference=inference)
+    assert fit.check().named["few_groups"] == ["arm[b]"]
+    assert fit.update(sampling_weights=1).check().status["few_groups"] == "skipped"
+
+
+def test_the_flag_says_where_only_the_adjusted_sd_is_above_zero():
+    data = {"y": [45, 54, 56, 65], "n": [100] * 4, "arm": list("aabb"), "id": list("wxyz")}
+    fit = outof.fit("cbind(y, n - y) ~ arm + (1 | id)", data, "binomial")
+    sd = fit.varcorr().iloc[0]
+    assert sd.ml_estimate == 0 < sd.estimate
+    assert "keep the term" in fit.flags["variance_boundary"]

@@ -139,9 +139,13 @@ def _lagged(values: FloatArray, levels: IntArray, lag: int) -> tuple[float, floa
     if paired.sum() < _FEWEST_PAIRS:
         return np.nan, np.nan
     earlier, later = values[:, :-lag][:, paired], values[:, lag:][:, paired]
-    products, scale = earlier * later, np.sqrt(np.mean(earlier**2) * np.mean(later**2))
+    before, after = np.sqrt(np.mean(earlier**2)), np.sqrt(np.mean(later**2))
+    # Any function of the earlier value leaves the products a mean of zero. One that stops at an sd keeps a
+    # few large pairs, as at the peak of an epidemic, from swelling the variance and hiding the correlation.
+    bounded = np.clip(earlier, -before, before)
+    products = bounded * later
     # The first allows for a spread that changes with time. The second holds where events are rare.
-    variance = max(np.mean(products**2), scale**2) / paired.sum()
+    variance = max(products.var(), np.mean(bounded**2) * after**2) / paired.sum()
     by_copy = products.mean(axis=1)
     size = abs(by_copy.mean()) / np.sqrt(variance_of_average(by_copy, variance))
-    return float(by_copy.mean() / scale), float(2 * special.ndtr(-size))
+    return float(np.mean(earlier * later) / (before * after)), float(2 * special.ndtr(-size))

@@ -15,7 +15,7 @@ from outof.diagnostics.moments import Evidence
 from outof.diagnostics.residuals import quantile_residuals
 from outof.diagnostics.verdict import Verdict
 from outof.inference.fitted import Fitted
-from outof.inference.linearised import linearised
+from outof.inference.linearised import linearised, linearised_as_tested
 from outof.options import Options
 from outof.terms import RandomDesign
 
@@ -72,8 +72,10 @@ def check_fit(fitted: Fitted, rng: np.random.Generator, time: RandomDesign | Non
     with np.errstate(all="ignore"):  # rows at a limit have no variance
         if linear := linearised(fitted):
             evidence = Evidence.gather(fitted, linear, rng)
+            tested = linearised_as_tested(fitted)
+            as_tested = Evidence.gather(fitted, tested, rng) if tested else evidence
             for name, check in _OF_THE_DISTRIBUTION.items():
-                verdicts[name] = skipped or check(evidence)
+                verdicts[name] = skipped or check(as_tested)
             verdicts["autocorrelation"] = autocorrelation(evidence, time, rng)
             verdicts |= {name: check(evidence) for name, check in _OF_THE_MEAN.items()} | explained(evidence)
             predictors = evidence.draws.predictors[:, : predictors.shape[1]].copy()

@@ -24,6 +24,7 @@ _COOK_LIMIT = 1.0  # the estimates move to about the edge of their 50% confidenc
 _OUTSIDE_REGION = 0.01  # a move out of the 99% region is flagged, even if chance could give it
 _FEWEST_GROUPS = 5  # the usual rule of thumb for estimating a variance
 _FEWEST_FOR_PLAIN_SANDWICH = 50  # and that for a sandwich with z tests
+_FEWEST_DF = 4  # with fewer, a robust test has little power, and its error is itself a guess
 _CLOSELY_JUDGED = 50  # groups of each grouping get the exact Newton step, which is dearer
 _LEAST_LEFT = 0.1  # floor of 1 − leverage, since a group's leverage is a sum that can pass 1
 _ALONE = 1e-6  # with less of a direction's information left, the deleted rows alone determine it
@@ -173,7 +174,7 @@ def few_groups(evidence: Evidence) -> Verdict:
     sizes = {name: len(grouping.levels) for name, grouping in _groupings(evidence).items()}
     series = {term.series.variable: len(term.names) for term in terms if term.series}
     if not (sizes or series):
-        return Verdict("The model has no random effects or clusters.")
+        return _few_robust_df(evidence.fitted) or Verdict("The model has no random effects or clusters.")
     fewest, clusters = min((sizes or series).values()), evidence.fitted.design.clusters
     if few := {term.group: _shortage(term) for term in terms if _shortage(term)}:
         sentence = (
@@ -188,7 +189,27 @@ def few_groups(evidence: Evidence) -> Verdict:
         return Verdict(f"{sentence} {remedy}", fewest, caution=True, labels=(clusters.name,))
     sentences = [f"Every grouping has at least {fewest:,} levels."] if sizes else []
     sentences += [f"The series in {time} has {count:,} time points." for time, count in series.items()]
-    return Verdict(" ".join(sentences), fewest, caution=False)
+    return _few_robust_df(evidence.fitted) or Verdict(" ".join(sentences), fewest, caution=False)
+
+
+def _few_robust_df(fitted: Fitted) -> Verdict | None:
+    """However many the units, a small group or a few heavy weights can leave a coefficient with few."""
+    if not (fitted.options.robust_argument and isinstance(reference := fitted.reference, Robust)):
+        return None
+    linear, names = fitted.estimates.coefficients("cond"), fitted.part("cond").names
+    df = reference.sandwich_df(linear.gradient)
+    few = np.flatnonzero(np.isfinite(linear.value) & (df < _FEWEST_DF))
+    if not few.size:
+        return None
+    labels, least = tuple(names[at] for at in few[np.argsort(df[few], kind="stable")]), float(df[few].min())
+    units = f"levels of {clusters.name}" if (clusters := fitted.design.clusters) else "rows"
+    is_weighted = fitted.options.sampling_weights is not None
+    harm = "p-values are too small" if reference.is_asymptotic else "tests have little power"
+    sentence = (
+        f"A few {units} decide the robust error of {listed(labels)} (as few as {least:.1f} df), so the "
+        f"{harm}. Merge small groups{', or trim the largest weights' * is_weighted}."
+    )
+    return Verdict(sentence, least, caution=True, labels=labels)
 
 
 def _shortage(term: RandomDesign) -> str:

@@ -68,7 +68,7 @@ class Evidence:
     draws: ConditionalDraws
     mean: FloatArray
     variance: FloatArray
-    skewness: FloatArray
+    variance_slope: FloatArray  # in the mean
     simulated: FloatArray
     observed_rows: FloatArray  # log-likelihoods, then scores
     simulated_rows: FloatArray  # and second derivatives
@@ -85,12 +85,10 @@ class Evidence:
         mean, variance = likelihood.moments(counts.trials, predictors)
         predictors[MEAN] -= _STEP
         lower = likelihood.moments(counts.trials, predictors)
-        # In an exponential family the third cumulant is V dV/dm. In others any value would keep tests valid.
-        slope = (variance - lower.variance) / (mean - lower.mean)
-        skewness = np.nan_to_num(slope / np.sqrt(variance), posinf=0, neginf=0)
+        slope = np.nan_to_num((variance - lower.variance) / (mean - lower.mean), posinf=0, neginf=0)
         simulated = likelihood.draw(rng, draws.counts.trials, draws.predictors)
         derivatives = likelihood.on(Counts(simulated, draws.counts.trials))(draws.predictors, 2)
-        arrays = mean, variance, skewness, simulated, observed, np.nan_to_num(derivatives, posinf=0, neginf=0)
+        arrays = mean, variance, slope, simulated, observed, np.nan_to_num(derivatives, posinf=0, neginf=0)
         return cls(fitted, linear, draws, *(array.reshape(*array.shape[:-1], -1, rows) for array in arrays))
 
     @property
@@ -113,13 +111,28 @@ class Evidence:
         return np.asarray(several & (self.variance.mean(axis=0) > _LEAST_VARIANCE), float)
 
     @cached_property
+    def spread_weights(self) -> FloatArray:
+        """They even out the variances of the squared residuals, so that no long-tailed row decides a sum.
+
+        For a gamma that variance is 2(1 + 3s²), with s = (dV/dm) / √V. A binomial's rows all get 1.
+        """
+        steeper = np.maximum(np.abs(self.variance_slope) - 1, 0)
+        squared = steeper**2 / np.maximum(self.variance, _LEAST_VARIANCE)
+        return np.asarray(self.informative / np.sqrt(1 + 3 * squared))
+
+    @cached_property
     def spread(self) -> RowStatistic:
-        """The squared Pearson residual, less 1 and its regression on the residual itself."""
+        """The squared Pearson residual, less 1 and its regression on the residual itself, and weighted.
+
+        In an exponential family that regression's slope is dV/dm, and any other keeps the mean at zero. It
+        stops at one count, since with a steeper one a count far out in the long tail would lower the sum.
+        """
+        slope = np.clip(self.variance_slope, -1, 1)
 
         def statistic(successes: FloatArray) -> FloatArray:
-            pearson = (successes - self.mean) / np.sqrt(self.variance)
-            excess = pearson * (pearson - self.skewness) - 1
-            return np.where(self.variance > _LEAST_VARIANCE, excess, 0) * self.informative
+            residual = successes - self.mean
+            excess = residual * (residual - slope) / self.variance - 1
+            return np.where(self.variance > _LEAST_VARIANCE, excess, 0) * self.spread_weights
 
         return RowStatistic(statistic(self.counts.successes), statistic(self.simulated))
 

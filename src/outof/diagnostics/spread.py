@@ -23,7 +23,8 @@ _NO_SPREAD = Verdict("The counts have no spread to judge beyond their means, as 
 
 def _row_df(evidence: Evidence) -> FloatArray:
     """What each row has left to show the spread with."""
-    return evidence.counts.frequencies * (evidence.informative - evidence.leverages)
+    left = evidence.spread_weights.mean(axis=0) - evidence.leverages
+    return np.asarray(evidence.counts.frequencies * left)
 
 
 def variance_ratio(evidence: Evidence) -> float:
@@ -133,7 +134,7 @@ def _trend(evidence: Evidence, along: FloatArray, name: str, remedy: str) -> Ver
     """Along mid-ranks, so that no few rows decide it. The estimate is the change from lowest to highest."""
     if np.isnan(variance_ratio(evidence)):
         return _NO_SPREAD
-    weights = evidence.counts.frequencies * evidence.informative
+    weights = evidence.counts.frequencies * evidence.spread_weights.mean(axis=0)
     _, codes = np.unique(along, return_inverse=True)
     shares = np.bincount(codes, weights) / weights.sum()
     ranks = (np.cumsum(shares) - shares / 2 - 0.5)[codes]
@@ -152,7 +153,7 @@ def _trend(evidence: Evidence, along: FloatArray, name: str, remedy: str) -> Ver
 def spread_by_mean(evidence: Evidence) -> Verdict:
     """Along the fixed part of the mean: the random effects' estimates depend on the residuals."""
     fitted = evidence.fitted
-    fixed = evidence.linear.model.fixed(fitted.estimates.parameters)[MEAN]
+    fixed = fitted.estimates.model.fixed(fitted.estimates.parameters)[MEAN]
     if not fitted.likelihood.family.bounded:  # its offset holds the trials
         fixed = fixed - np.nan_to_num(np.log(evidence.counts.trials))
     remedy = f"Try {_with_dispformula(fitted, 'the same terms')}."

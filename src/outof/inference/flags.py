@@ -13,6 +13,7 @@ from outof.families import DISPERSION, MEAN, ZEROS, Dispersion
 from outof.formula import FORMULAS
 from outof.inference.fitted import Fitted
 from outof.inference.intervals.variances import runaway_correlation
+from outof.inference.linearised import leaves_zero, widened_rows
 from outof.inference.reference.robust import rests_on_one_unit
 from outof.terms import RandomTerm
 
@@ -147,21 +148,36 @@ def _least_variable(fitted: Fitted, dispersion: Dispersion, rows: BoolArray) -> 
             "are fitted exactly, with no replicates to show how much they vary, so no test can be trusted; "
             "give each donor or vial its own row"
         )
-    if not dispersion.allows_underdispersion and _is_underdispersed(fitted, rows):
+    if dispersion.allows_underdispersion:
+        return dispersion.at_least_variable
+    at_baseline, score = f"{dispersion.parameter} is {dispersion.baseline:g}", _spread_score(fitted, rows)
+    if score < -_ONE_SIDED_Z:
         return (
             f"are less variable than a binomial, which the {fitted.likelihood.family.title} cannot express, "
-            f'so {dispersion.parameter} is {dispersion.baseline:g}; family="cmb" can'
+            f'so {at_baseline}; family="cmb" can'
         )
+    understated = f"vary more than a binomial once the coefficients are allowed for, though {at_baseline}"
+    if widened_rows(fitted)[rows].any():
+        return (
+            f"{understated} by maximum likelihood; tests and intervals use the larger estimate that "
+            "dispersion() shows, so this needs no action"
+        )
+    if (
+        score > _ONE_SIDED_Z
+        and fitted.options.inference == "asymptotic"
+        and not fitted.options.robust_argument
+    ):
+        return f"{understated} by maximum likelihood, so the p-values are too small; leave inference out"
     return dispersion.at_least_variable
 
 
-def _is_underdispersed(fitted: Fitted, rows: BoolArray) -> bool:
-    """By a one-sided test, allowing for the fitted coefficients and effects."""
+def _spread_score(fitted: Fitted, rows: BoolArray) -> float:
+    """A z for varying more than a binomial, allowing for the fitted coefficients and effects."""
     fitted_df = float(fitted.estimates.model.spans[MEAN].stop)
     if latent := fitted.estimates.latent:
         fitted_df += np.clip(1 - latent.variances, 0, 1).sum()
     excess, _, variance = _excess_spread(fitted, rows, fitted_df)
-    return bool(excess < -_ONE_SIDED_Z * np.sqrt(variance))
+    return float(excess / np.sqrt(variance)) if variance > 0 else 0.0
 
 
 def _excess_spread(fitted: Fitted, rows: BoolArray, fitted_df: float) -> tuple[float, float, float]:
@@ -218,6 +234,11 @@ def _singularity(fitted: Fitted, term: RandomTerm) -> str:
         other = _confounded_with(fitted, term)
         return f"variance of {group} cannot be told from {other}; drop the term" if other else ""
     variances = term.covariance(theta).diagonal()
+    if leaves_zero(fitted, term):
+        return (
+            f"variance of {group} is 0 by maximum likelihood, but not once the coefficients are allowed for; "
+            "tests and intervals use the estimate that varcorr() shows, so keep the term"
+        )
     if not variances.any():
         return (
             f"variance of {group} is 0, since its levels differ no more than the rest of the model explains; "

@@ -6,13 +6,19 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from outof.arrays import FloatArray, IntArray
+from outof.arrays import BoolArray, FloatArray, IntArray
 from outof.basis import inverse_root
+from outof.engine.estimates import Estimates
 from outof.engine.latent.working import LeastSquares
 from outof.engine.model import Model
 from outof.engine.objective import Point
 from outof.families import MEAN, packed_index
 from outof.inference.fitted import Fitted
+from outof.inference.reference.cox_reid import MANY_ROWS
+from outof.inference.reference.small_sample import Satterthwaite
+from outof.terms import RandomTerm
+
+_WIDER = 1.05  # a variance that grows by less leaves every test much as it was
 
 
 class Linearised(LeastSquares):
@@ -41,10 +47,44 @@ class Linearised(LeastSquares):
 
 def linearised(fitted: Fitted) -> Linearised | None:
     """None where the likelihood cannot be evaluated at the estimates."""
-    point = fitted.estimates.at_mode
-    if not (point.rows.size and np.isfinite(point.rows).all()):
+    return _at_mode(fitted.estimates)
+
+
+def linearised_as_tested(fitted: Fitted) -> Linearised | None:
+    """At the adjusted dispersion and variances, which the tests use. None if much like the fit's own."""
+    has_left_zero = any(leaves_zero(fitted, term) for term in fitted.estimates.model.terms)
+    if not ((has_left_zero or widened_rows(fitted).any()) and (reference := _adjusted(fitted))):
         return None
-    return Linearised(fitted.estimates.model, point)
+    return _at_mode(replace(fitted.estimates, model=reference.model, parameters=reference.peak))
+
+
+def _at_mode(estimates: Estimates) -> Linearised | None:
+    point = estimates.at_mode
+    return Linearised(estimates.model, point) if point.rows.size and np.isfinite(point.rows).all() else None
+
+
+def widened_rows(fitted: Fitted) -> BoolArray:
+    """Those that the tests take to be clearly more variable than the fit's own dispersion makes them."""
+    if fitted.likelihood.dispersion and (reference := _adjusted(fitted)):
+        return reference.row_growth > _WIDER
+    return np.zeros(len(fitted.design.counts), bool)
+
+
+def leaves_zero(fitted: Fitted, term: RandomTerm) -> bool:
+    """Whether the fit has all of a term's variances at zero, and the tests have not."""
+    estimates = fitted.estimates
+    if term.covariance(estimates.parameters[estimates.model.theta_span(term)]).any():
+        return False
+    reference = _adjusted(fitted)
+    return bool(reference and term.covariance(reference.peak[reference.model.theta_span(term)]).any())
+
+
+def _adjusted(fitted: Fitted) -> Satterthwaite | None:
+    """The fit's reference, if it adjusts. On large data that is dear, and seldom matters."""
+    is_negligible = len(fitted.design.counts) > MANY_ROWS and understatement(fitted) < _WIDER
+    if is_negligible or fitted.options.robust_argument or fitted.options.reml:
+        return None
+    return reference if isinstance(reference := fitted.reference, Satterthwaite) else None
 
 
 def understatement(fitted: Fitted, groups: int | None = None) -> float:

@@ -34,6 +34,10 @@ class Robust(Reference):
     def df(self, gradient: FloatArray) -> FloatArray:
         if self.is_asymptotic:
             return np.where(rests_on_one_unit(self, gradient), np.nan, np.inf)
+        return self.sandwich_df(gradient)
+
+    def sandwich_df(self, gradient: FloatArray) -> FloatArray:
+        """About how many units each function rests on, whether or not its test allows for that."""
         return self.sandwich.df(gradient[:, : len(self.sandwich.root)])
 
     def joint(self, gradient: FloatArray) -> tuple[float, float]:

@@ -10,6 +10,7 @@ import numpy as np
 from outof.arrays import BoolArray, FloatArray
 from outof.engine.estimates import Estimates, Linear
 from outof.engine.latent.working import WorkingModel
+from outof.engine.model import Model
 from outof.engine.quasi import residual_df
 from outof.families import DISPERSION, MEAN
 from outof.inference.reference.cox_reid import MANY_ROWS, CoxReid
@@ -64,11 +65,18 @@ class Satterthwaite(Reference):
     covariance: FloatArray
     asymptotic: FloatArray
     blocks: tuple[_Block, ...]
-    peak: FloatArray  # of the adjusted likelihood
+    model: Model  # the fit's, with no dispersion pinned
+    peak: FloatArray  # of its adjusted likelihood
     dispersion: FloatArray  # its coefficients there, in the whole model's basis
     least_dispersed: float  # a predictor past which the search has only crept towards +∞
     most_df: float  # the observations, less the coefficients of the mean
     description: str = "small-sample t and F tests (Satterthwaite df, REML-adjusted standard errors)"
+
+    @property
+    def row_growth(self) -> FloatArray:
+        """Each row's variance at the adjusted dispersion, over that at the fit's own."""
+        before, after = self.blocks[0].unadjusted.weights, self.blocks[0].adjusted.weights
+        return np.divide(before, after, out=np.ones(len(after)), where=after > 0)
 
     def df(self, gradient: FloatArray) -> FloatArray:
         sampling_variance = np.zeros(len(gradient))
@@ -185,7 +193,7 @@ def _satterthwaite(estimates: Estimates) -> Satterthwaite | FixedDf:
     most_df = max(model.counts.frequencies.sum() - estimates.whole.spans[MEAN].stop, _LEAST_DF)
     least = cox_reid.rows.least_dispersed if cox_reid.has_dispersion else np.inf
     return Satterthwaite(
-        covariance, estimates.covariance, tuple(blocks), peak, dispersion, least, float(most_df)
+        covariance, estimates.covariance, tuple(blocks), model, peak, dispersion, least, float(most_df)
     )
 
 
