@@ -282,3 +282,28 @@ def test_a_profile_limit_that_does_not_exist_is_infinite():
     data = {"y": [0] * 4, "arm": list("abab"), "id": [0, 0, 1, 1]}
     limits = outof.fit("y ~ arm + (1 | id)", data, "binomial", trials=2).predict(type="link")
     assert np.isinf(limits[["lower", "upper"]]).all(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("terms", "arguments"),
+    [
+        ("factor(id)", {"family": "betabinomial"}),
+        ("factor(id) + (0 + half | id)", {"family": "binomial"}),
+        ("(1 | id) + (0 + half | id)", {"family": "binomial", "cluster": "id", "nagq": 1}),
+    ],
+)
+def test_on_few_df_a_likelihood_ratio_agrees_with_wald(terms, arguments):
+    """Two huge trials among twenty leave about 2 df, on which any enlarging of the ratio explodes."""
+    study, treated = np.divmod(np.arange(40), 2)
+    n = np.where(study < 2, 8000, 100)
+    y = np.round(n * (0.13 - 0.03 * treated) + 2 * np.sin(np.arange(40) ** 2))
+    data = {"y": y, "n": n, "half": treated - 0.5, "id": study}
+    fit = outof.fit(RESPONSE + "half + " + terms, data, **arguments)
+    wald = fit.fixef().loc["half"]
+    assert wald["df"] < 5
+    assert fit.drop1().statistic["half"] == pytest.approx(wald["statistic"] ** 2, rel=0.03)
+    assert_allclose(fit.confint("profile").loc["half"], wald[["lower", "upper"]], rtol=0.01)
+    # An offset moves the null, here to a limit of the interval.
+    at_limit = fit.update(f"{RESPONSE}offset({wald['upper']} * half) + {terms}")
+    if "cluster" not in arguments:
+        assert outof.lrt(at_limit, fit).p_value.iloc[1] == pytest.approx(0.05, abs=0.002)

@@ -113,3 +113,45 @@ def test_what_has_no_meaning_is_refused_by_name(call, words):
 
 def test_the_flag_offers_the_penalty_only_where_it_applies():
     assert "firth" not in snails(firth=False, family="quasibinomial").flags["separation"]
+
+
+def rare_trials():
+    """Eighteen trials with a few events an arm, and an odds ratio of 0.3."""
+    rng, (study, treated) = np.random.default_rng(3), np.divmod(np.arange(36), 2)
+    n = rng.integers(50, 200, 18)[study]
+    y = rng.binomial(n, special.expit(rng.normal(-3.4, 0.7, 18)[study] - 1.2 * treated))
+    return {"y": y, "n": n, "study": study, "treated": treated}
+
+
+def test_the_penalty_does_not_raise_the_dispersion_of_rare_events():
+    plain = outof.fit(RESPONSE + "factor(study) + treated", rare_trials())
+    fit, ends = plain.update(firth=True), ["estimate", "lower", "upper"]
+    assert_allclose(fit.dispersion()[ends], plain.dispersion()[ends], atol=1e-6)
+    row, before = fit.fixef().loc["treated"], plain.fixef().loc["treated"]
+    assert_allclose(
+        row[["se", "statistic", "lower", "upper"]], before[["se", "statistic", *ends[1:]]], rtol=0.15
+    )
+    assert row.p_value < 0.01
+
+
+def test_the_penalty_is_no_evidence_of_a_variance():
+    fit = outof.fit(RESPONSE + "arm + x", HERDS, firth=True)
+    tests = [outof.lrt(each.update(family="binomial"), each) for each in (fit, fit.update(firth=False))]
+    assert tests[0].statistic.iloc[1] == pytest.approx(tests[1].statistic.iloc[1])
+
+
+@pytest.mark.parametrize("family", ["binomial", "betabinomial"])
+def test_every_test_of_a_term_is_that_of_its_coefficient(family):
+    fit = outof.fit(RESPONSE + "x + arm", HERDS.query("arm != 'b'"), family, firth=True)
+    found = [fit.anova(2), fit.anova(3), fit.drop1(), outof.lrt(fit.update(". ~ x"), fit)]
+    assert_allclose([table.p_value.iloc[-1] for table in found], fit.fixef().p_value["arm[c]"], rtol=1e-4)
+
+
+def test_the_report_s_headline_agrees_with_its_table(tmp_path):
+    data = {"y": [0, 5], "n": [12, 12], "dose": [0, 1]}
+    fit = outof.fit(RESPONSE + "dose", data, "binomial", firth=True)
+    assert fit.fixef().p_value["dose"] < 0.05 < fit.update(inference="asymptotic").anova().p_value["dose"]
+    fit.report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "varies with dose" in page
+    assert "Wald" not in page

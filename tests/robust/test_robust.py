@@ -256,3 +256,22 @@ def test_memory_does_not_grow_with_a_clusters_square():
     tracemalloc.stop()
     assert_allclose(table.df, 2, rtol=0.01)
     assert peak < 500 * 60_000
+
+
+def test_a_weakly_determined_dispersion_gets_a_rescaled_profile():
+    rng = np.random.default_rng(5)
+    data = {"n": np.full(36, 120), "id": np.arange(36) // 2}
+    data["y"] = rng.binomial(120, rng.beta(1.2, 40, 36))
+    fit = outof.fit(RESPONSE + "1", data, "cmb", cluster="id")
+    nu, model_based = fit.dispersion().iloc[0], fit.update(cluster=None).dispersion().iloc[0]
+    assert nu.lower == 0 < nu.estimate
+    assert nu.upper == pytest.approx(model_based.upper, rel=0.5)
+
+
+def test_the_quasi_binomial_s_scale_has_a_robust_interval():
+    """Copies of a row within its cluster add nothing to what is known of the scale."""
+    y = np.random.default_rng(0).binomial(100, 0.4, 200)
+    data = {"y": np.repeat(y, 9), "n": np.full(1800, 100), "id": np.arange(1800) // 9}
+    copied = outof.fit(RESPONSE + "1", data, "quasibinomial", cluster="id").dispersion().iloc[0]
+    once = outof.fit(RESPONSE + "1", {"y": y, "n": np.full(200, 100)}, "quasibinomial").dispersion().iloc[0]
+    assert_allclose([copied.lower, copied.upper], [once.lower, once.upper], rtol=0.05)

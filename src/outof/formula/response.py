@@ -105,7 +105,10 @@ def whole_trials(node: Node, scope: Scope) -> FloatArray:
 
 
 def read_weights(node: Node, scope: Scope) -> FloatArray:
-    remedy = "They say how often each row occurred; give survey weights as sampling_weights=."
+    remedy = (
+        "They say how often each row occurred; give survey weights as sampling_weights=, or as "
+        "--sampling-weights on the command line."
+    )
     return _whole(node, numbers_where_present(node, scope), scope, "Weights", remedy)
 
 

@@ -8,9 +8,8 @@ import pandas as pd
 from outof.engine.estimates import Linear
 from outof.inference.fitted import Fitted
 from outof.inference.intervals.coefficients import profile_limits
-from outof.inference.intervals.profile import LikelihoodSurface, likelihood_ratio
 from outof.inference.reference.robust import rests_on_one_unit
-from outof.inference.wald import Inferred, from_ratio, infer
+from outof.inference.wald import Inferred, infer, ratio_test
 
 # Where a standard error moves no row's predictor further, profile limits are within 0.01 of one of Wald's.
 _QUADRATIC_REACH = 0.015
@@ -36,8 +35,7 @@ def infer_coefficients(
 
 def _penalised(fitted: Fitted, linear: Linear, wald: Inferred, level: float) -> Inferred:
     """Heinze and Schemper's (2002) penalised likelihood-ratio tests and profile intervals."""
-    assert linear.exact is not None
-    estimates, surface = fitted.estimates, LikelihoodSurface.of(fitted.estimates)
+    estimates = fitted.estimates
     steps = linear.gradient @ estimates.covariance / np.where(wald.se > 0, wald.se, np.inf)[:, None]
     curved = np.array([np.abs(estimates.model.change(step)).max() > _QUADRATIC_REACH for step in steps], bool)
     statistic, p_value, limits = (
@@ -46,8 +44,7 @@ def _penalised(fitted: Fitted, linear: Linear, wald: Inferred, level: float) -> 
         np.array([wald.lower, wald.upper]),
     )
     for row in np.flatnonzero(curved):
-        ratio, _ = likelihood_ratio(surface, linear.exact[[row]], np.zeros(1))
-        test = from_ratio(fitted, ratio, 1, linear.gradient[[row]])
+        test = ratio_test(fitted, linear.take([int(row)]))
         statistic[row], p_value[row] = np.copysign(np.sqrt(test.statistic), wald.estimate[row]), test.p_value
     profile_limits(
         fitted, linear, replace(wald, estimate=np.where(curved, wald.estimate, np.nan)), level, limits

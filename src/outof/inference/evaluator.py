@@ -22,6 +22,7 @@ from outof.inference.intervals.new_counts import MOST_ROW_PROFILES, count_limits
 from outof.inference.intervals.spread import SpreadIntervals
 from outof.inference.intervals.variances import variance_intervals
 from outof.inference.linearised import linearised
+from outof.inference.reference.robust import scale_df
 from outof.inference.sampler import sampler
 from outof.inference.tests.contrasts import infer_contrasts
 from outof.inference.tests.multiplicity import ADJUSTMENTS
@@ -86,7 +87,8 @@ class FitEvaluator(Evaluator):
     def variance_ratio(self, level: float) -> FloatArray:
         if (scale := self._estimates.scale) is None:
             return super().variance_ratio(level)
-        df, tails = residual_df(self._estimates), np.array([1 - level, 1 + level]) / 2
+        is_robust, tails = self.options.robust_argument, np.array([1 - level, 1 + level]) / 2
+        df = scale_df(self._estimates, self.design) if is_robust else residual_df(self._estimates)
         return self._shown(scale * np.append([1, 1], df / special.chdtri(df, tails)))
 
     def variance_parameters(self, level: float) -> list[FloatArray]:

@@ -12,13 +12,14 @@ import pandas as pd
 
 from outof.arrays import BoolArray, FloatArray
 from outof.engine.estimates import Linear
-from outof.families import Link
+from outof.families import DISPERSION, MEAN, Link
 from outof.inference.fitted import Fitted
-from outof.inference.intervals.profile import LikelihoodSurface, Profile, likelihood_ratio
-from outof.inference.reference.distribution import RatioScale, joint_p
+from outof.inference.intervals.profile import LikelihoodSurface, Profile, likelihood_ratio, spread_parameters
+from outof.inference.reference.distribution import RatioScale, joint_p, owed_to
 
 # Relative sizes that are zero but for rounding: of a gradient, a singular value and a variance.
 _NO_GRADIENT, _REPEATED, _NO_VARIANCE = 1e-12, 1e-9, 1e-14
+_FEW_DF = 30  # with more, the logarithm of `RatioScale` changes a test at the usual levels little
 
 
 @dataclass(frozen=True)
@@ -91,24 +92,54 @@ def joint_test(fitted: Fitted, linear: Linear) -> Joint:
     """
     finite = np.isfinite(linear.value)
     if linear.exact is not None and (undetermined := ~finite & moves_limit(fitted, linear.exact)).any():
-        kept, shift = finite | undetermined, np.broadcast_to(linear.shift, finite.shape)
-        surface = LikelihoodSurface.of(fitted.estimates)
-        ratio, num_df = likelihood_ratio(surface, linear.exact[kept], -shift[kept])
-        return from_ratio(fitted, ratio, num_df, linear.gradient[kept])
+        return ratio_test(fitted, linear.take(np.flatnonzero(finite | undetermined)))
     whitening = _whitening(fitted, linear.gradient[finite])
     chi_squared = float(np.sum((whitening @ linear.value[finite]) ** 2))
     return _refer(fitted, chi_squared, len(whitening), whitening @ linear.gradient[finite])
 
 
-def from_ratio(fitted: Fitted, ratio: float, num_df: int, gradient: FloatArray) -> Joint:
+def ratio_test(fitted: Fitted, linear: Linear) -> Joint:
+    """Test that all the functions are zero, by the likelihood ratio."""
+    assert linear.exact is not None
+    held, nulls = holds_spread(fitted, linear), -np.broadcast_to(linear.shift, linear.value.shape)
+    ratio, num_df = likelihood_ratio(LikelihoodSurface.of(fitted.estimates, held), linear.exact, nulls)
+    return from_ratio(fitted, ratio, num_df, linear.gradient, held)
+
+
+def holds_spread(fitted: Fitted, linear: Linear) -> bool:
+    """Whether a likelihood ratio for these functions keeps the dispersion and variances at their estimates.
+
+    If free, they grow to take up what a null leaves unexplained. On few df that cannot be undone reliably,
+    robust errors have no way to undo it, and Firth's penalty rewards it.
+    """
+    estimates, dispersion, exact = fitted.estimates, fitted.likelihood.dispersion, linear.exact
+    if exact is None or not len(exact) or exact[:, estimates.whole.spans[MEAN].stop :].any():
+        return False
+    if not (spread_parameters(estimates.whole).any() and estimates.converged):
+        return False
+    if moves_limit(fitted, exact).any():  # separated rows say nothing of their spread
+        return False
+    if dispersion and dispersion.allows_underdispersion and (estimates.limits[DISPERSION].sides > 0).any():
+        return False  # at ν = ∞ no mean can move
+    if fitted.options.firth or fitted.options.robust_argument:
+        return True
+    df, _ = fitted.reference.joint(_whitening(fitted, linear.gradient) @ linear.gradient)
+    return bool(df < _FEW_DF)
+
+
+def from_ratio(fitted: Fitted, ratio: float, num_df: int, gradient: FloatArray, held: bool = False) -> Joint:
     """A likelihood-ratio test of the functions with this gradient, under the fit's reference."""
-    whitened = _whitening(fitted, gradient) @ gradient
-    return _refer(fitted, fitted.reference.ratio_scale(whitened).as_wald(ratio), num_df, whitened)
+    chi_squared = ratio_scale(fitted, gradient, held).as_wald(ratio)
+    return _refer(fitted, chi_squared, num_df, _whitening(fitted, gradient) @ gradient)
 
 
-def ratio_scale(fitted: Fitted, gradient: FloatArray) -> RatioScale:
-    """How the likelihood ratio for the functions with this gradient compares with Wald's χ²."""
-    return fitted.reference.ratio_scale(_whitening(fitted, gradient) @ gradient)
+def ratio_scale(fitted: Fitted, gradient: FloatArray, held: bool = False) -> RatioScale:
+    """How these functions' likelihood ratio, with the spread `held` or free, compares with Wald's χ²."""
+    estimates, whitened = fitted.estimates, _whitening(fitted, gradient) @ gradient
+    if not (held and len(whitened)):
+        return fitted.reference.ratio_scale(whitened)
+    given = estimates.covariance - owed_to(estimates.covariance, spread_parameters(estimates.model))
+    return RatioScale.matching(whitened @ estimates.parameters, whitened @ given @ whitened.T)
 
 
 def _refer(fitted: Fitted, chi_squared: float, num_df: int, gradient: FloatArray) -> Joint:

@@ -398,13 +398,13 @@ class Fit(ModelResult):
                         lower  upper
         term
         (Intercept)     -0.84  -0.18
-        root[cucumber]   0.52   1.45
+        root[cucumber]   0.54   1.47
         """
         method = default_method(self.model, component) if method is None else method
         return coefficient_intervals(self.model, component, method, level, n_sim, seed, cores)
 
     def anova(self, type: int = 2, component: str = "cond") -> pd.DataFrame:
-        """Test each term by Wald's method.
+        """Test each term by Wald's method, or by the penalised likelihood ratio where `fixef` does.
 
         Parameters
         ----------
@@ -436,7 +436,8 @@ class Fit(ModelResult):
         """Refit without each term in turn, and test it by the likelihood ratio.
 
         A term that an interaction contains is not dropped. With robust errors the ratio is rescaled to match
-        them, and under `firth=True` it is that of the penalised likelihood.
+        them, and under `firth=True` it is that of the penalised likelihood. In those cases, and on fewer than
+        30 df, a finite term of the mean is tested with the dispersion and the variances held fixed.
 
         Parameters
         ----------
@@ -456,8 +457,8 @@ class Fit(ModelResult):
         >>> fit.drop1().round(2)
               statistic  num_df     df  p_value
         term
-        seed       2.49       1  17.06     0.13
-        root      20.73       1  14.91     0.00
+        seed       2.27       1  17.06     0.15
+        root      21.87       1  14.91     0.00
         """
         return compared(deletion_table(self.model, component))
 

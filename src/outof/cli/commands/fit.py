@@ -52,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_report(parser)
     parser.add_argument("--table", choices=_TABLES, help="print only this table")
     parser.add_argument(
-        "--anova", nargs="?", type=int, const=2, choices=[2, 3], help="Wald tests of type 2 or 3"
+        "--anova", nargs="?", type=int, const=2, choices=[2, 3], help="tests of terms, of type 2 or 3"
     )
     means = parser.add_argument_group("marginal means")
     means.add_argument(
@@ -109,10 +109,13 @@ def _typed(fit: Any, name: str, text: str) -> str | float:
 
 
 def _asked_tables(fit: Any, options: argparse.Namespace, at: dict[str, list[str]]) -> dict[str, Any]:
+    from outof.inference.tests.anova import anova_method
+
     tables = {}
     if options.anova:
         tables["anova"] = fit.anova(options.anova)
-        tables["anova"].attrs["notes"] = [f"Wald tests of type {options.anova}, of the mean's terms."]
+        method = anova_method(fit.model).capitalize()
+        tables["anova"].attrs["notes"] = [f"{method} tests of type {options.anova}, of the mean's terms."]
     values = {name: [_typed(fit, name, text) for text in texts] for name, texts in at.items()}
     for specs in options.emmeans or ():
         suffix = f": {specs}" if len(options.emmeans) > 1 else ""

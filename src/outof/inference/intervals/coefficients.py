@@ -1,7 +1,7 @@
 """Intervals for the coefficients: Wald's, the profile's, and the percentile bootstrap's (Efron, 1981)."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from outof.inference.fitted import Fitted, fit_design, refit, unweighted
 from outof.inference.intervals.profile import LikelihoodSurface, Profile
 from outof.inference.reference.distribution import critical_value, quadratic_forms
 from outof.inference.sampler import Sampler, sampler
-from outof.inference.wald import Inferred, infer, ratio_scale
+from outof.inference.wald import Inferred, holds_spread, infer, ratio_scale
 from outof.parallel import seeded_map
 from outof.validation import check_count
 
@@ -46,12 +46,13 @@ def coefficient_intervals(
 
 def profile_limits(fitted: Fitted, linear: Linear, wald: Inferred, level: float, limits: FloatArray) -> None:
     """Overwrites Wald's `limits` of each finite coefficient."""
-    surface = LikelihoodSurface.of(fitted.estimates)
+    surface = cache(partial(LikelihoodSurface.of, fitted.estimates))
     assert linear.exact is not None
     critical_t = fitted.reference.errors(linear)[1].critical(level)
     for row in np.flatnonzero(np.isfinite(wald.estimate) & ~np.isnan(wald.df)):
-        scale, profile = ratio_scale(fitted, linear.gradient[[row]]), Profile(surface, linear.exact[row])
-        critical = scale.root_for(critical_t[row])
+        held = holds_spread(fitted, linear.take([int(row)]))
+        profile = Profile(surface(held), linear.exact[row])
+        critical = ratio_scale(fitted, linear.gradient[[row]], held).root_for(critical_t[row])
         limits[:, row] = profile.limit(-1, critical), profile.limit(1, critical)
 
 

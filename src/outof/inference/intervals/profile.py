@@ -9,11 +9,14 @@ from functools import cached_property
 
 import numpy as np
 
-from outof.arrays import FloatArray
+from outof.arrays import BoolArray, FloatArray
 from outof.engine.estimates import Estimates
+from outof.engine.model import Model
 from outof.engine.objective import Objective, Point
 from outof.engine.optimise.starts import first_start
 from outof.engine.optimise.trust_region import Optimum, maximise
+from outof.engine.penalties import WrappedPoint, inner_point
+from outof.families import DISPERSION
 
 _STEPS = 40  # of the search for a limit; each doubles its stride or narrows its bracket
 _ROOT_TOLERANCE = 3e-3  # before one last Newton step, which squares the error
@@ -33,6 +36,34 @@ _REPEATED = 1e-9  # a singular value that is zero but for rounding
 _BUDGET, _BUDGET_A_PARAMETER = 50, 5  # evaluations for one point of a profile
 
 
+def spread_parameters(model: Model) -> BoolArray:
+    """Which are the dispersion's coefficients or θ."""
+    chosen = np.zeros(model.size, bool)
+    chosen[model.theta] = True
+    if model.likelihood.dispersion:
+        chosen[model.spans[DISPERSION]] = True
+    return chosen
+
+
+class _SpreadHeld:
+    """An objective whose dispersion and variances stay as in `parameters`, whatever a search asks for."""
+
+    def __init__(self, plain: Objective, parameters: FloatArray) -> None:
+        self._plain, self._parameters, self.model = plain, parameters, plain.model
+        self.information_is_cheap, self.resolution = plain.information_is_cheap, plain.resolution
+        self._held = spread_parameters(plain.model)
+
+    def at(self, parameters: FloatArray, near: Point | None = None) -> Point:
+        plain = self._plain.at(np.where(self._held, self._parameters, parameters), inner_point(near))
+        return WrappedPoint.around(plain, parameters, plain.value, np.where(self._held, 0.0, plain.gradient))
+
+    def information(self, point: Point) -> FloatArray:
+        plain = inner_point(point)
+        assert plain
+        either = self._held[:, None] | self._held
+        return np.where(either, np.eye(len(either)), self._plain.information(plain))
+
+
 @dataclass(frozen=True)
 class LikelihoodSurface:
     """A log-likelihood with its highest point."""
@@ -44,9 +75,10 @@ class LikelihoodSurface:
     information: FloatArray | None = None  # roughly, if it is known already
 
     @classmethod
-    def of(cls, estimates: Estimates) -> "LikelihoodSurface":
+    def of(cls, estimates: Estimates, spread_held: bool = False) -> "LikelihoodSurface":
         """The whole model, with no row pinned. A REML fit gives that of its maximum-likelihood fit."""
         objective = estimates.integrator.objective(estimates.whole)
+        objective = _SpreadHeld(objective, estimates.approach) if spread_held else objective
         supremum = -np.inf if estimates.scale or estimates.reml else estimates.loglik
         return cls(objective, objective.at(estimates.approach), estimates.scale or 1.0, supremum)
 

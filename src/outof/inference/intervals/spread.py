@@ -19,7 +19,7 @@ from outof.inference.intervals.profile import LikelihoodSurface, Profile, find_l
 from outof.inference.reference.cox_reid import MANY_ROWS, CoxReid
 from outof.inference.reference.distribution import critical_value
 from outof.inference.reference.small_sample import Satterthwaite
-from outof.inference.wald import infer
+from outof.inference.wald import infer, ratio_scale
 
 WIDEST_WALD = 0.36  # the standard error of a log variance with about 15 degrees of freedom
 _MOST_PROFILES = 50  # each takes several fits
@@ -40,8 +40,7 @@ class SpreadIntervals:
         self.fitted, self.level, self.critical = fitted, level, float(critical_value(level)[()])
         estimates = fitted.estimates
         self._restricted = estimates.reml or isinstance(fitted.reference, Satterthwaite)
-        trusts_likelihood = estimates.converged and not fitted.options.robust_argument
-        self._profiles_left = _MOST_PROFILES if trusts_likelihood else 0
+        self._profiles_left = _MOST_PROFILES if estimates.converged else 0
         self._stalls = 0
 
     def may_profile(self) -> bool:
@@ -55,7 +54,7 @@ class SpreadIntervals:
         """From the maximum-likelihood θ, since REML's can be far out on a ridge."""
         estimates = self.fitted.estimates
         if not estimates.reml:
-            return CoxReid(estimates)
+            return CoxReid(estimates).unpenalised if self._restricted else CoxReid(estimates)
         parameters = estimates.parameters.copy()
         parameters[estimates.model.theta] = estimates.approach[estimates.whole.theta]
         return CoxReid(replace(estimates, parameters=parameters))
@@ -66,7 +65,7 @@ class SpreadIntervals:
         if not self._restricted:
             return LikelihoodSurface.of(estimates)
         cox_reid = self.cox_reid
-        if isinstance(reference, Satterthwaite) and not estimates.reml:
+        if isinstance(reference, Satterthwaite) and cox_reid.estimates is estimates:
             peak = reference.peak
         else:
             peak = cox_reid.peak
@@ -84,6 +83,8 @@ class SpreadIntervals:
         limits = np.array([wald.lower, wald.upper]) + bias
         shift, edges = np.broadcast_to(linear.shift, bias.shape), fitted.likelihood.components["disp"].limits
         weak = np.flatnonzero(~np.isnan(linear.value) & ~(wald.se < WIDEST_WALD) & linear.exact.any(axis=1))
+        if fitted.options.robust_argument:  # an estimate at a limit shows no scatter to rescale a profile by
+            weak = weak[np.isfinite(wald.se[weak])]
         for row in weak if len(weak) <= _MOST_PROFILES else ():
             if not self.may_profile():
                 continue
@@ -96,8 +97,17 @@ class SpreadIntervals:
                     limits[end, row] = centre[row]
                 else:
                     edge = edges[end] - shift[row]
-                    limits[end, row] = profile.limit(side, self.critical, edge) + shift[row]
+                    limits[end, row] = (
+                        profile.limit(side, self._root(linear.take([int(row)])), edge) + shift[row]
+                    )
         return np.array([centre, linear.value, np.minimum(limits[0], centre), np.maximum(limits[1], centre)])
+
+    def _root(self, linear: Linear) -> float:
+        """That of the likelihood ratio at a limit of one function. Robust errors rescale it."""
+        if not self.fitted.options.robust_argument:
+            return self.critical
+        critical = self.fitted.reference.errors(linear)[1].critical(self.level)[0]
+        return ratio_scale(self.fitted, linear.gradient).root_for(critical)
 
     def profile_limit(self, quantity: Quantity, stride: float, edge: float) -> float:
         """The profile limit of a function of θ, about `stride` from its estimate; ±∞ if it reaches `edge`.

@@ -13,11 +13,13 @@ from scipy.linalg import lapack
 from outof.arrays import BoolArray, FloatArray
 from outof.engine.boundaries.limits import no_limit, pin, pinned_parameters
 from outof.engine.estimates import Estimates
+from outof.engine.firth import WithFirth
+from outof.engine.fit import estimate
 from outof.engine.latent.working import LeastSquares, WorkingModel
 from outof.engine.optimise.starts import nearest_coefficients
 from outof.engine.penalties import Penalised
 from outof.families import DISPERSION, MEAN, ZEROS
-from outof.inference.intervals.profile import maximise_near
+from outof.inference.intervals.profile import maximise_near, spread_parameters
 from outof.inference.reference.working_weights import RowWeights, SecondaryModel
 from outof.terms import RandomTerm
 
@@ -29,6 +31,13 @@ _WIDEST_MARGIN = 0.1  # a variance on the link scale; a larger one is never take
 _ON_BOUNDARY = 0.1  # in margins, so a hundredth of a variance that the data can hardly tell from zero
 _LEVELS_A_COEFFICIENT, _MOST_GROWTH = 5, 1.5  # with so many levels, REML adds about a tenth to an sd
 _BOUND, _BOUND_IN_ESTIMATES = 6, 3  # θ is held within their sum, far past any plausible value
+
+
+def without_firth(estimates: Estimates) -> Estimates:
+    """The same model fitted without Firth's penalty, if it has one."""
+    if isinstance(integrator := estimates.integrator, WithFirth):
+        return estimate(estimates.whole, estimates.bases, integrator.plain)
+    return estimates
 
 
 class CoxReid:
@@ -118,8 +127,31 @@ class CoxReid:
         return information
 
     @cached_property
+    def unpenalised(self) -> "CoxReid":
+        """That of the fit without Firth's penalty, unless separation leaves that fit no spread to see.
+
+        The penalty rewards moving rare events towards ½, which costs less the more the counts vary. Together
+        with the adjustment it would drive the dispersion far up.
+        """
+        plain = without_firth(self.estimates)
+        if plain is self.estimates or not plain.converged:
+            return self
+        seen = plain.limits[MEAN].sides == 0
+        if plain.model.counts.frequencies[seen].sum() <= plain.model.spans[MEAN].stop:
+            return self
+        if self.has_dispersion:
+            columns = self.model.predictors[DISPERSION].columns
+            if np.linalg.matrix_rank(columns[:, seen]) < len(columns):
+                return self
+        return CoxReid(plain)
+
+    @cached_property
     def peak(self) -> FloatArray:
         """The parameters at the maximum. On large data they are one Newton step from the estimates."""
+        if (plain := self.unpenalised) is not self:
+            peak = self.origin.copy()
+            peak[spread_parameters(self.model)] = plain.peak[spread_parameters(plain.model)]
+            return peak
         if not self.unpinned and len(self.model.counts) > MANY_ROWS and not self._near_boundary.any():
             step = self.estimates.covariance @ self.at(self.origin)[1]
             moved = np.abs(step[self.model.theta]) > _SMALL_CHANGE * self._sizes

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from outof.arrays import FloatArray, IntArray
+from outof.arrays import BoolArray, FloatArray, IntArray
+from outof.basis import pseudo_inverse
 from outof.engine.estimates import Linear
 from outof.validation import check_level
 
@@ -95,6 +96,16 @@ class RatioScale:
     shrinkage: float = 1.0  # df / n: the maximum-likelihood variance over the adjusted one
     slack: float = 0.0
 
+    @classmethod
+    def matching(cls, values: FloatArray, covariance: FloatArray) -> "RatioScale":
+        """Wald's statistic over the one that the likelihood's curvature gives (Chandler and Bate, 2007).
+
+        The reference gives the estimates `values` unit variance, and the curvature gives them `covariance`.
+        """
+        values = values if values.any() else np.ones(len(values))
+        ordinary = values @ np.linalg.pinv(covariance, hermitian=True) @ values
+        return cls(shrinkage=float(values @ values / ordinary))
+
     def as_wald(self, ratio: float) -> float:
         scaled = ratio * self.shrinkage
         if np.isinf(self.df) or scaled < self.slack:
@@ -156,6 +167,12 @@ class FixedDf(Reference):
 
     def joint(self, gradient: FloatArray) -> tuple[float, float]:
         return self.degrees, 1.0
+
+
+def owed_to(covariance: FloatArray, parameters: slice | BoolArray) -> FloatArray:
+    """The part of a covariance that would go if these parameters were known."""
+    crossed = covariance[:, parameters]
+    return np.asarray(crossed @ pseudo_inverse(crossed[parameters]) @ crossed.T)
 
 
 def quadratic_forms(rows: FloatArray, matrix: FloatArray) -> FloatArray:

@@ -11,11 +11,11 @@ import numpy as np
 from outof.arrays import BoolArray, FloatArray
 from outof.basis import pseudo_inverse
 from outof.engine.estimates import Estimates
-from outof.engine.quasi import binomial_rows
+from outof.engine.quasi import binomial_rows, residual_df
 from outof.families import MEAN
 from outof.formula import Design
 from outof.inference.reference.cox_reid import CoxReid
-from outof.inference.reference.distribution import FixedDf, RatioScale, Reference
+from outof.inference.reference.distribution import FixedDf, RatioScale, Reference, owed_to
 from outof.inference.reference.sandwich import Sandwich, Units
 
 
@@ -52,16 +52,10 @@ class Robust(Reference):
         return (df, wishart / df) if df > 0 else (np.nan, np.nan)
 
     def ratio_scale(self, gradient: FloatArray) -> RatioScale:
-        """Wald's robust statistic over his ordinary one (Chandler and Bate, 2007).
-
-        A function that only separated rows determine shows no scatter, and borrows the design effect.
-        """
+        """A function that only separated rows determine shows no scatter, and borrows the design effect."""
         if not len(gradient):
             return RatioScale(shrinkage=1 / self.design_effect)
-        values = gradient @ self.parameters
-        values = values if values.any() else np.ones(len(values))
-        ordinary = values @ np.linalg.pinv(gradient @ self.model_based @ gradient.T, hermitian=True) @ values
-        return RatioScale(shrinkage=float(values @ values / ordinary))
+        return RatioScale.matching(gradient @ self.parameters, gradient @ self.model_based @ gradient.T)
 
 
 def robust(estimates: Estimates, design: Design, is_asymptotic: bool) -> Reference:
@@ -75,8 +69,7 @@ def robust(estimates: Estimates, design: Design, is_asymptotic: bool) -> Referen
         by_row, covariance, bread = scores[None], np.zeros((model.size,) * 2), sandwich.root @ sandwich.root.T
     else:
         sandwich, by_row = _stacked_sandwich(estimates, units), row_scores(estimates)
-        with_theta = estimates.covariance[:, model.theta]
-        covariance = with_theta @ pseudo_inverse(with_theta[model.theta]) @ with_theta.T
+        covariance = owed_to(estimates.covariance, model.theta)
         bread = (estimates.covariance - covariance)[span, span]
     by_unit = np.hstack([*map(units.scores, (predictor.columns for predictor in model.predictors), by_row)])
     meat = sandwich.plain_meat(by_unit) if is_asymptotic else sandwich.adjusted_meat(by_unit)
@@ -93,6 +86,18 @@ def rests_on_one_unit(reference: Reference, gradient: FloatArray) -> BoolArray:
     if not isinstance(reference, Robust):
         return np.zeros(len(gradient), bool)
     return reference.sandwich.is_unseen(gradient[:, : len(reference.sandwich.root)])
+
+
+def scale_df(estimates: Estimates, design: Design) -> float:
+    """Those of the χ² that varies as much as the quasi-binomial's scale, by how its units' shares differ."""
+    model, units, most = estimates.model, units_of(design), residual_df(estimates)
+    weights, scores = binomial_rows(model, model.fixed(estimates.parameters)[MEAN])
+    sizes = model.counts.frequencies * (estimates.limits[MEAN].sides == 0)
+    squares = np.divide(scores**2, weights, out=np.zeros(len(sizes)), where=sizes * weights > 0)
+    excess = units.scores(np.ones((1, len(sizes))), squares / squares.sum() - sizes / sizes.sum())[:, 0]
+    count = units.repeats.sum()
+    relative_variance = units.repeats @ excess**2 * count / max(count - 1, 1)
+    return float(2 / max(relative_variance, 2 / most))
 
 
 def units_of(design: Design) -> Units:

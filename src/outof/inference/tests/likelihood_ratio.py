@@ -20,11 +20,12 @@ from outof.formula import FORMULAS, update_formula
 from outof.inference.comparison import comparable
 from outof.inference.fitted import Fitted, fit_design, refit, unweighted
 from outof.inference.intervals.profile import LikelihoodSurface, likelihood_ratio
+from outof.inference.reference.cox_reid import without_firth
 from outof.inference.reference.robust import units_of
 from outof.inference.sampler import Sampler, sampler
 from outof.inference.tests.anova import ColumnSpace, term_table
 from outof.inference.tests.nesting import Nesting, nesting
-from outof.inference.wald import Joint, from_ratio
+from outof.inference.wald import Joint, from_ratio, holds_spread, ratio_test
 from outof.options import on_same_rows
 from outof.parallel import seeded_map
 from outof.validation import check_count
@@ -102,6 +103,8 @@ def _deletion_test(smaller: Fitted, larger: Fitted, component: str) -> Joint:
         raise OutofError(f"Without its term the {FORMULAS[component]} is empty. Use outof.lrt for that test.")
     kept = whole.predictors[smaller.estimates.position(component)].columns
     linear = space.linear(space.beyond(space.coordinates(kept)))
+    if holds_spread(larger, linear):
+        return ratio_test(larger, linear)
     statistic = _chi_squared(smaller, larger)
     if larger.options.is_quasi and linear.exact is not None:
         # The change in deviance, over the larger fit's scale.
@@ -114,6 +117,9 @@ def _gain(smaller: Fitted, larger: Fitted) -> float:
     """In log-likelihood. Under Firth's penalty both get the larger's (Heinze and Schemper, 2002)."""
     inner, outer = smaller.estimates, larger.estimates
     if isinstance(inner.integrator, WithFirth) and isinstance(outer.integrator, WithFirth):
+        if len(inner.integrator.columns) == len(outer.integrator.columns):
+            # The means are alike, so the penalty would only favour the fit with more spread.
+            return without_firth(outer).loglik - without_firth(inner).loglik
         objective = replace(inner.integrator, columns=outer.integrator.columns).objective(inner.whole)
         return outer.loglik - climb(objective, inner.approach).point.value
     return outer.loglik - inner.loglik
@@ -161,12 +167,15 @@ def _analytic(larger: Fitted, nested: Nesting, statistic: float, num_df: int) ->
         return float(shares @ tails) if statistic > _TIE else 1.0, mixture
     # Only a test of coefficients alone has a small-sample reference.
     gradient = nested.gradient if len(nested.gradient) == num_df else nested.gradient[:0]
-    test = from_ratio(larger, statistic, num_df, gradient)
+    held = len(nested.of_mean.value) == num_df and holds_spread(larger, nested.of_mean)
+    test = ratio_test(larger, nested.of_mean) if held else from_ratio(larger, statistic, num_df, gradient)
     if larger.options.robust_argument:
-        return test.p_value, f"the ratio rescaled to match {larger.reference.description}"
-    if np.isinf(test.df):
-        return test.p_value, f"chi-squared on {num_df} df"
-    return test.p_value, f"a small-sample F on {num_df} and {test.df:.1f} df"
+        reference = f"the ratio rescaled to match {larger.reference.description}"
+    elif np.isinf(test.df):
+        reference = f"chi-squared on {num_df} df"
+    else:
+        reference = f"a small-sample F on {num_df} and {test.df:.1f} df"
+    return test.p_value, reference + ", with the variances held at the larger fit's" * held
 
 
 def _bootstrap(

@@ -1,11 +1,12 @@
 """How one model lies within another, as far as their designs show."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from outof.arrays import FloatArray, is_nested
+from outof.engine.estimates import Linear
 from outof.errors import OutofError
 from outof.families import Dispersion
 from outof.formula import FORMULAS
@@ -21,6 +22,7 @@ _CONSTANT = 1e-9  # the range of a column that is constant but for rounding
 class Nesting:
     gradient: FloatArray  # of the larger fit's coefficients that the smaller sets to a value
     on_boundary: int  # how many variances, ρs or chances of an extra zero the smaller holds at zero
+    of_mean: Linear  # the functions of the larger fit's mean that are zero in the smaller
 
 
 def nesting(smaller: Fitted, larger: Fitted, names: tuple[str, str]) -> Nesting:
@@ -35,7 +37,7 @@ def nesting(smaller: Fitted, larger: Fitted, names: tuple[str, str]) -> Nesting:
             f"{names[0]!r} is not nested in {names[1]!r}: {reason}. A likelihood-ratio test needs one model "
             f"to be a special case of the other; {remedy}."
         )
-    gradients, on_boundary = [], _added_variances(smaller, larger)
+    fixed, on_boundary = {}, _added_variances(smaller, larger)
     for component, described in larger.likelihood.components.items():
         space = ColumnSpace(larger, component)
         if component in smaller.likelihood.components:
@@ -45,8 +47,12 @@ def nesting(smaller: Fitted, larger: Fitted, names: tuple[str, str]) -> Nesting:
         else:
             on_boundary += 1
             continue
-        gradients.append(space.linear(functions).gradient)
-    return Nesting(np.vstack(gradients), on_boundary)
+        fixed[component] = space.linear(functions)
+        if component == "cond":  # an offset that only the smaller has sets them to other values than zero
+            offset = smaller.part(component).offset - larger.part(component).offset
+            shift = -functions @ space.coordinates(offset[None])[:, 0]
+            fixed[component] = replace(fixed[component], value=fixed[component].value + shift, shift=shift)
+    return Nesting(np.vstack([linear.gradient for linear in fixed.values()]), on_boundary, fixed["cond"])
 
 
 def _differences(smaller: Fitted, larger: Fitted) -> Iterator[str]:

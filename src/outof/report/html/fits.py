@@ -16,7 +16,7 @@ from outof.estimands.population import mean_variables, population_means
 from outof.inference.evaluator import FitEvaluator
 from outof.inference.fitted import Fitted
 from outof.inference.flags import find_flags
-from outof.inference.tests.anova import anova_table
+from outof.inference.tests.anova import anova_method, anova_table
 from outof.report.html import findings, methods
 from outof.report.html.pages import Caution, Content, Picture, Report, Verdicts, cautions, in_python, picture
 from outof.report.plots import residuals as residual_plots
@@ -100,9 +100,8 @@ def _findings(
     if len(tests):
         has_df = np.isfinite(tests["df"]).any()
         shown = tests.rename(columns={"statistic": "χ²" if fitted.options.inference == "asymptotic" else "F"})
-        tables.append(
-            Table("Tests of the terms (Wald, type II)", shown if has_df else shown.drop(columns="df"))
-        )
+        title = f"Tests of the terms ({anova_method(fitted)}, type II)"
+        tables.append(Table(title, shown if has_df else shown.drop(columns="df")))
     sentences = list(findings.terms_headline(fitted, tests, level))
     if (factor := [name for name in names[:1] if name in grid.discrete]) or not sentences:
         try:

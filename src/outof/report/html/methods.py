@@ -14,6 +14,7 @@ from outof.data.matching import has_labels
 from outof.errors import listed
 from outof.formula import BY_ROW, Design
 from outof.inference.fitted import Fitted
+from outof.inference.tests.anova import anova_method
 from outof.many.analysis import Analysis
 from outof.options import ARGUMENTS, Options
 from outof.posterior.reported import ReportedQuantities
@@ -75,7 +76,8 @@ def _fitting_sentences(fitted: Fitted, level: float) -> Iterator[str]:
     yield f"Inference used {fitted.reference.description}, with {100 * level:g}% confidence intervals."
     yield from penalty_sentences(fitted)
     if fitted.part("cond").terms:
-        yield "Terms were tested by type II Wald tests, without adjustment for their number."
+        method = anova_method(fitted)
+        yield f"Terms were tested by type II {method} tests, without adjustment for their number."
     if np.isinf(fitted.estimates.coefficients("cond").value).any():
         yield "Infinite estimates were tested by likelihood ratio, and bounded by the profile likelihood."
     yield "We checked the fit with randomised quantile residuals."
