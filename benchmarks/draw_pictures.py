@@ -17,7 +17,13 @@ import outof
 from outof.cli import main
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
-PAGES = ["tutorials/three-groups.md", "tutorials/coral.md", "tutorials/pyinla.md", "tutorials/cell-types.md"]
+PAGES = [
+    "tutorials/three-groups.md",
+    "tutorials/coral.md",
+    "tutorials/pyinla.md",
+    "tutorials/cell-types.md",
+    "bayes.md",
+]
 
 
 def keep(source, name):

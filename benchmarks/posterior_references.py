@@ -2,7 +2,8 @@
 
     python benchmarks/posterior_references.py [CASE...]
 
-The priors are those that `outof.bayes` takes by default, written out again here.
+The sds and correlations have the default priors of `outof.bayes`, written out again here. The coefficients
+and ρ have INLA's, whose long tails are the harder test.
 """
 
 import json
@@ -103,10 +104,13 @@ class Case:
         )
 
     def walk(self, column):
-        """First order, summing to zero, and scaled to a typical variance of 1."""
+        """First order, summing to zero, and scaled to a typical variance of 1 over the observed times."""
         differences = np.diff(np.eye(self.data[column].max() + 1), axis=0)
         root = np.linalg.pinv(differences)
-        return self.scaled(column, root / np.exp(np.log((root**2).sum(axis=1)).mean() / 2))
+        seen = root[self.data[column][self.data.y >= 0]]
+        return self.scaled(
+            column, root / np.exp(np.log(((seen - seen.mean(axis=0)) ** 2).sum(axis=1)).mean() / 2)
+        )
 
     def series(self, column):
         design = indicators(self.data[column].to_numpy())

@@ -6,7 +6,20 @@ from numbers import Real
 
 from outof.errors import OutofError
 
-__all__ = ["LKJ", "PC", "Fixed", "Flat", "LogGamma", "Normal", "Prior"]
+__all__ = [
+    "LKJ",
+    "PC",
+    "Beta",
+    "Fixed",
+    "Flat",
+    "HalfNormal",
+    "HalfT",
+    "LogGamma",
+    "Normal",
+    "Prior",
+    "StudentT",
+    "VarianceRatio",
+]
 
 
 class Prior:
@@ -72,8 +85,46 @@ class Normal(Prior):
 
 
 @dataclass(frozen=True)
+class StudentT(Prior):
+    """Student's t, wherever a coefficient can have a `Normal`. Its long tails give way to a large effect.
+
+    Each such coefficient counts as one of the 20 hyperparameters that a model may have.
+
+    Parameters
+    ----------
+    df : float, default 3
+        The degrees of freedom. 1 is the Cauchy.
+    mean : float, default 0
+        The centre.
+    scale : float, default 2.5
+        The width, in the coefficient's own units.
+
+    Examples
+    --------
+    >>> import outof
+    >>> data = outof.datasets.load("orob2")
+    >>> priors = {"root": outof.priors.StudentT(3, 0, 2.5)}
+    >>> posterior = outof.bayes("cbind(y, n - y) ~ root", data, priors=priors)
+    >>> posterior.priors["root[cucumber]"]
+    'Student t(3 df, 0, scale 2.5)'
+    """
+
+    df: float = 3.0
+    mean: float = 0.0
+    scale: float = 2.5
+
+    def __post_init__(self) -> None:
+        self._require("df", self.df, 0)
+        self._require("mean", self.mean)
+        self._require("scale", self.scale, 0)
+
+    def __str__(self) -> str:
+        return f"Student t({self.df:.4g} df, {self.mean:.4g}, scale {self.scale:.4g})"
+
+
+@dataclass(frozen=True)
 class Flat(Prior):
-    """Density 1 everywhere, for a coefficient of the mean. It is the intercept's default.
+    """Density 1 everywhere, for a coefficient of the mean.
 
     If the data do not bound the coefficient either, as when every count is zero, the posterior is
     improper and `outof.bayes` refuses it.
@@ -94,15 +145,16 @@ class Flat(Prior):
 
 @dataclass(frozen=True)
 class PC(Prior):
-    """The penalised-complexity prior for a random term's standard deviation (Simpson et al., 2017).
+    """The penalised-complexity prior (Simpson et al., 2017), for a random term's sd or for ρ.
 
     The sd is exponential, with P(sd > u) = alpha, so the term shrinks away unless the data need it.
-    A term with no stated prior gets ``PC(3, 0.05)``.
+    A term with no stated prior gets ``PC(3, 0.05)``. For ρ it is √(ρ/(1 − ρ)) that is exponential, with
+    P(ρ > u) = alpha.
 
     Parameters
     ----------
     u : float, default 1
-        An sd that would be surprisingly large, on the scale of the link.
+        A value that would be surprisingly large: an sd on the scale of the link, or a ρ.
     alpha : float, default 0.01
         The probability of a larger one.
 
@@ -142,6 +194,124 @@ class PC(Prior):
 
     def __str__(self) -> str:
         return f"PC: P(sd > {self.u:.4g}) = {self.alpha:.4g}"
+
+
+@dataclass(frozen=True)
+class HalfNormal(Prior):
+    """The positive half of a normal, for a random term's standard deviation.
+
+    Parameters
+    ----------
+    scale : float, default 1
+        The sd of the whole normal. The term's sd is under twice this with probability 0.95.
+
+    Examples
+    --------
+    >>> import outof
+    >>> data = outof.datasets.load("cbpp")
+    >>> priors = {"herd": outof.priors.HalfNormal(1)}
+    >>> posterior = outof.bayes("cbind(y, n - y) ~ (1 | herd)", data, "binomial", priors=priors)
+    >>> posterior.priors["SD for herd"]
+    'half-normal(scale 1)'
+    """
+
+    scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        self._require("scale", self.scale, 0)
+
+    def __str__(self) -> str:
+        return f"half-normal(scale {self.scale:.4g})"
+
+
+@dataclass(frozen=True)
+class HalfT(Prior):
+    """The positive half of Student's t, for a random term's standard deviation (Gelman, 2006).
+
+    Parameters
+    ----------
+    df : float, default 3
+        The degrees of freedom. 1 is the half-Cauchy.
+    scale : float, default 2.5
+        The width, on the scale of the link.
+
+    Examples
+    --------
+    >>> import outof
+    >>> data = outof.datasets.load("cbpp")
+    >>> priors = {"herd": outof.priors.HalfT(3, 2.5)}
+    >>> posterior = outof.bayes("cbind(y, n - y) ~ (1 | herd)", data, "binomial", priors=priors)
+    >>> posterior.priors["SD for herd"]
+    'half-t(3 df, scale 2.5)'
+    """
+
+    df: float = 3.0
+    scale: float = 2.5
+
+    def __post_init__(self) -> None:
+        self._require("df", self.df, 0)
+        self._require("scale", self.scale, 0)
+
+    def __str__(self) -> str:
+        return f"half-t({self.df:.4g} df, scale {self.scale:.4g})"
+
+
+@dataclass(frozen=True)
+class Beta(Prior):
+    """A beta prior, for ρ or for the probability of an extra zero.
+
+    Parameters
+    ----------
+    a, b : float, default 1
+        The shapes. The mean is a/(a + b), and the default is uniform.
+
+    Examples
+    --------
+    >>> import outof
+    >>> data = outof.datasets.load("orob2")
+    >>> priors = {"rho": outof.priors.Beta(1, 9)}
+    >>> outof.bayes("cbind(y, n - y) ~ root", data, priors=priors).priors["rho"]
+    'Beta(1, 9)'
+    """
+
+    a: float = 1.0
+    b: float = 1.0
+
+    def __post_init__(self) -> None:
+        self._require("a", self.a, 0)
+        self._require("b", self.b, 0)
+
+    def __str__(self) -> str:
+        return f"Beta({self.a:.4g}, {self.b:.4g})"
+
+
+@dataclass(frozen=True)
+class VarianceRatio(Prior):
+    """The default for ρ: the counts are as likely to vary 1 to 2 times as much as a binomial as 10 to 20.
+
+    That ratio is 1 + (n − 1)ρ, and its logarithm is uniform. So the density is highest at ρ = 0, and every
+    order of magnitude that the data could tell from 0 gets the same weight.
+
+    Parameters
+    ----------
+    trials : float
+        The n at which the ratio is taken. By default `outof.bayes` uses the mean n of the data.
+
+    Examples
+    --------
+    >>> import outof
+    >>> print(outof.priors.VarianceRatio(5000))
+    log-uniform variance ratio, from 1 to 5000
+    """
+
+    trials: float
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.trials, Real) and 1 < float(self.trials) < math.inf):
+            raise OutofError(f"The prior VarianceRatio has trials={self.trials!r}. Give a number above 1.")
+
+    def __str__(self) -> str:
+        return f"log-uniform variance ratio, from 1 to {self.trials:.4g}"
 
 
 @dataclass(frozen=True)

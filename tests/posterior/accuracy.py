@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 import outof
+from outof.priors import PC, Flat, Normal
 
 REFERENCES = json.loads(Path(__file__).with_name("references.json").read_text())
 EXACT = json.loads(Path(__file__).with_name("exact.json").read_text())
@@ -17,7 +18,18 @@ COLUMNS = ["mean", "sd", "0.025quant", "0.5quant", "0.975quant"]
 
 
 def posterior_of(name):
-    return outof.bayes(data=pd.DataFrame(REFERENCES[name]["data"]), **REFERENCES[name]["options"])
+    """Under the priors that the sampler had."""
+    case = REFERENCES[name]
+    data, options = pd.DataFrame(case["data"]), case["options"]
+    priors = {"intercept": Flat()} | {key: Normal(0, precision=0.001) for key in list(case["fixed"])[1:]}
+    if options["family"] != "binomial":
+        key, prior = ("nu", Normal(0, 2)) if options["family"] == "cmb" else ("rho", Normal(0, precision=0.4))
+        priors[key] = prior
+        if "factor" in options.get("dispformula", ""):
+            priors["disp:fixed"] = prior
+    if "SD for g: x" in case["hyper"]:
+        priors["g: x"] = PC(3 / np.sqrt(np.mean(data["x"] ** 2)), 0.05)
+    return outof.bayes(data=data, priors=priors, **options)
 
 
 def exact_errors(name):

@@ -46,7 +46,9 @@ def test_marginals_and_criteria_match_quadrature(y):
     sd, margin = np.sqrt((weights * (logit - mean) ** 2).sum()), weights.sum(axis=1)
     limits = np.interp([0.025, 0.5, 0.975], margin.cumsum() - margin / 2, logit[:, 0])
 
-    posterior = outof.bayes("y ~ 1", {"y": y}, trials=20, priors={"intercept": Normal(0, 4)})
+    posterior = outof.bayes(
+        "y ~ 1", {"y": y}, trials=20, priors={"intercept": Normal(0, 4), "rho": Normal(0, precision=0.4)}
+    )
     assert posterior.summary_fixed[COLUMNS].iloc[0].tolist() == pytest.approx(
         [mean, sd, *limits], abs=0.03 * sd
     )
@@ -87,7 +89,7 @@ def test_shortcuts_for_large_data_agree_with_the_full_calculation(monkeypatch):
             posterior.summary_hyperpar.iloc[[0, 2]],
             posterior.summary_random["g"],
         )
-        return posterior.joint.hyper_design, pd.concat(tables)[COLUMNS]
+        return posterior.reported.joint.hyper_design, pd.concat(tables)[COLUMNS]
 
     grid, full = run()
     monkeypatch.setattr(exploration, "_MANY_ROWS", 100)

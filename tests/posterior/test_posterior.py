@@ -111,7 +111,7 @@ def test_a_missing_response_is_predicted_and_a_missing_covariate_is_flagged():
     assert fitted.iloc[0][["mean", "sd", "0.025quant", "0.975quant"]].tolist() == pytest.approx(
         predicted.iloc[0].tolist(), abs=3e-3
     )
-    assert fitted.iloc[1].isna().all() and posterior.cpo.iloc[:2].isna().all(axis=None)
+    assert fitted.iloc[1].isna().all() and posterior.cpo[["cpo", "pit"]].iloc[:2].isna().all(axis=None)
 
 
 def test_densities_integrate_to_their_summaries(herds):
@@ -191,8 +191,11 @@ def test_the_engine_gets_the_reported_covariance(term):
 @pytest.mark.parametrize(
     ("action", "words"),
     [
-        (lambda: outof.bayes(HERDS, CBPP.assign(y=0)), r"improper: every count is zero.*\(Intercept\)"),
-        (lambda: outof.bayes(HERDS, CBPP.assign(y=CBPP["n"])), "improper: every count equals"),
+        (
+            lambda: outof.bayes(HERDS, CBPP.assign(y=0), priors={"intercept": Flat()}),
+            r"improper: every count is zero.*\(Intercept\)",
+        ),
+        (lambda: translated(CBPP.assign(y=CBPP["n"])), "improper: every count equals"),
         (
             lambda: outof.bayes(HERDS, CBPP, ziformula="~ 1", priors={"zi": Flat()}),
             "'zi' cannot have the prior Flat",

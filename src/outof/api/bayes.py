@@ -30,6 +30,7 @@ def bayes(
     ziformula: str = "~ 0",
     weights: Any = None,
     priors: Mapping[str, Prior] | None = None,
+    progress: bool = True,
     **unsupported: Any,
 ) -> Posterior:
     """Compute the posterior of a regression for y out of n, by numerical integration.
@@ -60,9 +61,11 @@ def bayes(
     priors : dict, optional
         Priors from `outof.priors`, by name. The names are those of a coefficient or fixed term, "intercept",
         "fixed" (all slopes), "rho", "nu", "zi", a random term's group, "sd" (all of them), or "cor:" and a
-        group. Names in the other formulas start with "disp:" or "zi:". The most specific name wins. By
-        default the intercept is flat, the slopes are nearly so, and a random intercept's sd has
-        `PC(3, 0.05)`. The result's `priors` lists all that were used.
+        group. Names in the other formulas start with "disp:" or "zi:". The most specific name wins. The
+        defaults are mild and proper, and do not depend on units. The result's `priors` lists all that were
+        used.
+    progress : bool, default True
+        Report progress on stderr, once the wait passes two seconds.
     **unsupported
         The other arguments of `outof.fit`, such as `cluster`, have no Bayesian meaning and are refused.
 
@@ -90,7 +93,7 @@ def bayes(
     >>> posterior.summary_fixed[["mean", "sd"]].round(1)
                     mean   sd
     (Intercept)     -0.5  0.2
-    root[cucumber]   1.0  0.3
+    root[cucumber]   1.0  0.2
     """
     for name in unsupported:
         if name not in ARGUMENTS:
@@ -110,30 +113,34 @@ def bayes(
         raise OutofError(
             'The quasi-binomial has no likelihood, and so no posterior. Use family="betabinomial".'
         )
-    return Posterior.of(options, data, priors, Conventions())
+    return Posterior.of(options, data, priors, Conventions(), progress)
 
 
 def inla(
-    model: Mapping[str, Any],
-    family: str,
-    data: Any,
+    model: Mapping[str, Any] | None = None,
+    family: str = "gaussian",
+    data: Any = None,
     Ntrials: Any = None,
     control: Mapping[str, Any] | None = None,
     verbose: bool = False,
+    *,
+    offset: Any = None,
+    formula: Mapping[str, Any] | None = None,
     **unsupported: Any,
 ) -> Posterior:
     """Compute a posterior from pyINLA's call, with pyINLA's default priors.
 
-    Those differ from the defaults of `outof.bayes`: a precision is Gamma(1, rate 5e-5), and random walks are
-    not scaled.
+    Those differ from the defaults of `outof.bayes`: they depend on the covariates' units, ρ is held near ½,
+    a precision is Gamma(1, rate 5e-5), and random walks are not scaled. The flag "prior_conflict" says when
+    one of them decides a result.
 
     Parameters
     ----------
     model : dict
         "response" names the column of successes, and "fixed" lists the covariates. "random" is a list of
         dicts with "id", "model" ("iid", "ar1", "rw1" or "rw2"), "constr", "scale.model" and "hyper".
-    family : {"binomial", "betabinomial", "cmb"}
-        The distribution of the counts.
+    family : {"binomial", "betabinomial", "zeroinflatedbinomial1", "zeroinflatedbetabinomial1", "cmb"}
+        The distribution of the counts. It must be given, since pyINLA's default is not among these.
     data : DataFrame or dict
         The table. A row whose response is missing is predicted.
     Ntrials : str, array or int, optional
@@ -143,6 +150,11 @@ def inla(
         and "predictor" change nothing, since all is computed on first use.
     verbose : bool, default False
         It is accepted, but there is nothing to print.
+    offset : str or array, optional
+        A known part of each row's linear predictor: a column's name or an array. It may also stand in
+        `model`.
+    formula : dict, optional
+        Another name for `model`.
     **unsupported
         Any other argument of pyINLA is refused by name.
 
@@ -169,7 +181,7 @@ def inla(
     """
     for name in unsupported:
         raise OutofError(f"The argument {name!r} is not supported. Remove it, or use outof.bayes.")
-    call = translate(model, family, data, control)
-    return Posterior.of(
-        Options(call.formula, family, Ntrials, call.link), data, call.priors, call.conventions
-    )
+    if (model is None) == (formula is None):
+        raise OutofError('inla needs one model, as in model={"response": "y", "fixed": ["1", "x"]}.')
+    call = translate(formula if model is None else model, family, data, Ntrials, offset, control)
+    return Posterior.of(call.options, call.data, call.priors, call.conventions, progress=True)

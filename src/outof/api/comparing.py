@@ -6,24 +6,26 @@ from typing import Any
 
 from outof.api.results.comparison import Comparison
 from outof.api.results.fit import Fit, compared
+from outof.api.results.posterior import Posterior
 from outof.errors import OutofError, check_choice, warn
 from outof.inference.comparison import comparable, criteria_table, ranking_notes
 from outof.inference.fitted import fit_design
 from outof.inference.tests.likelihood_ratio import ratio_table
 from outof.options import ARGUMENTS, ONLY_OF_FIT, Options, on_same_rows
+from outof.posterior.comparison import elpd_table
 
 _SHARED = [name for name in ARGUMENTS if name not in ("formula", "family", "dispformula", *ONLY_OF_FIT)]
 
 
-def compare(fits: Mapping[str, Fit]) -> Comparison:
-    """Rank fits to the same rows by AIC.
+def compare(fits: Mapping[str, Fit] | Mapping[str, Posterior]) -> Comparison:
+    """Rank fits to the same rows by AIC, or posteriors by how well they predict a row that is left out.
 
-    Where they differ in `nagq`, they are refitted so that all have the exact likelihood, and a note says so.
+    Where fits differ in `nagq`, they are refitted so that all have the exact likelihood, and a note says so.
 
     Parameters
     ----------
     fits : dict
-        Results of `outof.fit`, each under the name that its row is to have.
+        Results of `outof.fit`, or else of `outof.bayes`, each under the name that its row is to have.
 
     Returns
     -------
@@ -35,6 +37,13 @@ def compare(fits: Mapping[str, Fit]) -> Comparison:
         - `aicc`, `bic`: the AIC corrected for small samples, and the BIC.
         - `weight`: the Akaike weight.
         - `converged`, `flags`: as the fit has them.
+
+        For posteriors the columns before the last two are:
+
+        - `elpd`, `se`: the expected log predictive density, which is the sum of log CPO, and its standard
+          error.
+        - `delta_elpd`, `delta_se`: its difference from the best model's, and the standard error of that.
+        - `p_eff`, `waic`: the effective number of parameters, and the WAIC.
 
     Raises
     ------
@@ -53,12 +62,21 @@ def compare(fits: Mapping[str, Fit]) -> Comparison:
     beta-binomial  120.39       0.00    0.81
     binomial       123.35       2.96    0.19
     """
-    if not (isinstance(fits, Mapping) and fits and all(isinstance(fit, Fit) for fit in fits.values())):
-        raise OutofError('compare takes named fits, as in compare({"binomial": first, "cmb": second}).')
-    models = {name: fit.model for name, fit in fits.items()}
+    named: Mapping[str, Any] = fits if isinstance(fits, Mapping) else {}
+    kinds = {type(fit) for fit in named.values()}
+    if kinds == {Posterior}:
+        flags = {name: posterior.flags for name, posterior in named.items()}
+        table, remarks = elpd_table({name: posterior.reported for name, posterior in named.items()}, flags)
+        return Comparison.of(table, named, remarks)
+    if kinds != {Fit}:
+        raise OutofError(
+            'compare takes named fits, as in compare({"binomial": first, "cmb": second}), or named '
+            "posteriors, but not some of each."
+        )
+    models = {name: fit.model for name, fit in named.items()}
     cautions = list(ranking_notes(models))
     models, notes = comparable(models)
-    kept = {name: replace(fit, model=models[name]) for name, fit in fits.items()}
+    kept = {name: replace(fit, model=models[name]) for name, fit in named.items()}
     return Comparison.of(criteria_table(models), kept, [*notes, *cautions])
 
 

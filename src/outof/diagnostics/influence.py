@@ -11,6 +11,7 @@ from scipy import special
 
 from outof.arrays import FloatArray, IntArray, is_nested
 from outof.diagnostics.moments import Evidence
+from outof.diagnostics.sentences import of_outliers, row_labels, rows_named
 from outof.diagnostics.verdict import LEVEL, Verdict
 from outof.errors import listed
 from outof.families import MEAN
@@ -30,14 +31,6 @@ _LEAST_LEFT = 0.1  # floor of 1 − leverage, since a group's leverage is a sum 
 _ALONE = 1e-6  # with less of a direction's information left, the deleted rows alone determine it
 
 
-def _labels(fitted: Fitted, rows: IntArray) -> tuple[object, ...]:
-    return tuple(fitted.design.index[np.flatnonzero(fitted.design.used)[rows]].tolist())
-
-
-def _rows_named(labels: tuple[object, ...]) -> str:
-    return f"{'Row' if len(labels) == 1 else 'Rows'} {listed(labels)}"
-
-
 def outliers(evidence: Evidence) -> Verdict:
     """Each count's tail probability given the other rows, with Bonferroni's allowance for their number."""
     fitted, logliks = evidence.fitted, evidence.observed_rows[0]
@@ -52,15 +45,7 @@ def outliers(evidence: Evidence) -> Verdict:
         fitted.likelihood.sf(counts.successes - 1, counts.trials, predictors),
     )
     p_values = tests * np.minimum(*((weights * tail.reshape(weights.shape)).sum(axis=0) for tail in tails))
-    labels = _labels(fitted, rows[np.argsort(p_values, kind="stable")[: (p_values < LEVEL).sum()]])
-    p_value = float(np.nanmin(p_values, initial=1))
-    if not labels:
-        return Verdict("No count is further from its mean than chance allows.", 0, p_value)
-    sentence = (
-        f"{_rows_named(labels)} {'is' if len(labels) == 1 else 'are'} further from the model than chance "
-        "allows. Check the records and mend other problems first; drop no row only for being unusual."
-    )
-    return Verdict(sentence, len(labels), p_value, labels=labels)
+    return of_outliers(fitted.design, rows, p_values)
 
 
 class Distances(NamedTuple):
@@ -106,9 +91,9 @@ def row_distances(fitted: Fitted, linear: Linearised) -> Distances:
 
 def influential_rows(evidence: Evidence) -> Verdict:
     distances = row_distances(evidence.fitted, evidence.linear)
-    labels = _labels(evidence.fitted, distances.flagged(len(evidence.linear.columns) or 1))
-    (first,) = _labels(evidence.fitted, np.array([distances.observed.argmax()]))
-    return _influence(_rows_named(labels), labels, f"row {first}", float(distances.observed.max()))
+    labels = row_labels(evidence.fitted.design, distances.flagged(len(evidence.linear.columns) or 1))
+    (first,) = row_labels(evidence.fitted.design, np.array([distances.observed.argmax()]))
+    return _influence(rows_named(labels), labels, f"row {first}", float(distances.observed.max()))
 
 
 def _influence(named: str, labels: tuple[object, ...], first: str, distance: float) -> Verdict:

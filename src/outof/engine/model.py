@@ -127,8 +127,12 @@ class Model:
         positions: tuple[int, ...],
         precision: FloatArray | None = None,
         terms: list[RandomTerm] | None = None,
+        scalable: FloatArray | None = None,
     ) -> "Model":
-        """The model with these predictors' coefficients in the latent field, under a flat prior if none."""
+        """The model with these predictors' coefficients in the latent field, under a flat prior if none.
+
+        `precision` and `scalable` are those of `LatentCoefficients`.
+        """
         columns = [self.predictors[position].columns for position in positions]
         of_columns = np.repeat(positions, [len(block) for block in columns])
         precision = np.zeros((len(of_columns),) * 2) if precision is None else precision
@@ -136,8 +140,9 @@ class Model:
             replace(predictor, columns=predictor.columns[:0]) if position in positions else predictor
             for position, predictor in enumerate(self.predictors)
         )
-        latent = LatentCoefficients(of_columns, np.vstack(columns), precision) if len(of_columns) else None
-        field = _field(terms or self.terms, self.likelihood, latent)
+        scalable = precision[:0] if scalable is None else scalable
+        latent = LatentCoefficients(of_columns, np.vstack(columns), precision, scalable)
+        field = _field(terms or self.terms, self.likelihood, latent if len(of_columns) else None)
         return replace(self, predictors=predictors, field=field)
 
 
@@ -149,11 +154,11 @@ def build_model(design: Design, likelihood: Likelihood) -> tuple[Model, tuple[Ba
         Predictor(basis.transform.T @ part.matrix.T, part.offset)
         for part, basis in zip(parts, bases, strict=True)
     )
-    field = _field(list(random_terms(design)), likelihood)
+    field = _field(list(random_terms(design, design.counts.weights)), likelihood)
     return Model(likelihood, design.counts, predictors, field), bases
 
 
-def random_terms(design: Design) -> Iterator[RandomTerm]:
+def random_terms(design: Design, weights: FloatArray | None) -> Iterator[RandomTerm]:
     """A term goes by its group; a second on the same group adds what sets it apart."""
     taken: list[str] = []
     for component, part in design.parts.items():
@@ -162,7 +167,7 @@ def random_terms(design: Design) -> Iterator[RandomTerm]:
             if name in taken:
                 name += f": {rows.structure if rows.series else rows.names[0]}"
             taken.append(name + "'" * taken.count(name))
-            yield random_term(rows, component, taken[-1], design.counts.weights)
+            yield random_term(rows, component, taken[-1], weights)
 
 
 def _field(

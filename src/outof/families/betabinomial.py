@@ -34,7 +34,7 @@ from outof.families.special import (
     saturated,
     stirling,
 )
-from outof.priors import Normal
+from outof.priors import VarianceRatio
 
 # Within these, products of a, b and phi neither underflow nor overflow. Outside, a straight line goes on.
 _LOGIT_RANGE, _LOG_PHI_RANGE = 100.0, (-100.0, 200.0)
@@ -225,7 +225,7 @@ RHO = Dispersion(
     quantity="the dispersion phi = 1/rho - 1",
     baseline=0,
     limits=(-30.0, 80.0),
-    prior=Normal(0, precision=0.4),  # INLA's
+    prior=VarianceRatio,
     at_least_variable="vary no more than a binomial, so rho is 0 and "
     "they are fitted as binomial, which needs no action",
     at_most_variable=ALL_OR_NOTHING,

@@ -1,14 +1,30 @@
 """The linear predictors of a model: its mean, its dispersion and its extra zeros."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from outof.families.links import LOGIT, Link
-from outof.priors import Flat, Normal, Prior
+from outof.priors import Normal, Prior
 
 # Where each stands among a likelihood's predictors.
 MEAN, DISPERSION, ZEROS = 0, 1, -1
-_MILD_PRIOR = Normal(0, 2)  # on a log scale: within a factor of 50 of 1
 ALL_OR_NOTHING = "are all 0 or n, so each row is one trial in effect; record each as a single yes or no"
+
+
+def _any_mean(trials: float) -> Prior:
+    """Two sds reach a proportion of 1e-9."""
+    return Normal(0, 10)
+
+
+def _any_dispersion(trials: float) -> Prior:
+    """On a log scale. Two sds reach a factor of 50, or of n, the most that a variance can be inflated."""
+    return Normal(0, max(2, round(math.log(trials) / 2, 1)))
+
+
+def _some_zeros(trials: float) -> Prior:
+    """INLA's."""
+    return Normal(-1, precision=0.2)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +39,8 @@ class Component:
     link: Link  # from what its marginal means are of to the predictor; mostly the same
     quantity: str  # those means, in words
     limits: tuple[float, float]  # predictors at which any row has reached its limiting distribution
-    prior: Prior  # by default, of the parameter's overall level on its `scale`
+    prior: Callable[[float], Prior]  # by default, of the parameter's overall level, given the typical n
+    prior_spread: float = 2.0  # by default, the prior sd of a group's or a row's predictor about that level
     prior_subject: str = ""  # the parameter in the table of priors, if its name says too little
 
     @property
@@ -47,7 +64,7 @@ class Dispersion(Component):
     name: str = "disp"
     argument: str = "dispformula"
     title: str = "Dispersion model"
-    prior: Prior = _MILD_PRIOR
+    prior: Callable[[float], Prior] = _any_dispersion
     symbol: str
     modelled: str  # the name of what the `link` is applied to
     baseline: float  # the parameter's value for the binomial, or the Poisson
@@ -83,7 +100,8 @@ def mean_component(link: Link, limits: tuple[float, float], bounded: bool) -> Co
         link=link,
         quantity="proportions" if bounded else "mean counts",
         limits=limits,
-        prior=Flat(),
+        prior=_any_mean,
+        prior_spread=5.0,  # a slope then has about 2.5 for one sd of its covariate
     )
 
 
@@ -96,6 +114,6 @@ EXTRA_ZEROS = Component(
     link=LOGIT,
     quantity="probabilities of an extra zero",
     limits=LOGIT.limits,
-    prior=Normal(-1, precision=0.2),  # INLA's
+    prior=_some_zeros,
     prior_subject="of the probability of an extra zero",
 )

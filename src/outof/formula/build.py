@@ -12,7 +12,7 @@ from outof.arrays import BoolArray, Counts, FloatArray
 from outof.data.frames import as_frame, check_present, column_names, library_of
 from outof.data.matching import in_order_of
 from outof.errors import OutofError
-from outof.formula.columns import Column, Columns, as_column, read_columns, spread
+from outof.formula.columns import Columns, as_column, read_columns, spread
 from outof.formula.design import Design, Dropped
 from outof.formula.evaluation import FACTOR_MAKERS, Scope, evaluate
 from outof.formula.groups import Clusters
@@ -76,7 +76,9 @@ def build_design(
     usable = _usable_rows(may_be_zero, scope.columns, dropped)
     if not usable.all():
         counts = counts.take(usable)
-    scope = Scope(scope.columns.take(usable), state, True, counts.weights)
+    is_observed = ~np.isnan(counts.successes)  # a row that is only to be predicted moves no knot or mean
+    teaching = counts.frequencies * is_observed if is_observed.any() > is_observed.all() else counts.weights
+    scope = Scope(scope.columns.take(usable), state, True, teaching)
     _check_some_left(scope.columns, dropped)
     learnt = {name: PartRecipe.learn(formula, scope) for name, formula in parsed.items()}
     if dropped:
@@ -150,7 +152,7 @@ def _read(data: object, names: Iterable[str], given: dict[str, object]) -> Colum
     is_labelled = any(isinstance(value, pd.Series) for value in given.values())
     frame = as_frame(data, None if is_labelled else names)  # any column may hold the ids
     arrays = {
-        name: _array(name, value, frame)
+        name: as_column(name, by_row(name.strip("()"), value, frame))
         for name, value in given.items()
         if name in names and not isinstance(value, str)
     }
@@ -158,19 +160,20 @@ def _read(data: object, names: Iterable[str], given: dict[str, object]) -> Colum
     return replace(columns, values=columns.values | arrays)
 
 
-def _array(name: str, values: Any, frame: pd.DataFrame) -> Column:
+def by_row(name: str, values: Any, frame: pd.DataFrame) -> pd.Series:
+    """An argument that has a value for each row, in the rows' order."""
     if library_of(values) == "xarray" and values.ndim == 1:
         values = values.to_series() if values.indexes else values.to_numpy()
     if isinstance(values, pd.Series):
-        values = in_order_of(frame, values, name.strip("()"))
+        values = in_order_of(frame, values, name)
     elif hasattr(values, "__len__") and not isinstance(values, Mapping | set):
         values = as_frame({name: values})[name]
     if not isinstance(values, pd.Series) or len(values) != len(frame):
         raise OutofError(
-            f"{name.strip('()')}= must be a column's name, a number, or one value for each of the "
+            f"{name}= must be a column's name, a number, or one value for each of the "
             f"{len(frame):,} rows of the data."
         )
-    return as_column(name, values)
+    return values
 
 
 def _with_exposure(response: Response, formula: Formula, columns: Columns) -> tuple[Response, Formula]:

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from outof.arrays import Counts
 from outof.errors import OutofError, listed
 from outof.inference.fitted import Fitted, fit_design
 from outof.inference.flags import find_flags
@@ -34,7 +35,7 @@ def comparable(fits: Mapping[str, Fitted]) -> tuple[dict[str, Fitted], tuple[str
                 f"{name!r} is quasi-binomial, which has no likelihood to compare. Leave it out, or fit "
                 'it with family="betabinomial" or "cmb".'
             )
-        _check_same_rows(first_name, first, name, fitted)
+        check_same_rows(first_name, first.design.counts, name, fitted.design.counts)
         _check_same_restriction(first_name, first, name, fitted)
         if fitted.options.firth != first.options.firth:
             raise OutofError(
@@ -59,14 +60,14 @@ def _with_one_method(fits: Mapping[str, Fitted]) -> tuple[dict[str, Fitted], tup
     return dict(fits) | refits, (note,)
 
 
-def _check_same_rows(first_name: str, first: Fitted, name: str, other: Fitted) -> None:
-    ours, theirs = first.design.counts, other.design.counts
+def check_same_rows(first_name: str, ours: Counts, name: str, theirs: Counts) -> None:
     same = np.array_equal(ours.successes, theirs.successes)
     same = same and np.allclose(ours.frequencies, theirs.frequencies, rtol=_SAME_WEIGHT, atol=0)
     if not same or (np.abs(ours.trials - theirs.trials) > 0).any():
+        sizes = " and ".join(f"{counts.repeats.sum():,.0f}" for counts in (ours, theirs))
         raise OutofError(
-            f"{first_name!r} and {name!r} were fitted to different rows, counts or weights ({first.n_obs:,} "
-            f"and {other.n_obs:,} rows), so their likelihoods cannot be compared. Fit both to the same rows, "
+            f"{first_name!r} and {name!r} were fitted to different rows, counts or weights ({sizes} "
+            "rows), so their likelihoods cannot be compared. Fit both to the same rows, "
             "in the same order: update() keeps them."
         )
 

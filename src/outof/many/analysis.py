@@ -19,7 +19,8 @@ from outof.many.method.moderated import Shared
 from outof.many.method.sharing import Arrays, Learner, sample_positions
 from outof.many.plan import AnalysisPlan, make_plan
 from outof.many.question import Question
-from outof.many.running import for_each_outcome, map_outcomes, progress_of
+from outof.many.running import for_each_outcome, map_outcomes
+from outof.progress import progress_of
 from outof.validation import check_level
 
 _RULE = "Counts must be whole numbers from 0 to n, and n at most {:,.0f}."

@@ -1,11 +1,7 @@
 """Run batches of outcomes on this machine's cores, or on Dask's active scheduler."""
 
-import math
-import sys
 import threading
-import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,36 +9,13 @@ import numpy as np
 from outof.arrays import FloatArray, chunks
 from outof.compiled import CORES, in_chunks
 from outof.data.counts.matrix import CountMatrix, by_outcome
-from outof.progress import Advance, open_bar
+from outof.progress import Advance
 
 Result = TypeVar("Result")
 Work = Callable[[FloatArray, FloatArray, int], Result]  # successes, trials, and the first outcome's position
 
-_QUIET_SECONDS = 2.0  # a shorter wait needs no report
-_SECONDS_BETWEEN_LINES = 10.0  # keeps a log short
 _SMALLEST_SHARE = 8  # less than a batch over this is not worth a thread
 _BATCHES_IN_A_TASK = 8  # about a second, beside which the scheduler's overhead is small
-
-
-@contextmanager
-def progress_of(title: str, total: int, shown: bool) -> Iterator[Advance]:
-    """Reports how many outcomes are done, once the wait is long: by a bar, or by lines in a log."""
-    due, bar = math.inf, None
-
-    def advance(done: int) -> None:
-        nonlocal due, bar
-        if done and due == math.inf:  # the first batch may have had to compile
-            due = time.monotonic() + _QUIET_SECONDS
-        if bar is None and shown and time.monotonic() > due and done < total:
-            bar = open_bar(stack, title, total)
-            if bar is None:
-                print(f"{title}: {done:,} of {total:,} outcomes", file=sys.stderr, flush=True)
-                due = time.monotonic() + _SECONDS_BETWEEN_LINES
-        if bar is not None:
-            bar(done)
-
-    with ExitStack() as stack:
-        yield advance
 
 
 def in_batches(work: Callable[[slice], Result], count: int, size: int, advance: Advance) -> list[Result]:

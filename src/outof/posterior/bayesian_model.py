@@ -1,10 +1,11 @@
 """A regression model and its priors, arranged as a latent Gaussian field given a few hyperparameters.
 
 The field holds the random effects and the mean's coefficients. The hyperparameters are the other
-coefficients, unless those are many, and then the coordinates of each random term's covariance.
+coefficients, unless those are many; then the coordinates of each random term's covariance; and then the
+precision of each coefficient in the field that has a t prior.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -18,13 +19,14 @@ from outof.engine.model import Model, Predictor, random_terms
 from outof.errors import OutofError
 from outof.estimands.estimand import LinearPredictor
 from outof.estimands.expectations import linear_predictor
-from outof.families import MEAN, Likelihood
+from outof.families import MEAN, Component, Likelihood
 from outof.formula import Design
 from outof.posterior.priors.coefficients import CoefficientPrior, coefficient_prior
 from outof.posterior.priors.given import GivenPriors
-from outof.posterior.priors.transformed import LOG_ROOT_TWO_PI
+from outof.posterior.priors.stated import has_probability_prior, stated_priors
+from outof.posterior.priors.transformed import LOG_ROOT_TWO_PI, MixingPrecision
 from outof.posterior.priors.variances import TermPrior
-from outof.priors import Prior
+from outof.priors import Prior, StudentT
 from outof.terms import RandomTerm
 
 MAX_HYPERPARAMETERS = 20  # the nodes needed grow as their square
@@ -44,6 +46,8 @@ class Conventions:
     def applied(self, term: RandomTerm) -> RandomTerm:
         group = term.design.group
         stated = {name: by_group[group] for name, by_group in vars(self).items() if group in by_group}
+        if group in self.scaled and term.is_series:  # INLA scales a walk over all its times
+            term = replace(term, weights=None)
         return replace(term, **{name: value for name, value in stated.items() if hasattr(term, name)})
 
 
@@ -56,6 +60,7 @@ class BayesianModel:
     coefficient_priors: dict[str, CoefficientPrior]
     term_priors: tuple[TermPrior, ...]
     latent: tuple[str, ...]  # the components whose coefficients are in the field
+    mixings: tuple[MixingPrecision, ...]
 
     @property
     def field(self) -> Field:
@@ -82,7 +87,13 @@ class BayesianModel:
     @property
     def size(self) -> int:
         """The number of hyperparameters."""
-        return int(self.spans[-1].stop if self.spans else self.model.theta.start)
+        of_terms = sum(len(prior.free) for prior in self.term_priors)
+        return int(self.model.theta.start + of_terms + len(self.mixings))
+
+    @property
+    def hyper_priors(self) -> dict[str, CoefficientPrior]:
+        """Of the components whose coefficients are hyperparameters."""
+        return {name: prior for name, prior in self.coefficient_priors.items() if name not in self.latent}
 
     def span(self, component: str) -> slice:
         """Where a component's coefficients stand: among the field's, or among the hyperparameters."""
@@ -97,23 +108,43 @@ class BayesianModel:
 
     def parameters(self, hyper: FloatArray) -> FloatArray:
         """The engine's parameters."""
-        thetas = [prior.theta(hyper[span]) for prior, span in zip(self.term_priors, self.spans, strict=True)]
-        return np.concatenate([hyper[: self.model.theta.start], *thetas])
+        coefficients = [prior.warped(hyper[self.span(name)]) for name, prior in self.hyper_priors.items()]
+        return np.concatenate([*coefficients, self.theta(hyper)])
 
     def log_prior(self, hyper: FloatArray) -> float:
         """Of the hyperparameters, plus the constants that the engine leaves out of the field's prior."""
         pairs = zip(self.term_priors, self.spans, strict=True)
         value: FloatArray | float = sum(prior.log_density(hyper[span]) for prior, span in pairs)
-        for name, prior in self.coefficient_priors.items():
-            value += prior.log_constant
-            if name not in self.latent:
-                values = hyper[self.span(name)]
-                value -= values @ prior.precision @ values / 2 + prior.size * LOG_ROOT_TWO_PI
+        value += sum(prior.log_density(score) for prior, score in self._with_scores(hyper))
+        value += sum(prior.log_constant for prior in self.coefficient_priors.values())
+        for name, prior in self.hyper_priors.items():
+            scores = prior.roots @ hyper[self.span(name)]
+            value -= scores @ scores / 2 + prior.size * LOG_ROOT_TWO_PI
         return float(value)
+
+    def hyper_at(self, scores: FloatArray) -> FloatArray:
+        """Draws from the hyperparameters' prior, from standard normal ones: (draws, hyperparameters)."""
+        hyper = scores.copy()
+        for name, prior in self.hyper_priors.items():
+            hyper[:, self.span(name)] = np.linalg.solve(prior.roots, scores[:, self.span(name)].T).T
+        free = (prior for term in self.term_priors for prior in term.free)
+        for index, transformed in enumerate(free, self.model.theta.start):
+            hyper[:, index] = transformed.at_score(scores[:, index])
+        return hyper
 
     def theta(self, hyper: FloatArray) -> FloatArray:
         """The engine's covariance parameters."""
-        return self.parameters(hyper)[self.model.theta]
+        thetas = [prior.theta(hyper[span]) for prior, span in zip(self.term_priors, self.spans, strict=True)]
+        return np.concatenate([*thetas, [prior.value(score) for prior, score in self._with_scores(hyper)]])
+
+    def _with_scores(self, hyper: FloatArray) -> Iterator[tuple[MixingPrecision, FloatArray]]:
+        return zip(self.mixings, hyper[len(hyper) - len(self.mixings) :], strict=True)
+
+    def without_one(self, row: int) -> "BayesianModel":
+        """With the same priors, and one copy of a row left out."""
+        weights = self.weights.copy()
+        weights[row] -= 1
+        return replace(self, model=replace(self.model, counts=replace(self.model.counts, weights=weights)))
 
     def constant(self, predictor: LinearPredictor, hyper: FloatArray) -> FloatArray:
         """The part of a predictor that the field does not move, for hyperparameters along the last axis."""
@@ -122,7 +153,7 @@ class BayesianModel:
         if predictor.component in self.latent:
             return np.asarray(constant + np.zeros((*hyper.shape[:-1], 1)))
         weights = predictor.matrix @ prior.transform
-        return np.asarray(constant + hyper[..., self.span(predictor.component)] @ weights.T)
+        return np.asarray(constant + prior.warped(hyper[..., self.span(predictor.component)]) @ weights.T)
 
     def loadings(self, predictor: LinearPredictor, hyper: FloatArray) -> Loadings:
         """How the field moves a predictor. The effects of new levels are not in the field."""
@@ -144,11 +175,18 @@ class BayesianModel:
 
 
 def build_bayesian_model(
-    design: Design, likelihood: Likelihood, priors: Mapping[str, Prior] | None, conventions: Conventions
+    design: Design,
+    likelihood: Likelihood,
+    priors: Mapping[str, Prior] | None,
+    conventions: Conventions,
+    widening: float = 1.0,
 ) -> BayesianModel:
-    """Give each parameter its prior, and a place in the field or among the hyperparameters."""
+    """Give each parameter its prior, and a place in the field or among the hyperparameters.
+
+    `widening` multiplies the default sds of the mean's coefficients.
+    """
     given, counts = GivenPriors(priors), _observed(design.counts)
-    terms = [conventions.applied(term) for term in random_terms(design)]
+    terms = [conventions.applied(term) for term in random_terms(design, counts.weights)]
     for term in terms:
         if term.centred and term.is_series and term.levels > MAX_CONSTRAINTS:
             raise OutofError(
@@ -156,35 +194,51 @@ def build_bayesian_model(
             )
     guesses = likelihood.start(counts)[MEAN] - design.parts["cond"].offset
     level = np.average(guesses, weights=counts.frequencies)
-    coefficients = {
-        name: coefficient_prior(likelihood.components[name], part, given, level)
-        for name, part in design.parts.items()
-    }
-    latent = tuple(name for name, chosen in coefficients.items() if _is_latent(name, chosen.size, counts))
+    components, parts = likelihood.components, design.parts
+    latent = tuple(
+        name for name in parts if _is_latent(components[name], len(parts[name].names), counts, given)
+    )
+    coefficients = {}
+    for name, part in parts.items():
+        factor = widening if name == "cond" else 1.0
+        stated = stated_priors(components[name], part, counts, given, factor, only_normal=name in latent)
+        coefficients[name] = coefficient_prior(stated, part, counts, level)
     predictors = tuple(
         Predictor(chosen.transform.T @ part.matrix.T, part.offset + part.matrix @ chosen.origin)
         for part, chosen in zip(design.parts.values(), coefficients.values(), strict=True)
     )
-    precision = block_diag(*(coefficients[name].precision for name in latent))
+    precision, scalable, mixings = _field_prior([coefficients[name] for name in latent])
     positions = tuple(map(likelihood.position, latent))
-    model = Model(likelihood, counts, predictors, None).integrating(positions, precision, terms)
+    model = Model(likelihood, counts, predictors, None).integrating(positions, precision, terms, scalable)
     if not model.field:
         raise OutofError("The mean has no coefficient or random effect to estimate. Add an intercept.")
     term_priors = tuple(TermPrior.chosen(term, given) for term in terms)
-    bayesian = BayesianModel(design, model, coefficients, term_priors, latent)
+    bayesian = BayesianModel(design, model, coefficients, term_priors, latent, mixings)
     given.check_all_used()
     if bayesian.size > MAX_HYPERPARAMETERS:
         raise OutofError(
             f"The model has {bayesian.size} hyperparameters, and the limit is {MAX_HYPERPARAMETERS}. "
-            "Use (x || g) or cs() in place of a large unstructured term, or use outof.fit."
+            "Use Normal in place of some t priors, or (x || g) or cs() in place of a large unstructured "
+            "term, or use outof.fit."
         )
     return bayesian
 
 
-def _is_latent(component: str, size: int, counts: Counts) -> bool:
-    """A dispersion that rests on few rows is too far from normal for the field."""
-    ample = counts.frequencies.sum() >= _AMPLE_ROWS * size
-    return component == "cond" or size > (_FEW_COEFFICIENTS if ample else _MANY_COEFFICIENTS)
+def _is_latent(component: Component, size: int, counts: Counts, given: GivenPriors) -> bool:
+    """A dispersion that rests on few rows is too far from normal for the field, and so is a beta prior."""
+    most = _FEW_COEFFICIENTS if counts.frequencies.sum() >= _AMPLE_ROWS * size else _MANY_COEFFICIENTS
+    return component.name == "cond" or (size > most and not has_probability_prior(component, given))
+
+
+def _field_prior(
+    priors: list[CoefficientPrior],
+) -> tuple[FloatArray, FloatArray, tuple[MixingPrecision, ...]]:
+    """The precision of the normal priors, a row of its root for each t prior, and those priors' mixings."""
+    roots = block_diag(*(prior.roots for prior in priors))
+    is_t = np.array([row in prior.non_normal for prior in priors for row in range(len(prior.roots))], bool)
+    stated = [each.prior for prior in priors for each in prior.non_normal.values()]
+    mixings = tuple(MixingPrecision(prior.df) for prior in stated if isinstance(prior, StudentT))
+    return roots[~is_t].T @ roots[~is_t], roots[is_t], mixings
 
 
 def _observed(counts: Counts) -> Counts:

@@ -1,10 +1,12 @@
-"""Criteria for comparing posteriors, and each row's prediction from the others, without refitting.
+"""Criteria for comparing posteriors, and each row's prediction from the others.
 
 The marginal likelihood, DIC (Spiegelhalter et al., 2002), WAIC (Watanabe, 2010), and the leave-one-out CPO
-and PIT (Held, Schrödle and Rue, 2010), which come from the cavities of expectation propagation.
+and PIT (Held, Schrödle and Rue, 2010), which come from the cavities of expectation propagation. A row that
+moves the hyperparameters too far for that is left out, and the posterior computed again.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,20 +14,25 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
-from outof.arrays import Counts, FloatArray
+from outof.arrays import BoolArray, Counts, FloatArray
 from outof.engine.integrate.propagation.propagator import Approximation
 from outof.engine.integrate.propagation.row_quadrature import RowNormals, RowQuadrature
 from outof.engine.integrate.propagation.small_matrices import cholesky_each, invert_each, times_each
+from outof.errors import OutofError
 from outof.estimands.expectations import coefficients
+from outof.posterior.draws import draw
 from outof.posterior.joint import JointPosterior
 from outof.posterior.marginals.predictors import predictor_marginals
 
 _LEAST_DRAWS = 500  # effective ones, for a CPO from the sample: a harmonic mean of fewer is unstable
 _MOST_EXPONENT = 300  # its exponential can still be squared
 _CDF_SHARPNESS = 1.5  # a distribution function is a step, and needs more quadrature points than a density
-# The rows of a table of moments, for each data row's likelihood p: log E p, E log p, E (log p)², log CPO, and
-# then the mean of each predictor.
-_LOG_MEAN, _MEAN_LOG, _MEAN_SQUARE, _LOG_CPO, _PREDICTORS = 0, 1, 2, 3, slice(4, None)
+_MOST_REWEIGHTING = 5  # E[r²] of the nodes' ratios r without a row: the hyperparameters move by 1.3 sds
+_REFIT_BUDGET, _REFIT_LIMITS = 1_000_000, (5, 100)  # refits times nodes times the cost of one; and the refits
+_PIT_DRAWS = 4_000  # for an error under 0.008
+# The rows of a table of moments, for each data row's likelihood p: log E p, E log p, E (log p)², log CPO,
+# log E[r²], and then the mean of each predictor.
+_LOG_MEAN, _MEAN_LOG, _MEAN_SQUARE, _LOG_CPO, _REWEIGHTING, _PREDICTORS = 0, 1, 2, 3, 4, slice(5, None)
 
 
 @dataclass(frozen=True)
@@ -68,9 +75,8 @@ class Criteria:
     @cached_property
     def waic(self) -> tuple[float, float]:
         """With its effective number of parameters."""
-        log_density, mean, square = self._moments[[_LOG_MEAN, _MEAN_LOG, _MEAN_SQUARE]]
-        effective = self._total(square - mean**2)
-        return -2 * (self._total(log_density) - effective), effective
+        total = self._total(self.log_pointwise)
+        return -2 * total, self._total(self._moments[_LOG_MEAN]) - total
 
     @cached_property
     def dic(self) -> tuple[float, float]:
@@ -84,10 +90,23 @@ class Criteria:
         mean = self._total(self._moments[_MEAN_LOG])
         return float(2 * at_estimate - 4 * mean), float(2 * (at_estimate - mean))
 
-    @property
+    @cached_property
     def log_cpo(self) -> FloatArray:
-        """NaN for a row with no response, or one without which the posterior is improper."""
-        return np.asarray(np.where(self._bayesian.weights > 0, self._moments[_LOG_CPO], np.nan))
+        """NaN for a row with no response, and for one that has `failed`."""
+        log_cpo = np.where(self._is_doubtful | (self._bayesian.weights == 0), np.nan, self._moments[_LOG_CPO])
+        log_cpo[list(self._refitted)] = [value for value, _ in self._refitted.values()]
+        return log_cpo
+
+    @property
+    def failed(self) -> BoolArray:
+        """The rows without which the posterior is improper or rough, and those past the limit of refits."""
+        return np.isnan(self.log_cpo) & (self._bayesian.weights > 0)
+
+    @property
+    def log_pointwise(self) -> FloatArray:
+        """Each row's share of −WAIC/2, which estimates its log CPO too."""
+        log_density, mean, square = self._moments[[_LOG_MEAN, _MEAN_LOG, _MEAN_SQUARE]]
+        return np.asarray(log_density - square + mean**2)
 
     @cached_property
     def pit(self) -> FloatArray:
@@ -111,7 +130,28 @@ class Criteria:
                 drawn = cdf(counts.successes, counts.trials, predictors).reshape(values.shape)
                 sampled += weights @ (drawn * np.exp(np.minimum(log_cpo - values, _MOST_EXPONENT)))
             total[rows] = np.where(np.isnan(log_cpo), total[rows], sampled)
+        total[list(self._refitted)] = [value for _, value in self._refitted.values()]
         return np.where(np.isnan(self.log_cpo), np.nan, np.minimum(total, 1))
+
+    @cached_property
+    def _is_doubtful(self) -> BoolArray:
+        is_sound = np.isfinite(self._moments[_LOG_CPO]) & (
+            self._moments[_REWEIGHTING] < np.log(_MOST_REWEIGHTING)
+        )
+        return np.asarray(~is_sound & (self._bayesian.weights > 0))
+
+    @cached_property
+    def _refitted(self) -> dict[int, tuple[float, float]]:
+        """The log CPO and the PIT of the most doubtful rows, each from the posterior without it."""
+        cost = len(self._joint.hyper_design.nodes) * self._bayesian.node_cost
+        rows, found = np.flatnonzero(self._is_doubtful), {}
+        rows = rows[np.argsort(-self._moments[_REWEIGHTING, rows])]
+        for row in rows[: int(np.clip(_REFIT_BUDGET // cost, *_REFIT_LIMITS))].tolist():
+            with suppress(OutofError):
+                if not (without := JointPosterior.of(self._bayesian.without_one(row))).roughness:
+                    log_cpo = self.log_marginal_likelihood - Criteria(without).log_marginal_likelihood
+                    found[row] = log_cpo, _chance_of_no_more(without, row)
+        return found
 
     @cached_property
     def _moments(self) -> FloatArray:
@@ -126,7 +166,7 @@ class Criteria:
     def _propagated(self) -> FloatArray:
         bayesian, quadrature = self._bayesian, RowQuadrature(self._bayesian.model)
         moments = np.zeros((_PREDICTORS.start + len(bayesian.design.parts), len(bayesian.weights)))
-        moments[[_LOG_MEAN, _LOG_CPO]] = -np.inf
+        moments[[_LOG_MEAN, _LOG_CPO, _REWEIGHTING]] = -np.inf
         proper = np.zeros(len(bayesian.weights))  # the weight of the nodes where a row's cavity is proper
         for weight, approximation in self._joint.approximations():
             log_mean, mean_log, mean_square, log_over_site = _row_moments(approximation, quadrature)
@@ -136,8 +176,11 @@ class Criteria:
             moments[_MEAN_LOG] += weight * mean_log
             moments[_MEAN_SQUARE] += weight * mean_square
             moments[_LOG_CPO] = np.logaddexp(moments[_LOG_CPO], np.log(weight) + log_inverse_cpo)
+            moments[_REWEIGHTING] = np.logaddexp(moments[_REWEIGHTING], np.log(weight) + 2 * log_inverse_cpo)
             moments[_PREDICTORS] += weight * approximation.row_normals.centre
             proper += weight * np.isfinite(cavity.log_mean)
+        with np.errstate(invalid="ignore"):  # where no cavity is proper
+            moments[_REWEIGHTING] -= 2 * moments[_LOG_CPO]
         moments[_LOG_CPO] = np.where(proper > 0.5, -moments[_LOG_CPO], np.nan)
         return moments
 
@@ -147,7 +190,14 @@ class Criteria:
         found, squares = np.zeros(1), np.zeros(1)
         for weights, _, predictors, values in self._draws():
             inverse = np.exp(np.minimum(-values, _MOST_EXPONENT))
-            terms = [np.exp(values), values, values**2, inverse, *predictors.reshape(-1, *values.shape)]
+            terms = [
+                np.exp(values),
+                values,
+                values**2,
+                inverse,
+                np.nan * values,
+                *predictors.reshape(-1, *values.shape),
+            ]
             found = found + weights @ np.array(terms)
             squares = squares + weights**2 @ inverse**2
         found[_LOG_MEAN] = np.log(found[_LOG_MEAN] + 1e-300)
@@ -172,6 +222,13 @@ class Criteria:
     def _total(self, values: FloatArray) -> float:
         observed = self._bayesian.weights > 0
         return float(self._bayesian.weights[observed] @ values[observed])
+
+
+def _chance_of_no_more(joint: JointPosterior, row: int) -> float:
+    """That a new count like a row's is no larger than the row's own."""
+    bayesian, draws = joint.bayesian, draw(joint, _PIT_DRAWS, np.random.default_rng(0))
+    counts, predictors = bayesian.model.counts, draws.predictors(np.array([row]))
+    return float(bayesian.likelihood.cdf(counts.successes[row], counts.trials[row], predictors).mean())
 
 
 def _row_moments(approximation: Approximation, quadrature: RowQuadrature) -> FloatArray:

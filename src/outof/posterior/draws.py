@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from outof.arrays import FloatArray, IntArray
-from outof.errors import OutofError
+from outof.errors import OutofError, listed
 from outof.estimands.estimand import Combination, Estimand, Function, LinearPredictor, RandomVariance
 from outof.posterior.hyperparameters.interpolation import squared_distances
 from outof.posterior.joint import JointPosterior
+from outof.posterior.propriety import flat_directions
 from outof.terms.draws import EffectSampler
 
 MAX_VALUES = 2 * 10**8  # 1.6 GB
@@ -55,6 +56,13 @@ class Draws:
         values = estimand.apply(*map(self.of, estimand.inputs))
         return np.where(np.isinf(values), np.copysign(_ROUNDED_TO_A_LIMIT, values), values)
 
+    def predictors(self, rows: IntArray | slice = slice(None)) -> FloatArray:
+        """(predictors, draws × rows): every component's linear predictor at rows of the data."""
+        bayesian = self.joint.bayesian
+        return np.array(
+            [self.of(bayesian.row_predictor(name).take(rows)).ravel() for name in bayesian.design.parts]
+        )
+
     def counts(self, predictors: Sequence[LinearPredictor], trials: FloatArray) -> FloatArray:
         """(draws, rows): a new count from each draw of every component's predictor."""
         values = np.array([self.of(predictor).ravel() for predictor in predictors])
@@ -96,6 +104,28 @@ def draw(joint: JointPosterior, count: int, rng: np.random.Generator) -> Draws:
             latent = gaussian.mean + gaussian.deviations(rng, len(positions))
         blocks.append(_NodeDraws(positions, node.hyper, latent))
     return Draws(joint, hyper, tuple(blocks), rng)
+
+
+def draw_prior(joint: JointPosterior, count: int, rng: np.random.Generator) -> Draws:
+    """From the priors alone."""
+    bayesian, field = joint.bayesian, joint.bayesian.field
+    if flat := [
+        name for component in bayesian.design.parts for name, _ in flat_directions(bayesian, component)
+    ]:
+        raise OutofError(
+            f"Nothing can be drawn from the flat prior of {listed(flat)}. "
+            "Give a proper one; for a trend, use rw1()."
+        )
+    check_size(count, field.size)
+    hypers, blocks = bayesian.hyper_at(rng.standard_normal((count, bayesian.size))), []
+    no_rows = np.zeros((len(bayesian.design.parts), len(bayesian.weights)))
+    for position, hyper in enumerate(hypers):
+        if not (factor := field.factorise_weighted(field.shape(bayesian.theta(hyper)), no_rows)):
+            raise OutofError("The priors' tails are too long to draw from. Give narrower ones.")
+        blocks.append(
+            _NodeDraws(np.array([position]), hyper, factor.colour(rng.standard_normal((1, field.size))))
+        )
+    return Draws(joint, hypers, tuple(blocks), rng)
 
 
 def enough_draws(joint: JointPosterior, width: int) -> Draws:

@@ -13,7 +13,7 @@ from outof.estimands.marginal.contrasts import Contrasts
 from outof.estimands.marginal.means import MarginalMeans
 from outof.estimands.rows import TargetRows
 from outof.options import Options
-from outof.posterior.draws import draw, enough_draws
+from outof.posterior.draws import draw, draw_prior, enough_draws
 from outof.posterior.joint import JointPosterior
 from outof.posterior.marginals.predictors import predictor_marginals
 from outof.posterior.marginals.quantiles import SCORES, Marginals, of_points
@@ -28,6 +28,7 @@ class PosteriorEvaluator(Evaluator):
     """A linear predictor has its marginal from the integration. Any other estimand comes from draws."""
 
     interval_name = "credible"
+    _draw = staticmethod(draw)
 
     def __init__(self, options: Options, joint: JointPosterior, converged: bool) -> None:
         design, model = joint.bayesian.design, joint.bayesian.model
@@ -87,8 +88,7 @@ class PosteriorEvaluator(Evaluator):
         return np.asarray(sum(centres))
 
     def draw_predictors(self, rng: np.random.Generator) -> FloatArray:
-        draws = draw(self.joint, 1, rng)
-        return np.vstack([draws.of(predictor) for predictor in self.predictors(TargetRows(self.design))])
+        return draw(self.joint, 1, rng).predictors()
 
     def new_counts(self, rows: TargetRows, random: str, level: float) -> dict[str, FloatArray]:
         """From the posterior predictive distribution."""
@@ -105,7 +105,7 @@ class PosteriorEvaluator(Evaluator):
         predictors = self.predictors(rows, "include" if random == "estimated" else random, random != "zero")
         counts = np.empty((count, len(rows.trials)))
         for some in chunks(count, _SIMULATION_CHUNK // max(len(rows.trials), self.joint.bayesian.field.size)):
-            counts[some] = draw(self.joint, len(counts[some]), rng).counts(predictors, rows.trials)
+            counts[some] = self._draw(self.joint, len(counts[some]), rng).counts(predictors, rows.trials)
         return counts
 
     def predictors(
@@ -114,6 +114,12 @@ class PosteriorEvaluator(Evaluator):
         """The linear predictor of every component, at these rows."""
         parts = rows.parts(labelled)
         return [linear_predictor(self.model, name, part, random) for name, part in parts.items()]
+
+
+class PriorEvaluator(PosteriorEvaluator):
+    """Its simulated counts come from the priors alone."""
+
+    _draw = staticmethod(draw_prior)
 
 
 def _interval_note(level: float) -> str:

@@ -1,23 +1,23 @@
 """Joint draws as a table, and for ArviZ."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from outof.arrays import FloatArray, IntArray
 from outof.errors import OutofError
 from outof.estimands.expectations import coefficients
 from outof.estimands.random_effects import every_effect
-from outof.posterior.draws import draw
+from outof.posterior.draws import Draws, check_size, draw
 from outof.posterior.reported import ReportedQuantities, effect_labels
 from outof.terms import RandomTerm
 
 
-def draw_table(
-    reported: ReportedQuantities, count: int, rng: np.random.Generator, random: bool
-) -> pd.DataFrame:
+def draw_table(reported: ReportedQuantities, draws: Draws, random: bool) -> pd.DataFrame:
     """A row a draw: the mean's coefficients, the hyperparameters and, if asked, the random effects."""
-    bayesian, draws = reported.bayesian, draw(reported.joint, count, rng)
+    bayesian = reported.bayesian
     names = [*reported.fixed_names, *reported.hyper_names]
     values = [draws.of(coefficients(bayesian.design, "cond"))]
     values += [parameter.drawn(draws) for parameter in reported.hyperparameters]
@@ -36,36 +36,56 @@ def data_tree(reported: ReportedQuantities, count: int, rng: np.random.Generator
             'to_arviz needs xarray. In the clone of outof, run: pip install ".[arviz]"'
         ) from None
 
-    bayesian, draws = reported.bayesian, draw(reported.joint, count, rng)
-    observed = bayesian.weights > 0
-    counts = bayesian.model.counts.take(observed)
-    chain = ("chain", "draw")
-    coordinates = {"chain": [0], "draw": np.arange(count)}
-    labels = {"term": list(reported.fixed_names)}
-    fixed = draws.of(coefficients(bayesian.design, "cond"))
-    variables: dict[str, Any] = {"fixed": ((*chain, "term"), fixed[None])}
-    for parameter in reported.hyperparameters:
-        variables[_unslashed(parameter.name)] = chain, parameter.drawn(draws)[None]
-    for term in bayesian.model.terms:
-        name, effects = _unslashed(term.name), every_effect(bayesian.design, term)
-        labels[f"{name} level"] = _level_names(term)
-        variables[f"{name} effect"] = ((*chain, f"{name} level"), draws.of(effects)[None])
+    bayesian = reported.bayesian
+    check_size(count, int(bayesian.weights.sum()))
+    # ArviZ leaves out one column at a time, so a row stands as often as it occurred.
+    rows = np.repeat(np.arange(len(bayesian.weights)), bayesian.weights.astype(int))
+    counts, chain = replace(bayesian.model.counts.take(rows), weights=None), ("chain", "draw")
+    coordinates, by_row = {"chain": [0], "draw": np.arange(count)}, _row_coordinates(reported, rows)
 
-    predictors = [bayesian.row_predictor(name).take(observed) for name in bayesian.design.parts]
-    values = np.array([draws.of(predictor).ravel() for predictor in predictors])
-    repeated = counts.take(np.tile(np.arange(len(counts)), count))
-    by_row = {
-        "log_likelihood": bayesian.likelihood.on(repeated)(values, 0),
-        "posterior_predictive": bayesian.likelihood.draw(rng, repeated.trials, values),
-    }
-    rows = {"row": reported.row_names[observed].to_flat_index().to_numpy()}
+    def of_rows(values: np.ndarray) -> Any:
+        return xarray.Dataset({"y": ((*chain, "row"), values.reshape(1, count, -1))}, coordinates | by_row)
+
+    draws = draw(reported.joint, count, rng)
+    values = draws.predictors(rows)
+    repeated, (variables, labels) = counts.repeated(count), _parameters(reported, draws)
+    named = {name: ((*chain, *axes), drawn[None]) for name, (axes, drawn) in variables.items()}
     groups = {
-        name: xarray.Dataset({"y": ((*chain, "row"), drawn.reshape(1, count, -1))}, coordinates | rows)
-        for name, drawn in by_row.items()
+        "posterior": xarray.Dataset(named, coordinates | labels),
+        "log_likelihood": of_rows(bayesian.likelihood.on(repeated)(values, 0)),
+        "posterior_predictive": of_rows(
+            bayesian.likelihood.draw(rng, repeated.trials, values).astype(np.int64)
+        ),
+        "observed_data": xarray.Dataset({"y": ("row", counts.successes.astype(np.int64))}, by_row),
     }
-    groups["observed_data"] = xarray.Dataset({"y": ("row", counts.successes)}, rows)
-    groups["constant_data"] = xarray.Dataset({"trials": ("row", counts.trials)}, rows)
-    return xarray.DataTree.from_dict({"posterior": xarray.Dataset(variables, coordinates | labels), **groups})
+    if not np.isnan(counts.trials).any():
+        groups["constant_data"] = xarray.Dataset({"trials": ("row", counts.trials.astype(np.int64))}, by_row)
+    return xarray.DataTree.from_dict(groups)
+
+
+def _parameters(
+    reported: ReportedQuantities, draws: Draws
+) -> tuple[dict[str, tuple[tuple[str, ...], FloatArray]], dict[str, list[str]]]:
+    """Each variable's further axes and its draws, and the labels along those axes."""
+    design, labels = reported.bayesian.design, {"term": list(reported.fixed_names)}
+    variables: dict[str, tuple[tuple[str, ...], FloatArray]] = {}
+    variables["fixed"] = ("term",), draws.of(coefficients(design, "cond"))
+    for parameter in reported.hyperparameters:
+        variables[_unslashed(parameter.name)] = (), parameter.drawn(draws)
+    for term in reported.bayesian.model.terms:
+        name = _unslashed(term.name)
+        labels[f"{name} level"] = _level_names(term)
+        variables[f"{name} effect"] = (f"{name} level",), draws.of(every_effect(design, term))
+    return variables, labels
+
+
+def _row_coordinates(reported: ReportedQuantities, rows: IntArray) -> dict[str, Any]:
+    """The rows' labels, as the numbers or text that netCDF takes. If they repeat, positions index them."""
+    names = reported.row_names[rows].to_flat_index()
+    labels = names.to_numpy() if names.dtype in (np.int64, np.float64) else np.array(list(map(str, names)))
+    if len(np.unique(labels)) == len(labels):
+        return {"row": labels}
+    return {"row": np.arange(len(labels)), "label": ("row", labels)}
 
 
 def _level_names(term: RandomTerm) -> list[str]:

@@ -1,16 +1,22 @@
-"""The flags that warn a reader of a posterior: rows left out, aliased columns, a rough integration."""
+"""The flags of a posterior: rows left out, aliases, priors that decide, rough integrals."""
+
+from collections.abc import Iterator
+
+import numpy as np
 
 from outof.basis import orthogonalise
 from outof.errors import listed
-from outof.posterior.hyperparameters.importance_design import ImportanceDesign
-from outof.posterior.joint import JointPosterior
+from outof.estimands.expectations import coefficients
+from outof.posterior.marginals.predictors import predictor_marginals
+from outof.posterior.priors.conflict import Pull, coefficient_pulls, hyper_pulls
+from outof.posterior.reported import ReportedQuantities
 
-_LEAST_DRAWS, _LEAST_NODES = 1_500, 15  # effective numbers, below which Monte Carlo error shows
-_MOST_UNSETTLED = 0.02  # of the weight: nodes far in the tails may fail without moving a summary
+_CONFLICTING_GAP = 1.5  # of a `Pull`: the prior moves an estimate by 1.4 standard errors
+_MOST_CONFLICTS = 3  # that get a sentence each
 
 
-def find_flags(joint: JointPosterior) -> dict[str, str]:
-    bayesian, flags, aliased = joint.bayesian, {}, []
+def find_flags(reported: ReportedQuantities) -> dict[str, str]:
+    bayesian, flags, aliased = reported.bayesian, {}, []
     if dropped := bayesian.design.dropped_in_words:
         flags["rows_dropped"] = f"The posterior leaves out {dropped}."
     for part in bayesian.design.parts.values():
@@ -19,25 +25,47 @@ def find_flags(joint: JointPosterior) -> dict[str, str]:
         flags["rank_deficient"] = (
             f"The data cannot tell {listed(aliased)} from the other columns, so only the priors do."
         )
-    if sentence := _not_converged(joint):
-        flags["not_converged"] = sentence
+    if conflicts := dict(_conflicts(reported)):
+        sentences = list(conflicts.values())[:_MOST_CONFLICTS]
+        if others := list(conflicts)[_MOST_CONFLICTS:]:
+            sentences.append(f"The priors of {listed(others)} also decide their results.")
+        flags["prior_conflict"] = " ".join([*sentences, "Report the prior, or try a wider one."])
+    if cause := reported.joint.roughness:
+        flags["not_converged"] = (
+            f"{cause}, so these results are rough. Simplify the model, or give it narrower priors."
+        )
     return flags
 
 
-def _not_converged(joint: JointPosterior) -> str:
-    unsettled = joint.weights @ [not node.converged for node in joint.hyper_design.nodes]
-    if unsettled > _MOST_UNSETTLED:
-        cause = "The approximation of the latent field did not settle"
-    elif isinstance(joint.hyper_design, ImportanceDesign) and 1 / (joint.weights**2).sum() < _LEAST_NODES:
-        cause = "The posterior of the hyperparameters is too irregular for its design"
-    elif joint.sample and _effective_draws(joint) < _LEAST_DRAWS:
-        cause = "The posterior is far from normal in too many directions"
-    else:
-        return ""
-    return f"{cause}, so these results are rough. Simplify the model, or give it narrower priors."
+def _conflicts(reported: ReportedQuantities) -> Iterator[tuple[str, str]]:
+    """Each parameter whose prior decides it, with a sentence.
+
+    Only the mean's coefficients need limits from the data. A ρ or an sd that may be zero never has a lower
+    one.
+    """
+    bayesian, joint = reported.bayesian, reported.joint
+    pulls = list(hyper_pulls(bayesian, joint.hyper_points))
+    for name in bayesian.latent[1:]:
+        marginals = predictor_marginals(joint, coefficients(bayesian.design, name))
+        pulls += coefficient_pulls(bayesian, name, marginals).values()
+    of_mean = reported.fixed_pulls
+    for pull in sorted([*pulls, *of_mean.values()], key=lambda pull: -pull.gap):
+        if pull.gap > _CONFLICTING_GAP:
+            side = "higher" if pull.direction > 0 else "lower"
+            yield (
+                pull.label,
+                f"The data alone would put {pull.label} {side} than its prior, {pull.prior}, allows.",
+            )
+    matrix = bayesian.design.parts["cond"].matrix[bayesian.weights > 0]
+    estimable = orthogonalise(matrix).estimable(np.eye(matrix.shape[1]))
+    for column, pull in of_mean.items():
+        if estimable[column] and pull.gap <= _CONFLICTING_GAP and any(pull.open_sides):
+            yield pull.label, _no_limit(pull)
 
 
-def _effective_draws(joint: JointPosterior) -> float:
-    assert joint.sample
-    by_node = joint.sample.by_node.items()
-    return float(1 / sum(joint.weights[index] ** 2 * (weights @ weights) for index, (_, weights) in by_node))
+def _no_limit(pull: Pull) -> str:
+    below, above = pull.open_sides
+    if below and above:
+        return f"The data say next to nothing of {pull.label} beside its prior, {pull.prior}."
+    limit = "lower" if below else "upper"
+    return f"The {limit} limit of {pull.label} comes from its prior, {pull.prior}, and not from the data."

@@ -19,9 +19,12 @@ from outof.posterior.hyperparameters.exploration import explore
 from outof.posterior.marginals.importance import ImportanceSample, draw_sample
 from outof.posterior.marginals.quantiles import Marginals, of_points
 from outof.posterior.propriety import check_proper
+from outof.progress import Advance
 from outof.terms import RandomTerm
 
 _LEAST_WEIGHT = 1e-6  # a lighter node is not worth a factorisation of the field
+_LEAST_DRAWS = 1_500  # effective ones, below which Monte Carlo error shows
+_MOST_UNSETTLED = 0.02  # of the weight: nodes far in the tails may fail without moving a summary
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,9 @@ class JointPosterior:
     sample: ImportanceSample | None  # None where the field is close enough to normal
 
     @staticmethod
-    def of(bayesian: BayesianModel) -> "JointPosterior":
+    def of(bayesian: BayesianModel, advance: Advance = lambda _: None) -> "JointPosterior":
         check_proper(bayesian)
-        design = explore(bayesian)
+        design = explore(bayesian, advance)
         sample = draw_sample(bayesian, design)
         return JointPosterior(bayesian, design.shifted(sample.corrections) if sample else design, sample)
 
@@ -58,6 +61,21 @@ class JointPosterior:
             prior.term: of_points(prior.values(points.hyper[:, span]).T, points.weights)
             for prior, span in zip(self.bayesian.term_priors, self.bayesian.spans, strict=True)
         }
+
+    @property
+    def roughness(self) -> str:
+        """Why the integration cannot be relied on; "" if it can."""
+        if self.weights @ [not node.converged for node in self.hyper_design.nodes] > _MOST_UNSETTLED:
+            return "The approximation of the latent field did not settle"
+        if self.hyper_design.is_rough:
+            return "The posterior of the hyperparameters is too irregular for its design"
+        by_node = self.sample.by_node.items() if self.sample else ()
+        if (
+            sum(self.weights[index] ** 2 * (weights @ weights) for index, (_, weights) in by_node)
+            > 1 / _LEAST_DRAWS
+        ):
+            return "The posterior is far from normal in too many directions"
+        return ""
 
     def nodes(self) -> Iterator[tuple[float, HyperNode]]:
         """Each node that counts, after its weight."""

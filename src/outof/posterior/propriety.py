@@ -4,16 +4,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from outof.arrays import FloatArray
+from outof.arrays import BoolArray, FloatArray, IntArray
 from outof.basis import orthogonalise
 from outof.engine.boundaries.separation import find_separation
 from outof.errors import OutofError, listed
+from outof.families import MEAN
 from outof.posterior.bayesian_model import BayesianModel
+
+_FAR, _FURTHER = 1e9, 1e10  # predictors at which a likelihood's tail has taken its final form
 
 
 def check_proper(bayesian: BayesianModel) -> None:
     for component in bayesian.design.parts:
-        if not (flat := dict(_flat_directions(bayesian, component))):
+        if not (flat := dict(flat_directions(bayesian, component))):
             continue
         names, observed = listed(flat), bayesian.weights > 0
         if component != "cond":
@@ -28,16 +31,16 @@ def check_proper(bayesian: BayesianModel) -> None:
                 f"The posterior is improper: the data cannot tell {names} apart, and their priors are flat. "
                 "Remove one, or give the coefficient a Normal prior."
             )
-        if _runs_away(bayesian, matrix @ basis.transform):
+        if cause := _why_unbounded(bayesian, (matrix @ basis.transform).T):
             raise OutofError(
-                f"The posterior is improper: {_cause(bayesian)}, so nothing bounds {names} "
-                "under a flat prior. "
+                f"The posterior is improper: {cause}, so nothing bounds {names} under a flat prior. "
                 'Give it a proper one, as in priors={"intercept": outof.priors.Normal(0, sd=5)} or '
                 'control={"fixed": {"prec.intercept": 0.04}}; for a trend, use rw1().'
             )
 
 
-def _flat_directions(bayesian: BayesianModel, component: str) -> Iterator[tuple[str, FloatArray]]:
+def flat_directions(bayesian: BayesianModel, component: str) -> Iterator[tuple[str, FloatArray]]:
+    """Each way in which a predictor can move at no cost under the priors, with its name."""
     part = bayesian.design.parts[component]
     for column in np.flatnonzero(bayesian.coefficient_priors[component].flat):
         yield part.names[column], part.matrix[:, column]
@@ -45,14 +48,44 @@ def _flat_directions(bayesian: BayesianModel, component: str) -> Iterator[tuple[
         yield from term.flat_directions() if term.component == component else ()
 
 
-def _runs_away(bayesian: BayesianModel, columns: FloatArray) -> bool:
-    """Whether some direction lowers only rows with y = 0, and raises only rows with y = n."""
-    counts, likelihood = bayesian.model.counts.take(bayesian.weights > 0), bayesian.likelihood
-    # Where the link reaches a proportion of 1, the likelihood falls past it even for y = n.
-    can_rise = likelihood.family.bounded and not likelihood.link.reaches_one
-    sides = ((counts.successes == counts.trials) & can_rise).astype(int) - (counts.successes == 0)
-    silent = (sides < 0) & likelihood.zero_inflated  # a zero may be an extra one, whatever its mean is
-    return bool(find_separation(columns.T, np.where(silent, 0, sides), silent).null.shape[1])
+def _why_unbounded(bayesian: BayesianModel, columns: FloatArray) -> str:
+    """Why the likelihood has no finite integral along some direction of these columns; "" if it has."""
+    powers = _tail_powers(bayesian)
+    is_level = powers < 0.5
+    if _separates(columns, is_level):
+        return _cause(bayesian)
+    # Under the cauchit one success falls only as 1/η, which has no integral either.
+    is_slow = powers < 1.5
+
+    def any_frees(rows: IntArray) -> bool:
+        freed = is_level.copy()
+        freed[:, rows] = is_slow[:, rows]
+        if not (len(rows) and _separates(columns, freed)):
+            return False
+        return len(rows) == 1 or any(map(any_frees, np.array_split(rows, 2)))
+
+    if any_frees(np.flatnonzero((is_slow & ~is_level).any(axis=0))):
+        return f"one count is too little against the long tails of the {bayesian.likelihood.link.name} link"
+    return ""
+
+
+def _tail_powers(bayesian: BayesianModel) -> FloatArray:
+    """(2, rows): k, where a row's likelihood goes as 1/|η|ᵏ when its predictor falls, and when it rises."""
+    likelihood, counts = bayesian.likelihood, bayesian.model.counts.take(bayesian.weights > 0)
+    rows, predictors = likelihood.on(counts), likelihood.start(counts)
+
+    def at(mean: float) -> FloatArray:
+        predictors[MEAN] = mean
+        return np.asarray(rows(predictors, 0)[0])
+
+    falls = np.array([at(side * _FAR) - at(side * _FURTHER) for side in (-1, 1)])
+    return np.asarray(falls / np.log(_FURTHER / _FAR))
+
+
+def _separates(columns: FloatArray, is_free: BoolArray) -> bool:
+    """Whether some direction moves rows only to the sides, (2, rows), to which they are free to go."""
+    falls, rises = is_free
+    return bool(find_separation(columns, rises.astype(int) - falls, falls & rises).null.shape[1])
 
 
 def _cause(bayesian: BayesianModel) -> str:

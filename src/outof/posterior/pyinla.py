@@ -1,15 +1,19 @@
 """Translate pyINLA's call into a formula with priors. What is left out takes pyINLA's default."""
 
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
-from outof.data.frames import column_names
+from outof.data.frames import as_frame, column_names
 from outof.errors import OutofError, check_choice, listed
 from outof.families import FAMILIES
+from outof.formula.build import by_row
+from outof.options import Options
 from outof.posterior.bayesian_model import Conventions
 from outof.priors import PC, Fixed, Flat, LogGamma, Normal, Prior
 
@@ -20,41 +24,68 @@ _NORMALS = ("normal", "gaussian")
 class _Hyper(NamedTuple):
     """What pyINLA allows for one kind of hyperparameter."""
 
+    key: str  # in `priors=`
+    spellings: tuple[str, ...]  # of its id
     priors: tuple[str, ...]  # the first is the default
     default_parameters: tuple[float, float]
-    from_internal: Callable[[Any], Any]  # its value, from INLA's internal scale
+    initial: float  # on INLA's internal scale
+    from_internal: Callable[[Any], Any]
 
 
-_HYPERS = {
-    "prec": _Hyper(("loggamma", "pc.prec"), (1, 5e-5), lambda log_precision: np.exp(-log_precision / 2)),
-    "correlation": _Hyper(_NORMALS, (0, 0.15), lambda internal: np.tanh(internal / 2)),
+_PRECISION = _Hyper("sd:{}", ("prec",), ("loggamma", "pc.prec"), (1, 5e-5), 4, lambda log: np.exp(-log / 2))
+_CORRELATION = _Hyper("cor:{}", ("rho",), _NORMALS, (0, 0.15), 2, lambda internal: np.tanh(internal / 2))
+_RHO = _Hyper("rho", ("rho", "overdispersion"), _NORMALS, (0, 0.4), 0, expit)
+_NU = _Hyper("nu", ("nu",), _NORMALS, (0, 0.25), 0, np.exp)
+_ZEROS = _Hyper("zi", ("prob",), _NORMALS, (-1, 0.2), -1, expit)
+# By pyINLA's name: our family, and its hyperparameters in INLA's order.
+_FAMILIES = {
+    "binomial": ("binomial", ()),
+    "betabinomial": ("betabinomial", (_RHO,)),
+    "zeroinflatedbinomial1": ("binomial", (_ZEROS,)),
+    "zeroinflatedbetabinomial1": ("betabinomial", (_RHO, _ZEROS)),
+    **dict.fromkeys(("cmb", *FAMILIES["cmb"].aliases), ("cmb", (_NU,))),
 }
+_OFFSET = "(offset)"  # the column that holds one given as an array
 # Everything is computed on first use, so these switch nothing.
 _COMPUTE = ("dic", "waic", "cpo", "mlik", "config", "return.marginals", "return.marginals.predictor")
 
 
 @dataclass(frozen=True)
 class Translation:
-    formula: str
-    link: str | None
+    options: Options
+    data: object
     priors: dict[str, Prior]
     conventions: Conventions
 
 
-def translate(model: object, family: str, data: object, control: object) -> Translation:
-    check_choice("family", family, [name for name in FAMILIES if FAMILIES[name].bounded])
-    spec = _entries("model", model, ("response", "fixed", "random"), "response")
+def translate(
+    model: object, family: str, data: object, trials: object, offset: object, control: object
+) -> Translation:
+    """The call as options, priors and conventions. The data gain a column if the offset is an array."""
+    if re.fullmatch(r"zeroinflated(beta)?binomial[02]", str(family)):
+        raise OutofError(
+            f"family={family!r} is not supported. Use {family[:-1] + '1'!r}, in which a zero may be "
+            "an extra one or an ordinary one."
+        )
+    check_choice("family", family, _FAMILIES)
+    our_family, hypers = _FAMILIES[family]
+    spec = _entries("model", model, ("response", "fixed", "random", "offset"), "response")
     settings = _entries("control", control, ("fixed", "family", "compute", "predictor"))
     _entries('control["compute"]', settings.get("compute"), _COMPUTE)
     _entries('control["predictor"]', settings.get("predictor"), ("compute", "link"))
-    likelihood = _entries('control["family"]', settings.get("family"), ("hyper", "link"))
+    likelihood = _entries('control["family"]', settings.get("family"), ("hyper", "link", "control.link"))
     columns = column_names(data)
     terms = [
         _quoted(term) if term in columns else str(term)
         for term in _items('model["fixed"]', spec.get("fixed"))
     ]
-    priors = _family_priors(likelihood.get("hyper"), family)
+    priors = _hyper_priors('control["family"]["hyper"]', likelihood.get("hyper"), hypers)
     priors |= _fixed_priors(settings.get("fixed"), terms)
+    for number, given in enumerate(each for each in (spec.get("offset"), offset) if each is not None):
+        if not isinstance(given, str):
+            frame, name = as_frame(data), _OFFSET + "'" * number
+            data, given = frame.assign(**{name: by_row("offset", given, frame).array}), name
+        terms.append(f"offset({_quoted(given)})")
     centred, scaled = dict[str, bool](), dict[str, bool]()
     for term in _items('model["random"]', spec.get("random")):
         entries = _entries('model["random"]', term, ("id", "model", "constr", "scale.model", "hyper"), "id")
@@ -69,9 +100,22 @@ def translate(model: object, family: str, data: object, control: object) -> Tran
             raise OutofError(f"scale.model is for rw1 and rw2, and {name!r} is {kind}. Remove it.")
         centred[name] = bool(entries.get("constr", kind.startswith("rw")))
         scaled[name] = bool(entries.get("scale.model"))
-        priors |= _term_priors(entries.get("hyper"), name, kind)
+        own = (_PRECISION, _CORRELATION) if kind == "ar1" else (_PRECISION,)
+        keyed = tuple(hyper._replace(key=hyper.key.format(name)) for hyper in own)
+        priors |= _hyper_priors(f"hyper of {name!r}", entries.get("hyper"), keyed)
     formula = f"{_quoted(spec['response'])} ~ {' + '.join(terms) or '1'}".replace("+ -1", "- 1")
-    return Translation(formula, likelihood.get("link"), priors, Conventions(centred, scaled))
+    options = Options(
+        formula, our_family, trials, _link(likelihood), ziformula="~ 1" if _ZEROS in hypers else "~ 0"
+    )
+    return Translation(options, data, priors, Conventions(centred, scaled))
+
+
+def _link(likelihood: Mapping[str, Any]) -> str | None:
+    place = 'control["family"]["control.link"]'
+    links = {likelihood.get("link"), _entries(place, likelihood.get("control.link"), ("model",)).get("model")}
+    if len(named := links - {None, "default"}) > 1:
+        raise OutofError(f'control["family"] names two links, {listed(sorted(map(str, named)))}. Keep one.')
+    return next(iter(named), None)
 
 
 def _entries(
@@ -110,15 +154,36 @@ def _number(place: str, value: object) -> float:
 
 
 def _fixed_priors(given: object, terms: list[str]) -> dict[str, Prior]:
-    place, priors = 'control["fixed"]', dict[str, Prior]()
+    """The slopes' "mean" and "prec" are each a number, or a dict by name whose "default" is for the rest."""
+    place = 'control["fixed"]'
     entries = _entries(place, given, ("mean", "prec", "mean.intercept", "prec.intercept"))
-    present = {"intercept": not {"0", "-1"} & set(terms), "fixed": bool(set(terms) - {"0", "-1", "1"})}
-    for key, suffix, default in (("intercept", ".intercept", 0.0), ("fixed", "", 0.001)):
-        mean = _number(f'{place}["mean{suffix}"]', entries.get(f"mean{suffix}", 0.0))
-        precision = _number(f'{place}["prec{suffix}"]', entries.get(f"prec{suffix}", default))
-        if present[key]:
-            priors[key] = Normal(mean, precision=precision) if precision else Flat()
-    return priors
+
+    def by_name(key: str, default: float) -> dict[str, float]:
+        stated = entries.get(key, default)
+        named = stated if isinstance(stated, Mapping) else {"default": stated}
+        return {"default": default} | {
+            name: _number(f'{place}["{key}"]', value) for name, value in named.items()
+        }
+
+    def prior(means: Mapping[str, float], precisions: Mapping[str, float], name: str = "default") -> Prior:
+        mean, precision = (values.get(name, values["default"]) for values in (means, precisions))
+        return Normal(mean, precision=precision) if precision else Flat()
+
+    slopes, priors = (by_name("mean", 0.0), by_name("prec", 0.001)), {}
+    if not {"0", "-1"} & set(terms):
+        priors["intercept"] = prior(by_name("mean.intercept", 0.0), by_name("prec.intercept", 0.0))
+    if set(terms) - {"0", "-1", "1"}:
+        priors["fixed"] = prior(*slopes)
+    names = (name for name in slopes[0] | slopes[1] if name != "default")
+    return priors | {f"coef:{_coefficient(str(name), terms)}": prior(*slopes, name) for name in names}
+
+
+def _coefficient(name: str, terms: list[str]) -> str:
+    """pyINLA calls a level's coefficient group_B, and we call it group[B]."""
+    if _quoted(name) in terms:
+        return _quoted(name)
+    factors = [term for term in terms if name.startswith(f"{term}_")]
+    return f"{(factor := max(factors, key=len))}[{name[len(factor) + 1 :]}]" if factors else name
 
 
 def _hypers(place: str, given: object, names: dict[str, str]) -> dict[str, object]:
@@ -132,45 +197,29 @@ def _hypers(place: str, given: object, names: dict[str, str]) -> dict[str, objec
     return found
 
 
-def _family_priors(given: object, family: str) -> dict[str, Prior]:
-    place, dispersion = 'control["family"]["hyper"]', FAMILIES[family].dispersions.get("log")
-    if not dispersion:
-        if given:
-            raise OutofError(f"family={family!r} has no hyperparameter. Remove {place}.")
-        return {}
-    name, prior = dispersion.parameter, dispersion.prior
-    assert isinstance(prior, Normal)
-    sign = 1 if dispersion.scale.rising else -1
-    hyper = _Hyper(_NORMALS, (prior.mean, prior.sd**-2), lambda value: dispersion.scale.inverse(sign * value))
-    spellings = dict.fromkeys([name, "theta", "theta1"], name)
-    if name == "rho":
-        spellings["overdispersion"] = name
-    return {name: _prior(place, _hypers(place, given, spellings).get(name), hyper)}
-
-
-def _term_priors(given: object, name: str, kind: str) -> dict[str, Prior]:
-    place, spellings = f"hyper of {name!r}", dict.fromkeys(["prec", "theta", "theta1"], "prec")
-    if kind == "ar1":
-        spellings |= dict.fromkeys(["rho", "theta2"], "correlation")
-    hypers, keys = _hypers(place, given, spellings), {"prec": f"sd:{name}", "correlation": f"cor:{name}"}
-    return {
-        keys[parameter]: _prior(place, hypers.get(parameter), _HYPERS[parameter])
-        for parameter in dict.fromkeys(spellings.values())
-    }
+def _hyper_priors(place: str, given: object, hypers: tuple[_Hyper, ...]) -> dict[str, Prior]:
+    if given and not hypers:
+        raise OutofError(f"This family has no hyperparameter. Remove {place}.")
+    names = {"theta": hypers[0].key} if hypers else {}
+    for position, hyper in enumerate(hypers, 1):
+        names |= dict.fromkeys([*hyper.spellings, f"theta{position}"], hyper.key)
+    stated = _hypers(place, given, names)
+    return {hyper.key: _prior(place, stated.get(hyper.key), hyper) for hyper in hypers}
 
 
 def _prior(place: str, given: object, hyper: _Hyper) -> Prior:
     """`initial` matters only with `fixed`, since the result does not depend on where the search starts."""
     entries = _entries(place, given, ("id", "prior", "param", "initial", "fixed"))
-    names, default, natural = hyper
+    names = hyper.priors
     if entries.get("fixed"):
-        return Fixed(float(natural(_number(f'"initial" in the fixed {place}', entries.get("initial")))))
+        initial = _number(f'"initial" in the fixed {place}', entries.get("initial", hyper.initial))
+        return Fixed(float(hyper.from_internal(initial)))
     name = entries.get("prior", names[0])
     if name not in names:
         raise OutofError(
             f"{place} has the prior {name!r}, which is not supported. Choose from: {listed(names)}."
         )
-    parameters = entries.get("param", (1, 0.01) if name == "pc.prec" else default)
+    parameters = entries.get("param", (1, 0.01) if name == "pc.prec" else hyper.default_parameters)
     if np.shape(parameters) != (2,):
         raise OutofError(f'"param" in {place} is {parameters!r}. Give two numbers.')
     first, second = (_number(f'"param" in {place}', value) for value in parameters)

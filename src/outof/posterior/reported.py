@@ -14,6 +14,7 @@ from outof.posterior.hyperparameters.named import Hyperparameter, hyperparameter
 from outof.posterior.joint import JointPosterior
 from outof.posterior.marginals.predictors import predictor_marginals
 from outof.posterior.marginals.quantiles import Marginals
+from outof.posterior.priors.conflict import Pull, coefficient_pulls
 from outof.terms import RandomTerm
 
 
@@ -34,6 +35,10 @@ class ReportedQuantities:
     @cached_property
     def fixed(self) -> Marginals:
         return predictor_marginals(self.joint, coefficients(self.bayesian.design, "cond"))
+
+    @cached_property
+    def fixed_pulls(self) -> dict[int, Pull]:
+        return coefficient_pulls(self.bayesian, "cond", self.fixed)
 
     @cached_property
     def hyperparameters(self) -> list[Hyperparameter]:

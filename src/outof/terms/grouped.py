@@ -1,5 +1,6 @@
 """Terms in which a row has all of its level's effects: `(1 + x | g)`, `(1 + x || g)` and `cs(...)`."""
 
+from dataclasses import replace
 from functools import cached_property
 from itertools import combinations
 
@@ -79,6 +80,13 @@ class Unstructured(RandomTerm):
 
     def is_singular(self, theta: FloatArray) -> bool:
         return not self.factor(theta)[0].diagonal().all()
+
+    def about_means(self) -> tuple[RandomTerm, FloatArray] | None:
+        if self.slots == 1 or self.design.names[0] != "(Intercept)":
+            return None
+        mixing = np.eye(self.slots)
+        mixing[0, 1:] = -np.average(self.design.values[:, 1:], axis=0, weights=self.weights)
+        return replace(self, design=replace(self.design, values=self.design.values @ mixing)), mixing
 
     def _lower_triangle(self, matrix: FloatArray) -> FloatArray:
         return np.asarray(matrix[np.tri(self.slots, dtype=bool)])

@@ -99,6 +99,10 @@ class RandomTerm(ABC):
         """The number of effects that act on each row."""
         return int(self.design.values.shape[1])
 
+    @property
+    def frequencies(self) -> FloatArray:
+        return np.ones(len(self.design.codes)) if self.weights is None else self.weights
+
     @cached_property
     def size(self) -> int:
         """The length of θ."""
@@ -216,13 +220,22 @@ class RandomTerm(ABC):
     @cached_property
     def sd_units(self) -> FloatArray:
         """For each standard deviation, the value at which its effect typically moves the predictor by 1."""
-        values = self.design.values
-        variances = (values != 0).sum(axis=0) / (values**2).sum(axis=0)
+        values, weights = self.design.values, self.frequencies
+        squares = weights @ values**2
+        acting = (values != 0) | (values < 0).any(axis=0)  # an indicator acts only where it is not zero
+        variances = np.divide(weights @ acting, squares, out=np.ones(self.slots), where=squares > 0)
         return self._natural_from(np.diag(variances))[: self.sd_count]
 
     def sd_prior(self, which: int) -> Prior:
         """By default, a penalised-complexity prior (Simpson and others, 2017)."""
         return PC(_WIDE_SD * self.sd_units[which], _WIDE_SD_CHANCE)
+
+    def about_means(self) -> "tuple[RandomTerm, FloatArray] | None":
+        """The same model with its covariates centred, and the matrix that takes those effects to these.
+
+        None if centring would change the model.
+        """
+        return None
 
     def flat_directions(self) -> Iterator[tuple[str, FloatArray]]:
         """Each way in which the term can move the rows at no cost under its prior, with its name."""

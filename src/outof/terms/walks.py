@@ -80,7 +80,12 @@ class Walk(SeriesTerm):
         for lag in range(order + 1):
             bands[lag, : max(steps - lag, 0)] = self._differences.diagonal(order - lag)[lag:]
         paths = np.vstack([np.zeros((order, steps)), solve_banded((order, 0), bands, np.eye(steps))])
-        paths -= self.null_space @ (self.null_space.T @ paths)
+        # Times that are only to be predicted do not count, so a longer forecast leaves the scale alone.
+        seen = np.bincount(self.design.effects[0], self.frequencies, self.width) > 0
+        if seen.sum() <= order:
+            seen[:] = True
+        paths, trends = paths[seen], np.linalg.qr(self.null_space[seen]).Q
+        paths -= trends @ (trends.T @ paths)
         return float(np.exp(np.log(np.einsum("ts,ts->t", paths, paths)).mean()))
 
     def _difference_weights(self, gaps: FloatArray) -> FloatArray:

@@ -1,4 +1,4 @@
-"""`Checks`, the table that `Fit.check` returns."""
+"""`Checks`, the table that `check` returns."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -6,15 +6,14 @@ from typing import Any, ClassVar
 import pandas as pd
 
 from outof.api.results.noted import NotedTable
-from outof.diagnostics.checks import check_fit
-from outof.inference.fitted import Fitted
+from outof.diagnostics.checks import Checked
+from outof.families import Likelihood
+from outof.formula import Design
 from outof.report.text.checks import checks_text, finding
-from outof.terms import RandomDesign
-from outof.validation import generator
 
 
 class Checks(NotedTable):
-    """The table that `Fit.check` returns, with a row a check.
+    """The table that `Fit.check` and `Posterior.check` return, with a row a check.
 
     Its columns are `status`, `estimate`, `p_value` and `verdict`. A selection from it is a plain DataFrame.
 
@@ -52,13 +51,12 @@ class Checks(NotedTable):
             return super()._repr_html_()
 
 
-def checks_of(fitted: Fitted, seed: int | None, time: RandomDesign | None) -> Checks:
-    checked, design = check_fit(fitted, generator(seed), time), fitted.design
+def checks_of(checked: Checked, design: Design, likelihood: Likelihood) -> Checks:
     checks = Checks(checked.table())
     checks.attrs["notes"] = [finding(checks)]
     checks.residuals = design.on_input_rows(checked.residuals, "residual")
     checks.expected = design.on_input_rows(
-        fitted.likelihood.expected_proportions(design.counts, checked.predictors), "expected"
+        likelihood.expected_proportions(design.counts, checked.predictors), "expected"
     )
     checks.named = {name: list(verdict.labels) for name, verdict in checked.verdicts.items()}
     return checks

@@ -53,7 +53,7 @@ class Comparison(NotedTable, Reportable):
         return comparison
 
     def plot(self, ax: Any = None) -> "Figure":
-        """Draw each model's AIC above the best.
+        """Draw each model's AIC above the best, or each posterior's elpd below it.
 
         Parameters
         ----------
@@ -76,18 +76,21 @@ class Comparison(NotedTable, Reportable):
         >>> outof.compare({"root": fit, "null": fit.update(". ~ 1")}).plot().savefig("aic.png")
         """
         self._check_is_ranking()
-        from outof.report.plots.estimates import aic_plot
+        from outof.report.plots.estimates import aic_plot, elpd_plot
 
-        return aic_plot(self, ax)
+        return aic_plot(self, ax) if "delta_aic" in self else elpd_plot(self, ax)
 
     def _report(self, level: float | None) -> "Report":
         self._check_is_ranking()
         from outof.report.html.fits import ranking_report
+        from outof.report.html.posteriors import posterior_ranking_report
 
+        if "delta_elpd" in self:
+            return posterior_ranking_report(self, self.fits[self.index[0]]._report(level))
         return ranking_report(self, {name: fit.model for name, fit in self.fits.items()}, level or 0.95)
 
     def _check_is_ranking(self) -> None:
-        if "delta_aic" not in self:
+        if "delta_aic" not in self and "delta_elpd" not in self:
             raise OutofError(
                 "A plot or a report needs a ranking, and these are tests. Use outof.compare(table.fits)."
             )

@@ -12,6 +12,7 @@ from outof.api.results.checks import Checks, checks_of
 from outof.api.results.comparison import Comparison
 from outof.api.results.model_result import ModelResult
 from outof.diagnostics.autocorrelation import time_axis
+from outof.diagnostics.checks import check_fit
 from outof.diagnostics.residuals import residuals
 from outof.errors import flag_lines, warn
 from outof.formula import update_formula
@@ -26,6 +27,7 @@ from outof.inference.tests.likelihood_ratio import Tested, deletion_table
 from outof.options import Options, on_same_rows, used_rows
 from outof.report.text.fit import fit_summary
 from outof.report.text.summary import Summary
+from outof.validation import generator
 
 if TYPE_CHECKING:
     from outof.report.html.pages import Report
@@ -503,7 +505,7 @@ class Fit(ModelResult):
             if time is None and by is None
             else time_axis(design, used_rows(design, self._data), time, by)
         )
-        return checks_of(self.model, seed, axis)
+        return checks_of(check_fit(self.model, generator(seed), axis), design, self.model.likelihood)
 
     def update(self, formula: str | None = None, **arguments: Any) -> "Fit":
         """Fit a changed model to the same rows.

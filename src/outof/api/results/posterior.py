@@ -8,26 +8,39 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from outof.api.results.checks import Checks, checks_of
 from outof.api.results.model_result import ModelResult
 from outof.errors import flag_lines, warn
 from outof.options import Options
 from outof.posterior import exports
-from outof.posterior.bayesian_model import Conventions, build_bayesian_model
-from outof.posterior.evaluator import PosteriorEvaluator
+from outof.posterior.bayesian_model import Conventions
+from outof.posterior.checks import check_posterior
+from outof.posterior.draws import draw, draw_prior
+from outof.posterior.evaluator import PosteriorEvaluator, PriorEvaluator
 from outof.posterior.flags import find_flags
 from outof.posterior.hyperparameters.named import PRECISION
-from outof.posterior.joint import JointPosterior
+from outof.posterior.integration import integrate
 from outof.posterior.marginals.tables import Densities, diverges, on_input_rows, summary_table
 from outof.posterior.reported import ReportedQuantities
 from outof.priors import Prior
 from outof.report.text.posterior import posterior_summary
 from outof.report.text.summary import Summary
+from outof.simulation.counts import simulated_counts
 from outof.validation import check_count, generator
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from outof.report.html.pages import Report
+
+_TABLES = ("fixed", "hyperpar", "random", "linear_predictor", "fitted_values")
+_BY_KEY = [
+    *(f"{kind}_{table}" for kind in ("summary", "marginals") for table in _TABLES),
+    "mlik",
+    "dic",
+    "waic",
+    "cpo",
+]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,9 +50,9 @@ class Posterior(ModelResult):
     - Tables with INLA's names and columns: `summary_fixed`, `summary_hyperpar`, `summary_random`,
       `summary_linear_predictor` and `summary_fitted_values`. The matching `marginals_*` hold the densities.
     - Measures of fit: `criteria`, `mlik`, `dic`, `waic` and `cpo`.
-    - Joint draws: `sample` and `to_arviz`.
-    - As for a `Fit`: `dispersion`, `varcorr`, `ranef`, `predict`, `emmeans`, `emtrends`, `simulate`, `plot`
-      and `report`.
+    - Joint draws: `sample`, `prior_predictive` and `to_arviz`.
+    - As for a `Fit`: `dispersion`, `varcorr`, `ranef`, `predict`, `emmeans`, `emtrends`, `simulate`, `check`,
+      `plot` and `report`.
 
     Whatever is costly is computed on first use.
 
@@ -65,27 +78,27 @@ class Posterior(ModelResult):
     _SIMULATED_EFFECTS = "estimated"
 
     options: Options
-    joint: JointPosterior
+    reported: ReportedQuantities
     given_priors: Mapping[str, Prior]
 
     @classmethod
     def of(
-        cls, options: Options, data: Any, priors: Mapping[str, Prior] | None, conventions: Conventions
+        cls,
+        options: Options,
+        data: Any,
+        priors: Mapping[str, Prior] | None,
+        conventions: Conventions,
+        progress: bool,
     ) -> "Posterior":
         """Integrate, and warn of each flag."""
         options, design = options.with_design(data, keep_missing_response=True)
-        joint = JointPosterior.of(build_bayesian_model(design, options.likelihood(), priors, conventions))
-        posterior = cls(options, joint, dict(priors or {}))
+        reported = integrate(design, options.likelihood(), priors, conventions, progress)
+        posterior = cls(options, reported, dict(priors or {}))
         warn(*flag_lines(posterior.flags))
         return posterior
 
     def __reduce__(self) -> tuple[type["Posterior"], tuple[Any, ...]]:
-        return Posterior, (self.options, self.joint, self.given_priors)
-
-    @cached_property
-    def reported(self) -> ReportedQuantities:
-        """The marginals behind the tables."""
-        return ReportedQuantities(self.joint)
+        return Posterior, (self.options, ReportedQuantities(self.reported.joint), self.given_priors)
 
     @property
     def converged(self) -> bool:
@@ -120,7 +133,7 @@ class Posterior(ModelResult):
         >>> posterior.flags
         {}
         """
-        return find_flags(self.joint)
+        return find_flags(self.reported)
 
     @property
     def priors(self) -> pd.Series:
@@ -135,8 +148,8 @@ class Posterior(ModelResult):
         --------
         >>> import outof
         >>> posterior = outof.bayes("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
-        >>> posterior.priors["logit rho"]
-        'Normal(0, sd 1.581)'
+        >>> posterior.priors["root[cucumber]"]
+        'Normal(0, sd 7.071)'
         """
         return self.reported.priors()
 
@@ -178,8 +191,8 @@ class Posterior(ModelResult):
         >>> posterior = outof.bayes("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
         >>> posterior.summary_fixed.round(1)
                         mean   sd  0.025quant  0.5quant  0.975quant  mode
-        (Intercept)     -0.5  0.2        -0.9      -0.5        -0.2  -0.5
-        root[cucumber]   1.0  0.3         0.5       1.0         1.5   1.0
+        (Intercept)     -0.5  0.2        -0.8      -0.5        -0.2  -0.5
+        root[cucumber]   1.0  0.2         0.5       1.0         1.4   1.0
         """
         return summary_table(self.reported.fixed, list(self.reported.fixed_names))
 
@@ -255,7 +268,7 @@ class Posterior(ModelResult):
         >>> posterior.summary_linear_predictor[["mean", "sd"]].iloc[0].round(1).to_dict()
         {'mean': -0.5, 'sd': 0.2}
         """
-        return on_input_rows(summary_table(self.reported.predictor), self.joint.bayesian.design)
+        return on_input_rows(summary_table(self.reported.predictor), self.reported.joint.bayesian.design)
 
     @property
     def summary_fitted_values(self) -> pd.DataFrame:
@@ -276,7 +289,7 @@ class Posterior(ModelResult):
         >>> posterior.summary_fitted_values[["mean", "sd"]].iloc[0].round(2).to_dict()
         {'mean': 0.38, 'sd': 0.04}
         """
-        return on_input_rows(summary_table(self.reported.fitted), self.joint.bayesian.design)
+        return on_input_rows(summary_table(self.reported.fitted), self.reported.joint.bayesian.design)
 
     @property
     def marginals_fixed(self) -> Densities:
@@ -384,13 +397,14 @@ class Posterior(ModelResult):
         pandas.Series
             `mlik`, the log marginal likelihood; `dic` and `waic`; and `log_cpo`, the sum over the rows of the
             logarithm of `cpo`. Larger is better for the first and last, and smaller for the other two.
+            `log_cpo` is NaN if any row's `cpo` has failed.
 
         Examples
         --------
         >>> import outof
         >>> posterior = outof.bayes("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
         >>> posterior.criteria().round().to_dict()
-        {'mlik': -67.0, 'dic': 121.0, 'waic': 121.0, 'log_cpo': -60.0}
+        {'mlik': -67.0, 'dic': 120.0, 'waic': 120.0, 'log_cpo': -60.0}
         """
         return self.reported.criteria.table()
 
@@ -427,7 +441,7 @@ class Posterior(ModelResult):
         >>> import outof
         >>> posterior = outof.bayes("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
         >>> round(posterior.dic["dic"]), round(posterior.dic["p_eff"])
-        (121, 3)
+        (120, 3)
         """
         return dict(zip(("dic", "p_eff"), self.reported.criteria.dic, strict=True))
 
@@ -445,7 +459,7 @@ class Posterior(ModelResult):
         >>> import outof
         >>> posterior = outof.bayes("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
         >>> round(posterior.waic["waic"])
-        121
+        120
         """
         return dict(zip(("waic", "p_eff"), self.reported.criteria.waic, strict=True))
 
@@ -458,21 +472,25 @@ class Posterior(ModelResult):
         pandas.DataFrame
             On the data's index, with the columns `cpo`, the probability of the row's count given the other
             rows, and `pit`, that of a count no larger. A small `cpo`, or a `pit` near 0 or 1, marks a row
-            that the model finds surprising.
+            that the model finds surprising. Where they could not be computed both are NaN, and `failure` is
+            1.
 
         Examples
         --------
         >>> import outof
         >>> posterior = outof.bayes("cbind(y, n - y) ~ root", outof.datasets.load("orob2"))
         >>> posterior.cpo.iloc[0].round(2).to_dict()
-        {'cpo': 0.05, 'pit': 0.19}
+        {'cpo': 0.05, 'pit': 0.16, 'failure': 0.0}
         """
+        criteria = self.reported.criteria
         table = pd.DataFrame(
-            {"cpo": np.exp(self.reported.criteria.log_cpo), "pit": self.reported.criteria.pit}
+            {"cpo": np.exp(criteria.log_cpo), "pit": criteria.pit, "failure": 1.0 * criteria.failed}
         )
-        return on_input_rows(table, self.joint.bayesian.design)
+        return on_input_rows(table, self.reported.joint.bayesian.design)
 
-    def sample(self, n: int = 1000, seed: int | None = None, random: bool = True) -> pd.DataFrame:
+    def sample(
+        self, n: int = 1000, seed: int | None = None, random: bool = True, *, prior: bool = False
+    ) -> pd.DataFrame:
         """Draw the parameters from their joint posterior, for any function of them.
 
         Parameters
@@ -483,6 +501,8 @@ class Posterior(ModelResult):
             Makes the draws repeatable. By default each call differs.
         random : bool, default True
             Include the random effects.
+        prior : bool, default False
+            Draw from the priors, and not from the posterior. None of them may be flat.
 
         Returns
         -------
@@ -499,7 +519,72 @@ class Posterior(ModelResult):
         1.0
         """
         check_count("n", n)
-        return exports.draw_table(self.reported, n, generator(seed), random)
+        draws = (draw_prior if prior else draw)(self.reported.joint, n, generator(seed))
+        return exports.draw_table(self.reported, draws, random)
+
+    def prior_predictive(self, n_sim: int = 1, seed: int | None = None) -> pd.DataFrame:
+        """Draw counts from the priors alone, to see what they imply. None of them may be flat.
+
+        `plot("prior_predictive")` draws such counts beside the observed ones.
+
+        Parameters
+        ----------
+        n_sim : int, default 1
+            The number of simulations, each with parameters and random effects of its own.
+        seed : int, optional
+            Makes the counts repeatable. By default each call differs.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The successes, on the data's index, in the columns `sim_1`, `sim_2` and so on, as from `simulate`.
+
+        Examples
+        --------
+        >>> import outof
+        >>> priors = {"intercept": outof.priors.Normal(0, 1), "root": outof.priors.Normal(0, 1)}
+        >>> posterior = outof.bayes("cbind(y, n - y) ~ root", outof.datasets.load("orob2"), priors=priors)
+        >>> posterior.prior_predictive(100, seed=1).shape
+        (21, 100)
+        """
+        return simulated_counts(
+            PriorEvaluator(self.options, self.reported.joint, True), n_sim, None, "estimated", seed
+        )
+
+    def check(self, seed: int | None = 0) -> Checks:
+        """Test whether counts drawn from the posterior look like the observed ones, and say where not.
+
+        These posterior predictive checks are of the spread, overall and by group, the counts of 0 and of n,
+        and outliers. They err towards finding no fault, since the model was fitted to the same counts.
+
+        Parameters
+        ----------
+        seed : int or None, default 0
+            Of the draws. With None each call differs.
+
+        Returns
+        -------
+        Checks
+            A table with a row a check, and the columns `status`, `estimate`, `p_value` and `verdict`, as
+            from `Fit.check`.
+
+        Examples
+        --------
+        >>> import outof
+        >>> posterior = outof.bayes("cbind(y, n - y) ~ 1", outof.datasets.load("orob2"), "binomial")
+        >>> posterior.check().loc["dispersion", "status"]
+        'problem'
+        """
+        checked = check_posterior(self.reported, generator(seed))
+        return checks_of(
+            checked, self.reported.joint.bayesian.design, self.reported.joint.bayesian.likelihood
+        )
+
+    def __getitem__(self, name: str) -> Any:
+        """`result["summary_fixed"]` is `result.summary_fixed`, as in pyINLA."""
+        if name not in _BY_KEY:
+            raise KeyError(f"A posterior has no {name!r}. Choose from: {', '.join(_BY_KEY)}.")
+        return getattr(self, name)
 
     def to_arviz(self, n: int = 1000, seed: int | None = None) -> Any:
         """Draws in the form that ArviZ takes, as one chain. It needs `pip install "outof[arviz]"`.
@@ -515,7 +600,7 @@ class Posterior(ModelResult):
         -------
         xarray.DataTree
             With the groups `posterior`, `log_likelihood`, `posterior_predictive`, `observed_data` and
-            `constant_data`.
+            `constant_data`. A row with a weight stands that many times.
 
         Examples
         --------
@@ -529,12 +614,12 @@ class Posterior(ModelResult):
 
     @cached_property
     def _evaluator(self) -> PosteriorEvaluator:
-        return PosteriorEvaluator(self.options, self.joint, self.converged)
+        return PosteriorEvaluator(self.options, self.reported.joint, self.converged)
 
     def _other_plots(self) -> dict[str, Callable[[Any], "Figure"]]:
         from outof.report.plots.posterior import PLOTS
 
-        return {kind: partial(draw, self.reported) for kind, draw in PLOTS.items()}
+        return {kind: partial(plot, self.reported) for kind, plot in PLOTS.items()}
 
     def _report(self, level: float | None) -> "Report":
         from outof.report.html.posteriors import posterior_report

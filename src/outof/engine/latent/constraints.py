@@ -21,7 +21,7 @@ class ConstrainedFactor(CholeskyFactor):
     entries: IntArray  # (2, entries of the pattern): their rows and columns
 
     def solve(self, right: FloatArray) -> FloatArray:
-        return np.asarray(super().solve(right) - (self.mixing @ (self.responses @ right)) @ self.responses)
+        return np.asarray(super().solve(right) - right @ self.responses.T @ self.mixing @ self.responses)
 
     def selected_inverse(self) -> FloatArray:
         inverse, (first, second) = super().selected_inverse(), self.entries
@@ -73,11 +73,11 @@ class ConstrainedField(Field):
         prior[self._pins] += 1
         if not (pinned := super().factorise(replace(shape, prior=prior), rows, second)):
             return None
-        responses = np.array([pinned.solve(direction) for direction in self._directions])
+        responses = pinned.solve(self._directions)
         middle = self._directions @ responses.T - np.diag(np.repeat([0.0, 1.0], count))
         eigenvalues = np.linalg.eigvalsh(middle)
         if not eigenvalues[count - 1] < 0 < eigenvalues[count]:  # H is not definite within the constraints
             return None
         log_determinant = pinned.log_determinant + np.log(np.abs(eigenvalues)).sum()
-        correction = self._directions, responses, np.linalg.inv(middle), self._entries
+        correction = self._directions, responses, np.asarray(np.linalg.inv(middle), float), self._entries
         return ConstrainedFactor(pinned.pattern, pinned.values, log_determinant, *correction)

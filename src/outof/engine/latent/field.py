@@ -26,6 +26,7 @@ class LatentCoefficients:
     predictors: IntArray  # the one that each adds to
     columns: FloatArray  # (coefficients, rows)
     precision: FloatArray
+    scalable: FloatArray  # each row r adds exp(θ) rr' to the precision, with a θ of its own after the terms'
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Shape:
     precisions: list[Precision | None]  # of each term
     prior: FloatArray  # Q at `Field.prior_entries`
     log_determinant: float  # of Q
+    log_scales: FloatArray  # the θ of `LatentCoefficients.scalable`
 
 
 class Field:
@@ -51,11 +53,12 @@ class Field:
         """`terms` gives the position of the predictor that each term adds to."""
         if coefficients is None:
             no_columns = np.empty((0, len(next(iter(terms)).design.codes)))
-            coefficients = LatentCoefficients(np.empty(0, np.int64), no_columns, np.empty((0, 0)))
+            coefficients = LatentCoefficients(np.empty(0, np.int64), no_columns, *np.empty((2, 0, 0)))
         self.terms, self.coefficients = dict(terms), coefficients
         self.slot_spans = dict(zip(terms, consecutive([term.slots for term in terms]), strict=True))
         self.theta_spans = dict(zip(terms, consecutive([term.size for term in terms]), strict=True))
-        self.theta_size = sum(term.size for term in terms)
+        self.theta_size = sum(term.size for term in terms) + len(coefficients.scalable)
+        self._scales = slice(self.theta_size - len(coefficients.scalable), None)
         self.random_slots = sum(term.slots for term in terms)
         of_terms = [predictor for term, predictor in terms.items() for _ in range(term.slots)]
         self.slot_predictors = np.array([*of_terms, *coefficients.predictors], np.int64)
@@ -89,7 +92,11 @@ class Field:
                 log_determinant += term.levels * precision.log_determinant
             slopes.append(slope)
             precisions.append(precision)
-        return Shape(loadings, slopes, precisions, prior, log_determinant)
+        if len(self._scaled_entries):
+            prior = prior.copy()
+            prior[self._corner] += np.exp(theta[self._scales]) @ self._scaled_entries
+            log_determinant += theta[self._scales].sum()
+        return Shape(loadings, slopes, precisions, prior, log_determinant, theta[self._scales])
 
     def nearest_boundary(self, theta: FloatArray) -> FloatArray:
         """For each θ, the nearest value at which its term's covariance can be singular."""
@@ -180,18 +187,25 @@ class Field:
     ) -> FloatArray:
         """Chain the slopes in the loadings to θ, and add Q's: ½ d log det Q − ½ tr dQ (uu' + H⁻¹ + 2uv')."""
         gradient = np.empty(self.theta_size)
+
+        def moments(entries: slice) -> FloatArray:
+            first, second = self.prior_entries[:, entries]
+            found = latent[first] * (latent + adjoint)[second] + adjoint[first] * latent[second]
+            found += inverse[self._prior_positions[entries]]
+            found[first == second] /= 2
+            return np.asarray(found)
+
         for (term, slots, span, entries), slopes, precision in zip(
             self._spans, shape.factor_slopes, shape.precisions, strict=True
         ):
             by_factor = self.values[slots] @ by_loading[slots].T
             gradient[span] = slopes.reshape(len(slopes), -1) @ by_factor.ravel()
             if precision:
-                first, second = self.prior_entries[:, entries]
-                moments = latent[first] * (latent + adjoint)[second] + adjoint[first] * latent[second]
-                moments += inverse[self._prior_positions[entries]]
-                moments[first == second] /= 2
                 gradient[span] += term.levels * precision.log_determinant_slopes / 2
-                gradient[span] -= precision.slopes @ moments.reshape(term.levels, -1).sum(axis=0)
+                gradient[span] -= precision.slopes @ moments(entries).reshape(term.levels, -1).sum(axis=0)
+        if len(self._scaled_entries):
+            by_scale = self._scaled_entries @ moments(self._corner)
+            gradient[self._scales] = 1 / 2 - np.exp(shape.log_scales) * by_scale
         return gradient
 
     def _numbered_largest_first(self) -> dict[RandomTerm, IntArray]:
@@ -242,8 +256,12 @@ class Field:
         self._spans = list(
             zip(self.terms, self.slot_spans.values(), self.theta_spans.values(), entry_spans, strict=True)
         )
-        precision = self.coefficients.precision
-        corner = np.nonzero(np.tril(precision != 0) | np.eye(len(precision), dtype=bool))
+        precision, scalable = self.coefficients.precision, self.coefficients.scalable
+        corner = np.nonzero(
+            np.tril(np.abs(precision) + np.abs(scalable.T) @ np.abs(scalable) + np.eye(len(precision)))
+        )
+        self._corner = slice(sum(entries.shape[1] for entries in of_terms), None)
+        self._scaled_entries = scalable[:, corner[0]] * scalable[:, corner[1]]
         self.prior_entries = np.hstack([*of_terms, self.coefficient_index[np.array(corner)]])
         first, second = self.prior_entries
         self._prior_positions = self.pattern.positions(first, second)

@@ -77,16 +77,13 @@ class LatentGaussian:
         """The covariance of each function with the whole field, (functions, latent variables)."""
         if len(functions) > self.field.size:
             return functions.at(self._dense_inverse).T
-        return self._solve(functions.dense(self.field.size))
+        return self.factor.solve(functions.dense(self.field.size))
 
     @cached_property
     def _dense_inverse(self) -> FloatArray:
-        return self._solve(np.eye(self.field.size))
+        return self.factor.solve(np.eye(self.field.size))
 
     @cached_property
     def _coefficient_covariances(self) -> FloatArray:
         count = len(self.field.coefficient_index)
-        return self._solve(np.eye(count, self.field.size, self.field.size - count))
-
-    def _solve(self, rows: FloatArray) -> FloatArray:
-        return np.reshape([self.factor.solve(row) for row in rows], rows.shape)
+        return self.factor.solve(np.eye(count, self.field.size, self.field.size - count))

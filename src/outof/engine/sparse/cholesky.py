@@ -31,13 +31,14 @@ class CholeskyFactor:
         return np.append(head, _tail(self.pattern, self.values).diagonal() ** 2)
 
     def solve(self, right: FloatArray) -> FloatArray:
-        pattern, solution = self.pattern, right.copy()
+        """For one vector, or for each row of a matrix."""
+        pattern, solution = self.pattern, np.array(right, ndmin=2, order="C")
         _forward(pattern.starts, pattern.rows, self.values, solution)
-        if pattern.tail:
+        if pattern.tail and len(solution):
             tail = _tail(pattern, self.values)
-            solution[pattern.head :] = lapack.dpotrs(tail, solution[pattern.head :], lower=1)[0]
+            solution[:, pattern.head :] = lapack.dpotrs(tail, solution[:, pattern.head :].T, lower=1)[0].T
         _backward(pattern.starts, pattern.rows, self.values, solution)
-        return solution
+        return solution.reshape(right.shape)
 
     def colour(self, noise: FloatArray) -> FloatArray:
         """Rows whose covariance is the inverse, from standard normal rows."""
@@ -47,8 +48,7 @@ class CholeskyFactor:
         if pattern.tail:
             tail = _tail(pattern, self.values)
             draws[:, head:] = lapack.dtrtrs(tail, noise[:, head:].T, lower=1, trans=1)[0].T
-        for draw in draws:
-            _backward(pattern.starts, pattern.rows, self.values, draw)
+        _backward(pattern.starts, pattern.rows, self.values, draws)
         return draws
 
     def selected_inverse(self) -> FloatArray:
@@ -145,17 +145,23 @@ def _invert_head(
 
 
 @kernel
-def _forward(starts: IntArray, rows: IntArray, factor: FloatArray, right: FloatArray) -> None:
-    """Solve with LD in the head's columns, in place."""
-    for column in range(len(starts) - 1):
-        for entry in range(starts[column] + 1, starts[column + 1]):
-            right[rows[entry]] -= factor[entry] * right[column]
-        right[column] /= factor[starts[column]]
+def _forward(starts: IntArray, rows: IntArray, factor: FloatArray, rights: FloatArray) -> None:
+    """Solve with LD in the head's columns, in place, for each row of `rights`."""
+    for which in range(len(rights)):
+        for column in range(len(starts) - 1):
+            known = rights[which, column]
+            if known != 0:
+                for entry in range(starts[column] + 1, starts[column + 1]):
+                    rights[which, rows[entry]] -= factor[entry] * known
+                rights[which, column] = known / factor[starts[column]]
 
 
 @kernel
-def _backward(starts: IntArray, rows: IntArray, factor: FloatArray, right: FloatArray) -> None:
-    """Solve with L' in the head's columns, in place."""
-    for column in range(len(starts) - 2, -1, -1):
-        for entry in range(starts[column] + 1, starts[column + 1]):
-            right[column] -= factor[entry] * right[rows[entry]]
+def _backward(starts: IntArray, rows: IntArray, factor: FloatArray, rights: FloatArray) -> None:
+    """Solve with L' in the head's columns, in place, for each row of `rights`."""
+    for which in range(len(rights)):
+        for column in range(len(starts) - 2, -1, -1):
+            total = rights[which, column]
+            for entry in range(starts[column] + 1, starts[column + 1]):
+                total -= factor[entry] * rights[which, rows[entry]]
+            rights[which, column] = total

@@ -13,7 +13,12 @@ from outof.families.conway import derivatives, distribution
 from outof.families.conway.solve import LOG_MEAN_RANGE
 from outof.families.family import Family, Moments, Tails
 from outof.families.links import IDENTITY, LOG
-from outof.priors import Normal
+from outof.priors import Normal, Prior
+
+
+def _near_binomial(trials: float) -> Prior:
+    return Normal(1, 1)
+
 
 _TOO_VARIABLE = "are more variable than any positive nu allows, so nu is 0; {} can go further"
 NU = Dispersion(
@@ -34,7 +39,8 @@ SIGNED_NU = replace(
     scale=IDENTITY,
     link=IDENTITY,
     limits=(-100.0, 1e11),
-    prior=Normal(1, 1),
+    prior=_near_binomial,
+    prior_spread=1.0,
     at_most_variable=ALL_OR_NOTHING,
 )
 

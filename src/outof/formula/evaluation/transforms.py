@@ -42,7 +42,7 @@ def poly(scope: Scope, node: Node, x: Operand, degree: Setting = None, *, raw: S
         return values[:, None] ** np.arange(1, order + 1)
 
     def learn() -> Polynomials:
-        if (distinct := len(np.unique(values))) <= order:
+        if (distinct := len(np.unique(values[scope.frequencies > 0]))) <= order:
             raise OutofError(
                 f"{node.text} needs more than {order} distinct values of {x.node.text}, which has "
                 f"{distinct}. Lower the degree."
@@ -68,7 +68,8 @@ def bs(
     least = (1 if natural else order) + with_intercept  # the columns with no inner knot
 
     def learn() -> Splines:
-        ends = np.sort(Boundary_knots.fixed_numbers()) if Boundary_knots else (values.min(), values.max())
+        seen = values[scope.frequencies > 0]
+        ends = np.sort(Boundary_knots.fixed_numbers()) if Boundary_knots else (seen.min(), seen.max())
         inside = (values >= ends[0]) & (values <= ends[-1]) if len(ends) == 2 else np.array(False)
         if not (inside.any() and -np.inf < ends[0] < ends[1] < np.inf):
             raise OutofError(
@@ -118,8 +119,8 @@ _SUMMARIES: dict[str, Callable[[FloatArray, FloatArray], float]] = {
     "sum": lambda x, counts: float(counts @ x),
     "sd": lambda x, counts: root_mean_square(x - counts @ x / counts.sum(), counts),
     "median": lambda x, counts: quantiles(x, counts, np.array([0.5]))[0],
-    "min": lambda x, counts: x.min(),
-    "max": lambda x, counts: x.max(),
+    "min": lambda x, counts: x[counts > 0].min(),
+    "max": lambda x, counts: x[counts > 0].max(),
 }
 
 

@@ -11,6 +11,7 @@ from outof.arrays import FloatArray
 from outof.engine.integrate.propagation.corrections import Corrections
 from outof.engine.integrate.propagation.propagator import Approximation, Propagator, Sites
 from outof.posterior.bayesian_model import BayesianModel
+from outof.progress import Advance
 
 _SAME_POINT = 1e-12  # a squared distance in sds that is only rounding
 
@@ -42,22 +43,25 @@ class HyperNode:
 class HyperDensity:
     """Starts each point from the sites of the nearest one before it, as `information` measures distance."""
 
-    def __init__(self, bayesian: BayesianModel, information: FloatArray) -> None:
+    def __init__(self, bayesian: BayesianModel, information: FloatArray, advance: Advance) -> None:
+        self._advance = advance
         self.bayesian, self._propagator, self._information = bayesian, Propagator(bayesian.model), information
-        self._known: list[HyperNode] = []
+        self.known: list[HyperNode] = []
         self._hypers = np.empty((0, bayesian.size))
 
-    def at(self, hyper: FloatArray) -> HyperNode:
+    def at(self, hyper: FloatArray, start: Sites | None = None) -> HyperNode:
         near: HyperNode | None = None
-        if self._known:
+        if self.known:
             offsets = self._hypers - hyper
             distances = (offsets @ self._information * offsets).sum(axis=1)
-            near = self._known[int(distances.argmin())]
+            near = self.known[int(distances.argmin())]
             if distances.min() < _SAME_POINT:
                 return near
         log_prior = self.bayesian.log_prior(hyper)
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):  # such points are refused
-            found = self._propagator.at(self.bayesian.parameters(hyper), near.sites if near else None)
+            found = self._propagator.at(
+                self.bayesian.parameters(hyper), start or (near.sites if near else None)
+            )
             if not found:
                 return HyperNode(hyper, -np.inf)
             correction = Corrections(found.approximation, found.hermite).log_likelihood()
@@ -66,6 +70,7 @@ class HyperDensity:
             return HyperNode(hyper, -np.inf)
         hermite: np.ndarray = found.hermite.astype(np.float32)  # halves what a thousand nodes must keep
         node = HyperNode(hyper, value, found.approximation.sites, hermite, found.converged)
-        self._known.append(node)
+        self.known.append(node)
         self._hypers = np.vstack([self._hypers, hyper])
+        self._advance(len(self.known))
         return node

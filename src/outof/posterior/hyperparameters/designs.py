@@ -80,6 +80,11 @@ class HyperDesign(ABC):
     def hypers(self) -> FloatArray:
         return np.array([node.hyper for node in self.nodes])
 
+    @property
+    def is_rough(self) -> bool:
+        """Whether the nodes are too few for the posterior's shape."""
+        return False
+
     def shifted(self, changes: FloatArray) -> "HyperDesign":
         """With a change added to each node's log density."""
         pairs = zip(self.nodes, changes, strict=True)

@@ -12,8 +12,9 @@ from outof.errors import OutofError
 from outof.posterior.bayesian_model import BayesianModel
 from outof.posterior.hyperparameters.density import HyperDensity, HyperNode
 from outof.posterior.hyperparameters.designs import AxialDesign, GridDesign, HyperDesign, HyperNormal
-from outof.posterior.hyperparameters.importance_design import importance_design, long_tails
+from outof.posterior.hyperparameters.importance_design import importance_design
 from outof.posterior.hyperparameters.modes import Peak, find_peaks
+from outof.progress import Advance
 
 _MANY_ROWS = 5_000  # with more, a node is dear and the posterior nearly normal, so fewer nodes serve
 _MOST_NODES = 1_200  # each costs a run of expectation propagation
@@ -32,14 +33,14 @@ _MOST_MOVES, _MOST_RESCALING = 11, 4  # in recentring; a move trusts a curvature
 _NEAR_MODE, _NEAR_MODE_LARGE = 1.0, 0.4  # fewer nodes need a better centre
 
 
-def explore(bayesian: BayesianModel) -> HyperDesign:
+def explore(bayesian: BayesianModel, advance: Advance) -> HyperDesign:
     """The cheapest design that suits the posterior, with the density evaluated at its nodes."""
     size = bayesian.size
     if not size:
-        node = HyperDensity(bayesian, np.eye(0)).at(np.empty(0))
+        node = HyperDensity(bayesian, np.eye(0), advance).at(np.empty(0))
         return GridDesign(HyperNormal(node.hyper, np.eye(0)), (_evaluated(node),))
     peaks = find_peaks(bayesian)
-    density, large = HyperDensity(bayesian, peaks[0].information), bayesian.node_cost > _MANY_ROWS
+    density, large = HyperDensity(bayesian, peaks[0].information, advance), bayesian.node_cost > _MANY_ROWS
     normals = [HyperNormal.of(peak.hyper, peak.information) for peak in peaks]
     reach = max(_LEAST_AXIAL_SQUARE, _AXIAL_SQUARE * size) ** 0.5
     normal, drops = _recentre(density, normals[0], reach, _NEAR_MODE_LARGE if large else _NEAR_MODE)
@@ -49,8 +50,9 @@ def explore(bayesian: BayesianModel) -> HyperDesign:
     scales = np.clip(reach / np.sqrt(2 * np.maximum(drops, _LEAST_DROP)), *_SCALE_LIMITS)
     if size in _GRIDS:
         return _grid_design(density, normal, scales, peaks, large)
-    others = [*normals[1:], *long_tails(density, normal)]
-    return importance_design(density, normal.widened(scales.max(axis=1)[:, None]), others, _MOST_NODES)
+    return importance_design(
+        density, [normal.widened(scales.max(axis=1)[:, None]), *normals[1:]], _MOST_NODES
+    )
 
 
 def _evaluated(node: HyperNode) -> HyperNode:

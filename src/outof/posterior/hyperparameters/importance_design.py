@@ -1,33 +1,27 @@
-"""Integration over many hyperparameters, by adaptive multiple importance sampling (Cornuet et al., 2012).
+"""The nodes for many hyperparameters: all of a survey's points, or some if it took the shortcut."""
 
-The nodes come in rounds, each from a normal fitted to all before it, and are weighted against the mixture of
-those normals.
-"""
-
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations_with_replacement
 from math import comb
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
-from outof.arrays import FloatArray
+from outof.arrays import FloatArray, IntArray
 from outof.posterior.hyperparameters.density import HyperDensity, HyperNode
-from outof.posterior.hyperparameters.designs import POINTS, HyperDesign, HyperNormal, WeightedPoints
-from outof.posterior.hyperparameters.interpolation import interpolate
-from outof.posterior.hyperparameters.sequences import even_normals
+from outof.posterior.hyperparameters.designs import HyperDesign, HyperNormal, WeightedPoints
+from outof.posterior.hyperparameters.shortcut import Shortcut
+from outof.posterior.hyperparameters.survey import Survey, take_survey
 
 _BUDGET, _NODES_PER_AXIS = 600_000, 200  # nodes times the cost of one; and the nodes that are ample
 _LEAST_NODES_PER_TERM = 6  # of the interpolant's quadratic trend, whatever they cost
-_FIRST_WIDENING = 1.1  # a proposal must be wider than its target
-_LATER_WIDENINGS = np.array([2.2, 1.2, 0.3])  # over √dimensions: wide to find the tails, then narrow
-_LEAST_SIDE_DIVISOR, _SIDES_DIVISOR = 8, 3  # a lesser mode or tail adds an eighth at most, and all a third
-_FITTING_POINTS, _INERTIA = 4096, 0.1  # to fit the next normal; the last one's share keeps it from collapsing
-_MOST_GROUPS = 12  # more distinct rows than this are a covariate's, and too many to probe
-_TAIL_DISTANCE, _TAIL_DROP = 6, 10  # a normal's log density has dropped by 18 at that many sds
-_TAIL_VARIANCE = 12  # added along a tail, so that its proposal reaches back to the mode
-_MOST_EXCESS = 0.5  # of an interpolated log ratio over the nodes' largest: beyond them it is a guess
+_SHORTCUT_GAIN, _POINTS_PER_AXIS = 5, 350  # it affords this many times the points; and those that are ample
+_MOST_MODES = 4  # each of which adds as many points again
+# Nodes times the cost of one, for each variance parameter, as those move the field most; and the nodes.
+_CHOSEN_BUDGET, _CHOSEN_LIMITS = 24_000, (100, 800)
+_CHOICE_POWER = 0.7  # of a point's weight: below 1, so that the tails get more than their share of nodes
+_MOST_PILOT_ERROR, _MOST_ERROR = 0.5, 0.15  # sds of the shortcut's log density: at the axes' ends, and in all
 _MOST_DEGREE, _NODES_PER_MOMENT = 4, 10  # moments up to kurtosis are matched, as far as the nodes can bear
 _SQUASH = 2.5  # sds at which the matched moments level off, so that outlying nodes do not rule them
 _TILTING_STEPS, _TILTING_RIDGE = 8, 0.002  # damped Newton steps, as an exact match may not exist
@@ -35,14 +29,22 @@ _TILTING_STEPS, _TILTING_RIDGE = 8, 0.002  # damped Newton steps, as an exact ma
 
 @dataclass(frozen=True)
 class ImportanceDesign(HyperDesign):
-    """The nodes are an importance sample from a mixture of normals."""
+    """The nodes are some or all of a survey's points."""
 
-    proposals: tuple[HyperNormal, ...]
-    shares: FloatArray
+    survey: Survey
+    chosen: IntArray  # each node's place in the survey
+    log_shares: FloatArray  # a node's weight over its point's
+
+    @property
+    def is_rough(self) -> bool:
+        return self._mended.is_rough
 
     def weights(self) -> FloatArray:
-        """The importance weights, tilted as little as gives them the interpolated posterior's low moments."""
-        weights = softmax(self._log_ratios())
+        """The importance weights, tilted as little as gives them the whole survey's low moments."""
+        log_proposal = (self.survey.values - self.survey.log_ratios)[self.chosen]
+        weights = softmax(
+            np.nan_to_num(self.values - log_proposal + self.log_shares, nan=-np.inf, neginf=-np.inf)
+        )
         errors = self._moment_errors()
         for _ in range(_TILTING_STEPS):
             centred = errors - weights @ errors
@@ -52,78 +54,88 @@ class ImportanceDesign(HyperDesign):
             weights /= weights.sum()
         return np.asarray(weights)
 
-    def interpolated(self, count: int = 2 * POINTS) -> WeightedPoints:
-        counts, parts = np.ceil(self.shares * count).astype(int), []
-        for index, proposal in enumerate(self.proposals):
-            standard = even_normals(counts[index], len(proposal.centre), index * count)
-            parts.append(proposal.unstandardise(standard))
-        hyper, standardise = np.vstack(parts), self.normal.standardise
-        values = interpolate(standardise(self.hypers), self.values, standardise(hyper))
-        log_ratios = np.minimum(values - self._log_proposal(hyper), self._log_ratios().max() + _MOST_EXCESS)
-        return WeightedPoints(hyper, log_ratios - np.log(len(hyper)))
+    def interpolated(self) -> WeightedPoints:
+        return self._points
+
+    @cached_property
+    def _points(self) -> WeightedPoints:
+        return self._mended.points()
+
+    @cached_property
+    def shortcut_errors(self) -> tuple[FloatArray, float]:
+        """The nodes' values less the survey's, as a plane over all its points, and their sd about it."""
+        weights = softmax(self.survey.log_ratios[self.chosen] + self.log_shares)
+        columns = np.column_stack(
+            [np.ones(len(self.survey.values)), self.normal.standardise(self.survey.hypers)]
+        )
+        errors, known = self.values - self.survey.values[self.chosen], columns[self.chosen]
+        errors = np.median(errors) + np.clip(errors - np.median(errors), -1, 1)  # a far node must not tilt it
+        plane = np.linalg.lstsq(known * np.sqrt(weights)[:, None], errors * np.sqrt(weights))[0]
+        return columns @ plane, float(np.sqrt(weights @ (errors - known @ plane) ** 2))
+
+    @cached_property
+    def _mended(self) -> Survey:
+        """The survey with the nodes' own values."""
+        values = self.survey.values.copy()
+        if len(self.chosen) < len(values):
+            values += self.shortcut_errors[0]
+        values[self.chosen] = self.values
+        return replace(self.survey, values=values)
 
     def _moment_errors(self) -> FloatArray:
-        """(nodes, moments): products of each node's coordinates, less their interpolated posterior mean."""
-        points, size = self.interpolated(POINTS), len(self.normal.centre)
+        """(nodes, moments): products of each node's coordinates, less their posterior mean."""
+        points, size = self._points, len(self.normal.centre)
         at_nodes = _SQUASH * np.tanh(self.normal.standardise(self.hypers).T / _SQUASH)
         at_points = _SQUASH * np.tanh(self.normal.standardise(points.hyper).T / _SQUASH)
-        weights, errors = points.weights, []
-        for order in range(1, _MOST_DEGREE + 1):
-            if order == 1 or _NODES_PER_MOMENT * comb(size + order, order) < len(self.nodes):
-                for axes in map(list, combinations_with_replacement(range(size), order)):
-                    errors.append(at_nodes[axes].prod(axis=0) - at_points[axes].prod(axis=0) @ weights)
-        return np.transpose(errors)
-
-    def _log_ratios(self) -> FloatArray:
-        return self.values - self._log_proposal(self.hypers)
-
-    def _log_proposal(self, hyper: FloatArray) -> FloatArray:
-        densities = [proposal.log_density(hyper) for proposal in self.proposals]
-        return np.asarray(logsumexp(densities, axis=0, b=self.shares[:, None]))
+        products = [[axis] * order for order in (1, 2) for axis in range(size)]
+        for order in range(2, _MOST_DEGREE + 1):
+            if _NODES_PER_MOMENT * comb(size + order, order) < len(self.nodes):
+                every = map(list, combinations_with_replacement(range(size), order))
+                products += [axes for axes in every if axes not in products]
+        weights = points.weights
+        return np.transpose(
+            [at_nodes[axes].prod(axis=0) - at_points[axes].prod(axis=0) @ weights for axes in products]
+        )
 
 
-def importance_design(
-    density: HyperDensity, normal: HyperNormal, others: list[HyperNormal], most_nodes: int
-) -> ImportanceDesign:
-    """A few nodes from each of the `others`, at lesser modes and long tails, and then the main rounds."""
-    size = len(normal.centre)
-    total = min(_BUDGET // density.bayesian.node_cost, _NODES_PER_AXIS * size, most_nodes)
-    total = max(total, _LEAST_NODES_PER_TERM * comb(size + 2, 2))
-    per_round = total // (1 + len(_LATER_WIDENINGS))
-    proposals, counts, nodes = list[HyperNormal](), list[int](), list[HyperNode]()
+def importance_design(density: HyperDensity, modes: list[HyperNormal], most_nodes: int) -> ImportanceDesign:
+    """By the shortcut where it proves close to the density, and otherwise by the density alone."""
+    bayesian, size = density.bayesian, len(modes[0].centre)
+    affordable = max(_BUDGET // bayesian.node_cost, _LEAST_NODES_PER_TERM * comb(size + 2, 2))
+    shortcut = Shortcut.of(bayesian, density.at(modes[0].centre), modes[0])
+    if shortcut and _passes_pilot(shortcut, density.known):
+        total = min(_SHORTCUT_GAIN * affordable, _POINTS_PER_AXIS * size * min(len(modes), _MOST_MODES))
+        design = _thinned(
+            density, shortcut, take_survey(shortcut.log_density, bayesian.model, modes, int(total))
+        )
+        if design.shortcut_errors[1] < _MOST_ERROR:
+            return design
 
-    def add_round(source: HyperNormal, count: int, widening: float) -> ImportanceDesign:
-        proposals.append(source.widened(widening))
-        standard = even_normals(count, size, len(nodes))
-        outwards = standard[np.argsort((standard**2).sum(axis=1))]  # so each node starts from a near one
-        nodes.extend(map(density.at, proposals[-1].unstandardise(outwards)))
-        counts.append(count)
-        return ImportanceDesign(source, tuple(nodes), tuple(proposals), np.array(counts) / sum(counts))
+    def log_density(hypers: FloatArray) -> FloatArray:
+        return np.array([density.at(hyper).value for hyper in hypers])
 
-    for other in others:
-        add_round(other, total // max(_LEAST_SIDE_DIVISOR, _SIDES_DIVISOR * len(others)), _FIRST_WIDENING)
-    design = add_round(normal, per_round, _FIRST_WIDENING)
-    for widening in 1 + _LATER_WIDENINGS / size**0.5:
-        points = design.interpolated(_FITTING_POINTS)
-        centre = points.weights @ points.hyper
-        covariance = ((points.hyper - centre).T * points.weights) @ (points.hyper - centre)
-        covariance = (1 - _INERTIA) * covariance + _INERTIA * design.normal.axes.T @ design.normal.axes
-        design = add_round(HyperNormal.of(centre, np.asarray(np.linalg.inv(covariance))), per_round, widening)
-    return design
+    total = max(
+        min(affordable, _NODES_PER_AXIS * size, most_nodes), _LEAST_NODES_PER_TERM * comb(size + 2, 2)
+    )
+    survey = take_survey(log_density, bayesian.model, modes, int(total * len(modes) ** 0.5))
+    nodes = tuple(
+        density.at(hyper) if np.isfinite(value) else HyperNode(hyper, value)
+        for hyper, value in zip(survey.hypers, survey.values, strict=True)
+    )
+    return ImportanceDesign(survey.normal, nodes, survey, np.arange(len(nodes)), np.zeros(len(nodes)))
 
 
-def long_tails(density: HyperDensity, normal: HyperNormal) -> Iterator[HyperNormal]:
-    """A proposal wherever the likelihood levels off, as one group's dispersion or zeros near their limit."""
-    model, covariance = density.bayesian.model, normal.axes.T @ normal.axes
-    top = density.at(normal.centre).value
-    for predictor, span in zip(model.predictors, model.spans, strict=True):
-        if not len(predictor.columns):
-            continue
-        groups = np.unique(predictor.columns.round(12), axis=1).T
-        for group in groups if len(groups) <= _MOST_GROUPS else ():
-            move = covariance[:, span] @ group
-            for step in np.outer([-1, 1], move / np.sqrt(move[span] @ group + 1e-300)):
-                far = normal.centre + _TAIL_DISTANCE * step
-                if move.any() and density.at(far).value > top - _TAIL_DROP:
-                    stretched = covariance + _TAIL_VARIANCE * np.outer(step, step)
-                    yield HyperNormal.of(far, np.linalg.inv(stretched))
+def _passes_pilot(shortcut: Shortcut, nodes: list[HyperNode]) -> bool:
+    errors = np.array([node.value - shortcut.at(node.hyper)[0] for node in nodes])
+    return bool(np.isfinite(errors).all() and errors.std() < _MOST_PILOT_ERROR)
+
+
+def _thinned(density: HyperDensity, shortcut: Shortcut, survey: Survey) -> ImportanceDesign:
+    """Nodes at a systematic sample of the points, taken in order of their density."""
+    variances = max(density.bayesian.field.theta_size, 1)
+    count = int(np.clip(_CHOSEN_BUDGET * variances // density.bayesian.node_cost, *_CHOSEN_LIMITS))
+    order, chances = np.argsort(-survey.values), softmax(_CHOICE_POWER * survey.log_ratios)
+    picks = order[np.searchsorted(np.cumsum(chances[order]), (np.arange(count) + 0.5) / count)]
+    chosen, repeats = np.unique(picks, return_counts=True)
+    nodes = tuple(density.at(hyper, shortcut.at(hyper)[1]) for hyper in survey.hypers[chosen])
+    return ImportanceDesign(survey.normal, nodes, survey, chosen, np.log(repeats / chances[chosen]))

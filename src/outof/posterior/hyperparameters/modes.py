@@ -19,6 +19,7 @@ _WIDEST = 4.0  # sd of a coordinate, where the posterior is flat at its mode
 _NEGLIGIBLE_DROP = 12.0  # in log density: a peak so far below the highest has no weight
 _HOPELESS_DROP = 240.0  # far more at a start, as the other hyperparameters may gain much once a term is gone
 _SAME_MODE = 0.5  # in log sd: a peak so near the prior's mode is that mode
+_MOST_STARTS = 128  # all the ways to switch seven terms; the highest peaks are followed first
 _TOLERANCE = 0.02  # loose, since the design is centred again
 
 
@@ -61,26 +62,41 @@ class _LogPosterior:
 
 
 def find_peaks(bayesian: BayesianModel) -> list[Peak]:
-    """The highest first. A Gamma prior on a precision often makes a second peak at its own mode."""
-    objective = _LogPosterior(bayesian)
-    first = _climb(objective, objective.at(_start(bayesian)))
-    if not first:
+    """The highest first.
+
+    A Gamma prior on a precision often makes a second peak at its own mode, where the term is as good as gone.
+    So from each peak that counts, each such term is switched off, or on, and the search goes on from there.
+    """
+    objective, start = _LogPosterior(bayesian), _start(bayesian)
+    if not (first := _climb(objective, objective.at(start))):
         raise OutofError(
             "The posterior cannot be evaluated at its starting values. Check the offsets and priors."
         )
-    peaks = [first]
-    priors = [prior for term in bayesian.term_priors for prior in term.free]
-    for index, prior in enumerate(priors, bayesian.model.theta.start):
-        if not isinstance(prior, GammaPrecision):
-            continue
-        start = max(peaks, key=lambda peak: peak.value).hyper.copy()
-        if start[index] < prior.mode + _SAME_MODE:
-            continue
-        start[index] = prior.mode
-        point = objective.at(start)
-        peak = _climb(objective, point) if point.value > first.value - _HOPELESS_DROP else None
-        if peak and all(other.squared_distance(peak.hyper) > 1 for other in peaks):
-            peaks.append(peak)
+    priors = enumerate(
+        (prior for term in bayesian.term_priors for prior in term.free), bayesian.model.theta.start
+    )
+    off = {index: prior.mode for index, prior in priors if isinstance(prior, GammaPrecision)}
+
+    def switched_off(hyper: FloatArray) -> frozenset[int]:
+        return frozenset(index for index, mode in off.items() if hyper[index] < mode + _SAME_MODE)
+
+    peaks, waiting, tried = [first], [first], {switched_off(first.hyper)}
+    while waiting and len(tried) < _MOST_STARTS:
+        waiting.sort(key=lambda peak: peak.value)
+        origin, top = waiting.pop(), max(peak.value for peak in peaks)
+        for index in off if origin.value > top - _NEGLIGIBLE_DROP else ():
+            hyper = origin.hyper.copy()
+            hyper[index] = (
+                max(start[index], *hyper[list(off)]) if index in switched_off(hyper) else off[index]
+            )
+            if switched_off(hyper) in tried:
+                continue
+            tried.add(switched_off(hyper))
+            point = objective.at(hyper)
+            peak = _climb(objective, point) if point.value > top - _HOPELESS_DROP else None
+            if peak and all(other.squared_distance(peak.hyper) > 1 for other in peaks):
+                peaks.append(peak)
+                waiting.append(peak)
     peaks.sort(key=lambda peak: -peak.value)
     return [peak for peak in peaks if peak.value > peaks[0].value - _NEGLIGIBLE_DROP]
 
@@ -98,9 +114,11 @@ def _start(bayesian: BayesianModel) -> FloatArray:
     """Coefficients between their prior and a rough value of their predictor, and moderate variances."""
     model, start = bayesian.model, []
     guesses = bayesian.likelihood.start(model.counts)
-    for position, (name, prior) in enumerate(bayesian.coefficient_priors.items()):
-        if name not in bayesian.latent:
-            columns, offset = model.predictors[position].columns, model.predictors[position].offset
-            information = columns @ columns.T + prior.precision
-            start.append(np.linalg.solve(information, columns @ (guesses[position] - offset)))
-    return np.concatenate([[], *start, *(prior.start() for prior in bayesian.term_priors)])
+    for name, prior in bayesian.hyper_priors.items():
+        position = bayesian.likelihood.position(name)
+        predictor = model.predictors[position]
+        weighted = predictor.columns * bayesian.weights
+        information = weighted @ predictor.columns.T + prior.precision
+        start.append(np.linalg.solve(information, weighted @ (guesses[position] - predictor.offset)))
+    of_terms = (prior.start() for prior in bayesian.term_priors)
+    return np.concatenate([*start, *of_terms, np.zeros(len(bayesian.mixings))])

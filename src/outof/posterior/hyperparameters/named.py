@@ -4,24 +4,26 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax
 
 from outof.arrays import FloatArray
 from outof.estimands.expectations import coefficients
+from outof.families.links import IDENTITY, LOG, LOGIT, Link
 from outof.posterior.bayesian_model import BayesianModel
 from outof.posterior.draws import Draws
+from outof.posterior.hyperparameters.designs import POINTS
+from outof.posterior.hyperparameters.sequences import even_normals
 from outof.posterior.joint import JointPosterior
 from outof.posterior.marginals.predictors import predictor_marginals
-from outof.posterior.marginals.quantiles import Marginals, of_normals, of_points
-from outof.posterior.priors.coefficients import INTERCEPT
+from outof.posterior.marginals.quantiles import Marginals, of_points
+from outof.posterior.priors.stated import INTERCEPT
 
 # INLA's names for a parameter that is the same in every row.
 _CONSTANT_NAMES = {
     "rho": "overdispersion for the {family} observations",
     "zprob": "zero-probability parameter",
 }
+_SCALES = {link.domain: link for link in (IDENTITY, LOG, LOGIT)}
 PRECISION = "Precision for "
-_PRIOR_GRID = -40, 40, 40_001  # of a transformed prior: wide, for the long tail of a vague Gamma
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,10 @@ class _Coefficients:
     component: str
 
     def prior(self, bayesian: BayesianModel, index: int) -> Marginals:
-        normal = bayesian.coefficient_priors[self.component]
-        return of_normals(means=normal.origin[[index]], sds=normal.sds[[index]])
+        if self.component in bayesian.latent:
+            return bayesian.coefficient_priors[self.component].marginal(index)
+        predictor = coefficients(bayesian.design, self.component)
+        return _of_prior_draws(bayesian, lambda hyper: bayesian.constant(predictor, hyper)[:, index])
 
     def posterior(self, joint: JointPosterior) -> Marginals:
         return predictor_marginals(joint, coefficients(joint.bayesian.design, self.component))
@@ -48,12 +52,8 @@ class _TermParameters:
     position: int  # among the model's random terms
 
     def prior(self, bayesian: BayesianModel, index: int) -> Marginals:
-        term_prior = bayesian.term_priors[self.position]
-        # Under LKJ every correlation is distributed as the first.
-        prior = term_prior.priors[min(index, term_prior.term.sd_count)]
-        assert not isinstance(prior, float), "a fixed parameter is not reported"
-        grid = np.linspace(*_PRIOR_GRID)
-        return of_points(prior.value(grid)[None], softmax(prior.log_density(grid)))
+        prior, span = bayesian.term_priors[self.position], bayesian.spans[self.position]
+        return _of_prior_draws(bayesian, lambda hyper: prior.values(hyper[:, span])[:, index])
 
     def posterior(self, joint: JointPosterior) -> Marginals:
         return joint.term_marginals[joint.bayesian.model.terms[self.position]]
@@ -61,6 +61,11 @@ class _TermParameters:
     def drawn(self, draws: Draws) -> FloatArray:
         bayesian = draws.joint.bayesian
         return bayesian.term_priors[self.position].values(draws.hyper[:, bayesian.spans[self.position]])
+
+
+def _of_prior_draws(bayesian: BayesianModel, value: Callable[[FloatArray], FloatArray]) -> Marginals:
+    hyper = bayesian.hyper_at(even_normals(POINTS, bayesian.size))
+    return of_points(value(hyper)[None], np.full(POINTS, 1 / POINTS))
 
 
 def _unchanged(values: FloatArray) -> FloatArray:
@@ -76,6 +81,7 @@ class Hyperparameter:
     index: int
     function: Callable[[FloatArray], FloatArray] = _unchanged
     rising: bool = True
+    scale: Link = IDENTITY  # on which its values are spread evenly enough to plot
 
     def prior(self, bayesian: BayesianModel) -> Marginals:
         return self.source.prior(bayesian, self.index).transformed(self.function, self.rising)
@@ -95,7 +101,7 @@ def hyperparameters(bayesian: BayesianModel) -> list[Hyperparameter]:
                 continue
             if index < term.sd_count:
                 rows.append(Hyperparameter(PRECISION + label, source, index, lambda sd: sd**-2, rising=False))
-                sds.append(Hyperparameter(f"SD for {label}", source, index))
+                sds.append(Hyperparameter(f"SD for {label}", source, index, scale=LOG))
             else:
                 rows.append(Hyperparameter(f"Rho for {label}", source, index))
     return rows + sds
@@ -108,8 +114,9 @@ def _family_rows(bayesian: BayesianModel, name: str) -> Iterator[Hyperparameter]
         if columns == (INTERCEPT,):
             title = _CONSTANT_NAMES.get(component.parameter, "{parameter} for the {family} observations")
             title = title.format(parameter=component.parameter, family=bayesian.likelihood.family.name)
+            scale = _SCALES[component.scale.domain]
             yield Hyperparameter(
-                title, _Coefficients(name), index, component.scale.inverse, component.scale.rising
+                title, _Coefficients(name), index, component.scale.inverse, component.scale.rising, scale
             )
         else:
             title = f"{component.title.removesuffix(' model')} coefficient {columns[index]}"

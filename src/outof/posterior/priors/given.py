@@ -38,6 +38,10 @@ class GivenPriors:
             self._uses.setdefault(key, set()).add(kinds)
         return (found[0], self._given[found[0]]) if found else None
 
+    def holds(self, key: str, kinds: tuple[type[Prior], ...]) -> bool:
+        """Only a look, which does not count as a use."""
+        return isinstance(self._given.get(key), kinds)
+
     def check_all_used(self) -> None:
         for key, prior in self._given.items():
             if key not in self._kinds:

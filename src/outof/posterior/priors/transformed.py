@@ -7,11 +7,12 @@ import numpy as np
 from scipy import special
 
 from outof.arrays import FloatArray
-from outof.priors import PC, LogGamma, Normal
+from outof.posterior.priors.scores import log_mixing_at, sd_at
+from outof.priors import LogGamma, Normal, Prior
 
 LOG_ROOT_TWO_PI = float(np.log(2 * np.pi) / 2)
 _MOST_CORRELATION = 1 - 1e-7  # keeps a covariance invertible
-_LEAST_SCORE = -8  # keeps an sd above zero in floating point
+_STARTING_SCORES = np.linspace(-3, 3, 61)  # a search starts within the bulk of the prior
 _MOST_LOG_SD = 100  # keeps a variance and a precision finite
 
 
@@ -21,26 +22,47 @@ class TransformedPrior(Protocol):
     def value(self, coordinate: FloatArray) -> FloatArray:
         """The standard deviation or the correlation."""
 
-    def coordinate(self, value: float) -> float: ...
+    def coordinate(self, value: float) -> float:
+        """Roughly, for a search to start from."""
+
+    def at_score(self, scores: FloatArray) -> FloatArray:
+        """The coordinate's prior quantiles, at these normal scores."""
 
     def log_density(self, coordinate: FloatArray) -> FloatArray:
         """Of the prior, in the coordinate."""
 
 
-@dataclass(frozen=True)
-class ExponentialSd:
-    """The PC prior (Simpson et al., 2017) in its normal score, as a log sd has a long tail towards zero."""
-
-    prior: PC
-
-    def value(self, coordinate: FloatArray) -> FloatArray:
-        return np.asarray(-special.log_ndtr(-np.maximum(coordinate, _LEAST_SCORE)) / self.prior.rate)
-
-    def coordinate(self, value: float) -> float:
-        return float(-special.ndtri_exp(-value * self.prior.rate))
+class InNormalScores:
+    """A prior whose coordinate is its own normal score."""
 
     def log_density(self, coordinate: FloatArray) -> FloatArray:
         return -(coordinate**2) / 2 - LOG_ROOT_TWO_PI
+
+    def at_score(self, scores: FloatArray) -> FloatArray:
+        return scores
+
+
+@dataclass(frozen=True)
+class ScoredSd(InNormalScores):
+    """A prior with a density at an sd of zero, where the log sd would have a long tail."""
+
+    prior: Prior
+
+    def value(self, coordinate: FloatArray) -> FloatArray:
+        return sd_at(self.prior, coordinate)
+
+    def coordinate(self, value: float) -> float:
+        return float(np.interp(value, self.value(_STARTING_SCORES), _STARTING_SCORES))
+
+
+@dataclass(frozen=True)
+class MixingPrecision(InNormalScores):
+    """The logarithm of the factor on a normal's precision that makes it Student's t."""
+
+    df: float
+
+    def value(self, coordinate: FloatArray) -> FloatArray:
+        return log_mixing_at(self.df, coordinate)
 
 
 @dataclass(frozen=True)
@@ -58,6 +80,9 @@ class GammaPrecision:
 
     def coordinate(self, value: float) -> float:
         return float(np.log(value))
+
+    def at_score(self, scores: FloatArray) -> FloatArray:
+        return self.mode - log_mixing_at(2 * self.prior.shape, -scores) / 2
 
     def log_density(self, coordinate: FloatArray) -> FloatArray:
         shape, log_scaled = self.prior.shape, np.log(self.prior.rate) - 2 * coordinate
@@ -78,14 +103,17 @@ class NormalCorrelation:
     def coordinate(self, value: float) -> float:
         return float(np.log((1 + (self.width - 1) * value) / (1 - value)))
 
+    def at_score(self, scores: FloatArray) -> FloatArray:
+        return self.prior.mean + self.prior.sd * scores
+
     def log_density(self, coordinate: FloatArray) -> FloatArray:
         score = (coordinate - self.prior.mean) / self.prior.sd
         return np.asarray(-(score**2) / 2 - np.log(self.prior.sd) - LOG_ROOT_TWO_PI)
 
 
 @dataclass(frozen=True)
-class PartialCorrelation:
-    """Under LKJ, (1 + r)/2 of a partial correlation is Beta(shape, shape). This is in its normal score."""
+class PartialCorrelation(InNormalScores):
+    """Under LKJ, (1 + r)/2 of a partial correlation is Beta(shape, shape)."""
 
     shape: float
 
@@ -95,6 +123,3 @@ class PartialCorrelation:
 
     def coordinate(self, value: float) -> float:
         return float(special.ndtri(special.betainc(self.shape, self.shape, (1 + value) / 2)))
-
-    def log_density(self, coordinate: FloatArray) -> FloatArray:
-        return -(coordinate**2) / 2 - LOG_ROOT_TWO_PI

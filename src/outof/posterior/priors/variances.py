@@ -9,14 +9,15 @@ import numpy as np
 from outof.arrays import FloatArray
 from outof.errors import OutofError
 from outof.posterior.priors.given import GivenPriors
+from outof.posterior.priors.scores import SD_PRIORS
 from outof.posterior.priors.transformed import (
-    ExponentialSd,
     GammaPrecision,
     NormalCorrelation,
     PartialCorrelation,
+    ScoredSd,
     TransformedPrior,
 )
-from outof.priors import LKJ, PC, Fixed, LogGamma, Normal
+from outof.priors import LKJ, Fixed, LogGamma, Normal, Prior
 from outof.terms import RandomTerm
 
 _START = 0.5  # an sd on the link scale that is neither negligible nor large
@@ -32,12 +33,26 @@ class TermPrior:
     term: RandomTerm
     priors: tuple[TransformedPrior | float, ...]  # one a parameter; a number is a fixed value
     described: dict[str, str]
+    free_labels: tuple[str, ...]  # each hyperparameter's line in `described`
+    units: FloatArray  # of the sds that have the priors
+    mixing: FloatArray | None = (
+        None  # takes those effects to the term's, if they are at the covariates' means
+    )
 
     @classmethod
     def chosen(cls, term: RandomTerm, given: GivenPriors) -> "TermPrior":
+        """Defaults hold at the covariates' means, so that those may have their zero anywhere."""
         keys = [term.name, ("" if term.component == "cond" else f"{term.component}:") + term.design.group]
-        chosen = [*_sd_priors(term, keys, given), *_correlation_priors(term, keys, given)]
-        return cls(term, tuple(prior for prior, _, _ in chosen), {label: text for _, label, text in chosen})
+        found, correlation = _given_sds(term, keys, given), _correlation_prior(term, keys, given)
+        is_default = not (any(found) or isinstance(correlation, Fixed))
+        stated, mixing = (is_default and term.about_means()) or (term, None)
+        chosen = [*_sd_priors(stated, found), *_correlation_priors(term, correlation)]
+        described = {label: text for _, label, text in chosen}
+        if mixing is not None:
+            for label in (chosen[0][1], chosen[-1][1]):
+                described[label] += ", at the covariates' means"
+        free = tuple(label for prior, label, _ in chosen if not isinstance(prior, float))
+        return cls(term, tuple(prior for prior, _, _ in chosen), described, free, stated.sd_units, mixing)
 
     def is_fixed(self, index: int) -> bool:
         return isinstance(self.priors[index], float)
@@ -48,7 +63,7 @@ class TermPrior:
         return [prior for prior in self.priors if not isinstance(prior, float)]
 
     def start(self) -> list[float]:
-        values = np.append(_START * self.term.sd_units, np.zeros(self.term.size - self.term.sd_count))
+        values = np.append(_START * self.units, np.zeros(self.term.size - self.term.sd_count))
         pairs = zip(self.priors, values, strict=True)
         return [prior.coordinate(value) for prior, value in pairs if not isinstance(prior, float)]
 
@@ -57,8 +72,12 @@ class TermPrior:
         values, free = np.empty((*coordinates.shape[:-1], len(self.priors))), iter(coordinates.T)
         for index, prior in enumerate(self.priors):
             values[..., index] = prior if isinstance(prior, float) else prior.value(next(free))
-        if isinstance(self.priors[-1], PartialCorrelation) and (slots := self.term.slots) > 2:
-            root = _correlation_root(values[..., slots:], slots)
+        if isinstance(self.priors[-1], PartialCorrelation):
+            slots = self.term.slots
+            root = values[..., :slots, None] * _correlation_root(values[..., slots:], slots)
+            root = root if self.mixing is None else self.mixing @ root
+            values[..., :slots] = np.linalg.norm(root, axis=-1)
+            root /= values[..., :slots, None]
             values[..., slots:] = (root @ root.mT)[..., *np.triu_indices(slots, 1)]
         return values
 
@@ -81,32 +100,42 @@ def _correlation_root(partial: FloatArray, size: int) -> FloatArray:
     return root
 
 
-def _sd_priors(term: RandomTerm, keys: list[str], given: GivenPriors) -> Iterator[_Chosen]:
+def _given_sds(term: RandomTerm, keys: list[str], given: GivenPriors) -> list[tuple[str, Prior] | None]:
+    """The user's prior for each sd, after its key."""
+    return [
+        given.take([*given.spellings("sd:", [label, *keys]), "sd"], (*SD_PRIORS, LogGamma, Fixed))
+        for label in term.parameter_labels[: term.sd_count]
+    ]
+
+
+def _sd_priors(term: RandomTerm, found: list[tuple[str, Prior] | None]) -> Iterator[_Chosen]:
     for which, label in enumerate(term.parameter_labels[: term.sd_count]):
-        named = given.spellings("sd:", [label, *keys])
-        key, prior = given.take([*named, "sd"], (PC, LogGamma, Fixed)) or ("", term.sd_prior(which))
+        key, prior = found[which] or ("", term.sd_prior(which))
         transformed: TransformedPrior | float
         if isinstance(prior, Fixed):
             if not (transformed := float(prior.value)) > 0:
                 raise OutofError(f"{key!r} cannot be fixed at {prior.value:g}. Give an sd above 0.")
         else:
-            assert isinstance(prior, PC | LogGamma)
-            transformed = ExponentialSd(prior) if isinstance(prior, PC) else GammaPrecision(prior)
+            transformed = GammaPrecision(prior) if isinstance(prior, LogGamma) else ScoredSd(prior)
         yield transformed, f"SD for {label}", str(prior)
 
 
-def _correlation_priors(term: RandomTerm, keys: list[str], given: GivenPriors) -> Iterator[_Chosen]:
+def _correlation_prior(term: RandomTerm, keys: list[str], given: GivenPriors) -> Prior | None:
     if not (count := term.size - term.sd_count):
-        return
+        return None
     kinds = (type(term.correlation_prior), *([Fixed] if count == 1 else []))
     _, prior = given.take([f"cor:{key}" for key in keys], kinds) or ("", term.correlation_prior)
+    return prior
+
+
+def _correlation_priors(term: RandomTerm, prior: Prior | None) -> Iterator[_Chosen]:
     label, least = f"Rho for {term.name}", term.least_correlation
     if isinstance(prior, LKJ):
         for first, _second in combinations(range(term.slots), 2):
             yield PartialCorrelation(prior.shape + (term.slots - 2 - first) / 2), label, str(prior)
     elif isinstance(prior, Normal):
         top = "1 + r" if least == -1 else f"1 + {-1 / least:g}r"
-        for _ in range(count):
+        for _ in range(term.size - term.sd_count):
             yield NormalCorrelation(prior, 1 - 1 / least), label, f"log(({top})/(1 - r)) ~ {prior}"
     elif isinstance(prior, Fixed):
         if not least < prior.value < 1:

@@ -12,6 +12,7 @@ from outof.inference.coefficients import coefficient_table
 from outof.inference.comparison import CLOSE_AIC
 from outof.inference.evaluator import FitEvaluator
 from outof.inference.fitted import Fitted
+from outof.posterior.comparison import CLEAR_ELPD, CLEAR_ERRORS
 from outof.posterior.marginals.tables import interval_table
 from outof.posterior.reported import ReportedQuantities
 from outof.report.text.labels import ESTIMATE_AND_LIMITS, setting_labels, variables_of
@@ -163,6 +164,21 @@ def ranking_sentences(table: pd.DataFrame) -> tuple[str, str]:
     else:
         headline = f"Only {best} was fitted."
     return headline, f"The best model has {table['weight'].iloc[0]:.0%} of the Akaike weight."
+
+
+def elpd_headline(table: pd.DataFrame) -> str:
+    best, *others = (f"“{name}”" for name in table.index)
+    gaps, errors = -table["delta_elpd"].to_numpy()[1:], table["delta_se"].to_numpy()[1:]
+    if close := [
+        name
+        for name, gap, se in zip(others, gaps, errors, strict=True)
+        if gap < max(CLEAR_ERRORS * se, CLEAR_ELPD)
+    ]:
+        return f"{best} predicts best, but not clearly better than {joined(close)}."
+    if others:
+        lead = f"{gaps[0]:,.1f} elpd (standard error {errors[0]:,.1f})"
+        return f"{best} predicts best, {lead} ahead of {others[0]}."
+    return f"Only {best} was fitted."
 
 
 def medians(reported: ReportedQuantities, level: float) -> pd.DataFrame:

@@ -46,11 +46,11 @@ CAPTIONS = {
 
 def fit_report(fitted: Fitted, level: float) -> Report:
     evaluator, flags = FitEvaluator(fitted), find_flags(fitted)
-    checks = check_fit(fitted, generator(0)).table().rename(index=lambda name: name.replace("_", " "))
+    checks = check_fit(fitted, generator(0)).table()
     tests = anova_table(fitted, 2, "cond")
     names = _by_evidence(evaluator, tests)
     (headline, *sentences), tables = _findings(evaluator, tests, names, level)
-    verdict = finding(checks)
+    verdict = finding(_in_words(checks))
     failed = (checks["status"] == "problem").any()
     lead, *pictures = _mean_pictures(evaluator, names, level)
     kinds = ["observed"]
@@ -67,7 +67,7 @@ def fit_report(fitted: Fitted, level: float) -> Report:
         lead=lead,
         tables=[*fit_summary(fitted, {}, level).blocks, *tables],
         plots=pictures,
-        checks=[*_verdicts(checks), *_residual_pictures(evaluator, level)],
+        checks=[*verdicts(checks), *_residual_pictures(evaluator, level)],
         methods=methods.fit_methods(fitted, level),
         reproduce=in_python(f"fit = {methods.model_call('fit', fitted.options)}"),
     )
@@ -142,7 +142,12 @@ def _residual_pictures(evaluator: Evaluator, level: float) -> Iterator[Content]:
         yield picture(partial(residual_plots.PLOTS[kind], residuals, None), CAPTIONS[kind])
 
 
-def _verdicts(checks: pd.DataFrame) -> Iterator[Content]:
+def _in_words(checks: pd.DataFrame) -> pd.DataFrame:
+    return checks.rename(index=lambda name: name.replace("_", " "))
+
+
+def verdicts(checks: pd.DataFrame) -> Iterator[Content]:
+    checks = _in_words(checks)
     skipped = checks["status"] == "skipped"
     shown = checks[~skipped]
     p_values = ["" if np.isnan(p_value) else findings.p_text(p_value) for p_value in shown["p_value"]]

@@ -1,26 +1,31 @@
 """The report of a posterior."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
+import pandas as pd
+
+from outof.posterior.checks import check_posterior
 from outof.posterior.evaluator import PosteriorEvaluator
 from outof.posterior.reported import ReportedQuantities
 from outof.priors import Prior
 from outof.report.html import findings, methods
-from outof.report.html.fits import CAPTIONS
-from outof.report.html.pages import Content, Report, cautions, in_python, picture
-from outof.report.plots.estimates import coefficients_plot
+from outof.report.html.fits import CAPTIONS, verdicts
+from outof.report.html.pages import Content, Picture, Report, cautions, in_python, picture
+from outof.report.plots.estimates import coefficients_plot, elpd_plot
 from outof.report.plots.model import model_plot
 from outof.report.plots.posterior import PLOTS
 from outof.report.text.blocks import Table
 from outof.report.text.posterior import posterior_summary
+from outof.validation import generator
 
 _FAILED = "The computation did not converge, so do not rely on its numbers."
 _CRITERIA = {"mlik": "log marginal likelihood", "dic": "DIC", "waic": "WAIC", "log_cpo": "sum of log CPO"}
 _CAPTIONS = CAPTIONS | {
     "fixed": "The coefficients' posteriors, with any proper priors.",
     "priors": "The hyperparameters. Where a posterior follows its prior, the data said little.",
-    "ppc": "Posterior predictive check. In a good fit, nearly every bar ends within its range.",
+    "ppc": "Posterior predictive check. In a good fit, nearly all that was observed lies within its range.",
 }
 
 
@@ -53,9 +58,28 @@ def posterior_report(
         ),
         tables=[*posterior_summary(options, reported, {}, level).blocks, criteria],
         plots=pictures("fixed", *(["priors"] if reported.hyper_names else []), "observed"),
-        checks=pictures("ppc", "residuals"),
+        checks=[*verdicts(check_posterior(reported, generator(0)).table()), *pictures("ppc", "residuals")],
         methods=methods.posterior_methods(options, reported, level),
         reproduce=_reproduce(evaluator, priors),
+    )
+
+
+def posterior_ranking_report(table: pd.DataFrame, best: Report) -> Report:
+    """The ranking, then the report of its best model."""
+    scope = f"The tables, plots and checks below are those of “{table.index[0]}”."
+    ranking = (
+        f"We fitted {len(table)} Bayesian models to the same rows, and ranked them by the expected log "
+        "predictive density of a row left out. What follows describes the best model."
+    )
+    return replace(
+        best,
+        title="Models compared",
+        headline=findings.elpd_headline(table),
+        finding=["What follows is under the best model.", best.headline, *best.finding],
+        lead=Picture.of(elpd_plot(table, None), "Differences in predictive accuracy. Further left is worse."),
+        tables=[Table("Models, best first", table), *table.attrs["notes"], scope, *best.tables],
+        plots=[*filter(None, [best.lead]), *best.plots],
+        methods=f"{ranking} {best.methods}",
     )
 
 

@@ -1,6 +1,8 @@
 """Plots of tables: the dispersion, its index, random effects, marginal means and AIC differences."""
 
 import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from outof.estimands.means_tables import scale_words
 from outof.estimands.random_effects import effects_table
 from outof.inference.comparison import CLOSE_AIC
 from outof.inference.reference.distribution import critical_value
+from outof.posterior.comparison import CLEAR_ERRORS
 from outof.report.plots.effects import draw_curve
 from outof.report.plots.figures import COLOURS, GUIDE, SIZE, canvas, literal, panels, short
 from outof.report.plots.intervals import (
@@ -154,7 +157,7 @@ def _draw_effects(ax: Any, table: pd.DataFrame, level: float) -> None:
 
 def aic_plot(table: pd.DataFrame, ax: Any) -> Figure:
     gaps, places = table["delta_aic"].to_numpy(float), np.arange(len(table))
-    with canvas(ax, (SIZE[0] + 0.4, min(1.3 + 0.38 * len(table), 30))) as (figure, ax):
+    with _ranking_canvas(table, ax) as (figure, ax):
         largest = np.nanmax(np.append(gaps[np.isfinite(gaps)], 2 * CLOSE_AIC))
         ax.hlines(places, 0, gaps, color=COLOURS[0], linewidth=1.5)
         ax.plot(gaps, places, "o", color=COLOURS[0], clip_on=False, zorder=3)
@@ -165,8 +168,25 @@ def aic_plot(table: pd.DataFrame, ax: Any) -> Figure:
             ax.annotate(
                 text, (gap if np.isfinite(gap) else 0, place), (7, 0), textcoords="offset points", **look
             )
-        ax.set_yticks(places, [short(name, 28) for name in table.index], fontsize="small")
-        ax.set(xlim=(-0.04 * largest, 1.25 * largest), ylim=(len(table) - 0.5, -0.5))
-        ax.set(xlabel="AIC above the best model's", ylabel="model")
-        legend_above(ax)
+        ax.set(xlim=(-0.04 * largest, 1.25 * largest), xlabel="AIC above the best model's")
     return figure
+
+
+def elpd_plot(table: pd.DataFrame, ax: Any) -> Figure:
+    places, errors = np.arange(len(table)), CLEAR_ERRORS * table["delta_se"]
+    with _ranking_canvas(table, ax) as (figure, ax):
+        label = f"± {CLEAR_ERRORS} standard errors"
+        ax.errorbar(table["delta_elpd"], places, xerr=errors, fmt="o", color=COLOURS[0], label=label)
+        ax.axvline(0, **GUIDE)
+        ax.set(xlabel="elpd less the best model's")
+    return figure
+
+
+@contextmanager
+def _ranking_canvas(table: pd.DataFrame, ax: Any) -> Iterator[tuple[Figure, Any]]:
+    """With a line for each model, the best at the top."""
+    with canvas(ax, (SIZE[0] + 0.4, min(1.3 + 0.38 * len(table), 30))) as (figure, ax):
+        yield figure, ax
+        ax.set_yticks(range(len(table)), [short(name, 28) for name in table.index], fontsize="small")
+        ax.set(ylim=(len(table) - 0.5, -0.5), ylabel="model")
+        legend_above(ax)

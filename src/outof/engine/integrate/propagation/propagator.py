@@ -78,6 +78,12 @@ class Approximation:
     def rows(self) -> list[Loadings]:
         return [self.gaussian.rows(position) for position in self.model.latent_predictors]
 
+    @property
+    def centre(self) -> FloatArray:
+        """The mean of each row's predictors."""
+        gaussian = self.gaussian
+        return gaussian.field.add_effects(gaussian.shape.loadings, gaussian.mean, self.fixed.copy())
+
     @cached_property
     def row_normals(self) -> RowNormals:
         """The mean and covariance of each row's predictors."""
@@ -88,8 +94,7 @@ class Approximation:
                 gaussian.covariance(loadings, other) for other in rows[: index + 1]
             ]
             covariance[index, index] = np.abs(covariance[index, index]) * (1 + _JITTER) + _LEAST_VARIANCE
-        centre = gaussian.field.add_effects(gaussian.shape.loadings, gaussian.mean, self.fixed.copy())
-        return RowNormals(centre, cholesky_each(covariance))
+        return RowNormals(self.centre, cholesky_each(covariance))
 
     @cached_property
     def whitening(self) -> FloatArray:
