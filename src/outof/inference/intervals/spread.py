@@ -186,5 +186,8 @@ def adjusted_dispersion(fitted: Fitted, linear: Linear) -> FloatArray:
         return linear.value
     adjusted = linear.exact[:, estimates.whole.spans[DISPERSION]] @ reference.dispersion + linear.shift
     stays = np.isnan(linear.value) | np.isneginf(linear.value)  # the adjustment only adds variance
-    stays |= np.isposinf(linear.value) & (adjusted > reference.least_dispersed)
+    # Counts that cannot vary less have a level likelihood, where any adjusted peak is the adjustment's own.
+    dispersion = fitted.likelihood.dispersion
+    cannot_vary_less = bool(dispersion and dispersion.allows_underdispersion)
+    stays |= np.isposinf(linear.value) & (cannot_vary_less | (adjusted > reference.least_dispersed))
     return np.where(stays, linear.value, adjusted)
