@@ -37,3 +37,13 @@ def long_table(counts, samples):
 def cell_table(counts, samples):
     long = long_table(counts, samples)
     return long.loc[long.index.repeat(long["cells"])].drop(columns="cells").reset_index(drop=True)
+
+
+def survey(seed, sizes, types=40):
+    """A sparse table, as of species at sites, whose groups do not differ. Most counts are 0."""
+    rng, size = np.random.default_rng(seed), sum(sizes)
+    is_present = rng.random((size, types)) < np.geomspace(0.9, 0.04, types)
+    means = rng.lognormal(1.5, 1, types) * rng.lognormal(0, 0.7, (size, 1)) * rng.gamma(1, 1, (size, types))
+    counts = pd.DataFrame(rng.poisson(means * is_present)).add_prefix("t")
+    counts["t0"] += 1  # so that every sample has some
+    return counts, pd.DataFrame({"x": np.repeat(list("abc")[: len(sizes)], sizes)})

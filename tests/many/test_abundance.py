@@ -62,7 +62,7 @@ def test_every_layout_gives_the_same_result(data, arguments):
         (SAMPLES.assign(age=50).join(COUNTS), "~ x", {}, "'age' holds numbers"),
         (SAMPLES.assign(total=9).join(COUNTS), "~ x", {}, "add up to more"),
         (SAMPLES.join(COUNTS / 7), "~ x", {}, "no proportions"),
-        (SAMPLES.join(COUNTS.replace(0, np.nan)), "~ x", {}, "row s0 has t7 = nan"),
+        (SAMPLES.join(COUNTS.replace(0, np.nan)), "~ x", {}, "row s0 has nothing for t7"),
         (SAMPLES.join(COUNTS.assign(t7=["none", *COUNTS["t7"][1:]])), "~ x", {}, "t7 = none"),
         (SAMPLES.join(COUNTS), "~ x", {"reference": ["t9"]}, "not a cell type"),
     ],

@@ -1,9 +1,12 @@
 import pandas as pd
 import pytest
+from many.studies import census
 
 import outof
+from outof.cli import main
 
 LONG = {"sample": "donor", "cell_type": "cell_type", "progress": False}
+COUNTS, SAMPLES = census(1)
 
 
 @pytest.mark.parametrize("name", ["cells", "seen"])
@@ -40,3 +43,38 @@ def test_a_samples_total_is_its_n_and_never_a_count(layout):
     found = outof.abundance(data, "~ condition", **arguments).table
     assert "All" not in found.index
     assert found.loc["B", "estimate"] == pytest.approx(whole.table.loc["B", "estimate"], abs=0.01)
+
+
+@pytest.mark.parametrize("cells", [5, 9000])
+def test_a_type_called_all_never_becomes_the_total(cells):
+    counts = COUNTS.assign(ALL=cells + COUNTS["t1"])
+    for types in (None, ["t0", "t1"]):
+        with pytest.raises(outof.OutofError, match="'ALL' could be a cell type or each sample's total"):
+            outof.abundance(counts, "~ x", samples=SAMPLES, types=types)
+    listed = outof.abundance(counts, "~ x", samples=SAMPLES, types=list(counts))
+    with_total = outof.abundance(counts.assign(total=counts.sum(axis=1)), "~ x", samples=SAMPLES)
+    assert listed.table.index[-1] == "ALL"
+    pd.testing.assert_frame_equal(listed.table, with_total.table)
+    assert "Out of:  the sum of t0, t1, t2, t3, t4, t5, t6, t7, ALL\n" in listed.summary()
+    assert "Out of:  the column 'total'\n" in with_total.summary()
+
+
+def test_a_sum_beside_covariates_says_what_it_adds_up(tmp_path, capsys):
+    def run(**more):
+        SAMPLES.join(COUNTS).assign(**more).to_csv(tmp_path / "counts.csv")
+        status = main(["many", str(tmp_path / "counts.csv"), "~ x", "--trials", "sum", "--format", "csv"])
+        return status, capsys.readouterr().err
+
+    status, message = run(pH=7)
+    assert status == 2
+    assert "would add up 'pH'" in message
+    assert "n is the sum of t0, t1, t2, t3, t4, t5, t6, t7, nitrate" in run(nitrate=7)[1]
+
+
+@pytest.mark.parametrize("kept", [8, 6])
+def test_counts_with_a_column_a_sample_are_told_to_transpose(kept):
+    turned = COUNTS.iloc[:kept].T
+    with pytest.raises(outof.OutofError, match=r"^The counts seem to have a column a sample.*--transpose"):
+        outof.fit_many(turned, "sum", "~ x", SAMPLES)
+    with pytest.raises(outof.OutofError, match="--transpose"):
+        outof.abundance(turned, "~ x", samples=SAMPLES)

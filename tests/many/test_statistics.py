@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from many.studies import census, outcomes, two_groups
+from many.studies import census, outcomes, survey, two_groups
 from scipy import optimize, special, stats
 
 import outof
@@ -64,7 +64,7 @@ def test_random_terms_give_generalised_least_squares(terms):
     samples = pd.DataFrame(columns).assign(id=list("pqrstu") * 4, day=np.arange(24) // 6)
     plan, n = planned(f"~ x + {terms}", samples), rng.integers(5, 90, 24) * (np.arange(24) != 7)
     batch, fitted = full_fit(plan, rng.binomial(n, 0.3), n)
-    regression = fits.regress(plan.main, 1, batch, fitted.scores, robust=False)
+    regression = fits.regress(plan.main, 1, batch, fitted, robust=False)
     model = MixedModel.of(plan.random, plan.main.design.blocks)
     found, kept = model.fit(regression), n > 0
     z = (regression.residuals[0] + regression.coordinates[0] @ regression.basis[0])[kept]
@@ -309,3 +309,20 @@ def test_awkward_counts_give_an_answer_or_a_flag_in_any_design(seed):
     rows = result.contrasts.dropna(subset="p_value")
     assert rows["estimate"].between(rows["lower"], rows["upper"]).all()
     assert ((rows["p_value"] < 0.05) == ((rows["lower"] > 0) | (rows["upper"] < 0))).all()
+
+
+def test_the_order_of_random_terms_does_not_matter():
+    y, n = outcomes(19, 24, 20)
+    samples = two_groups(12).assign(id=np.arange(24) // 4, lot=np.arange(24) % 6)
+    first, second = (
+        outof.fit_many(y, n, f"~ x + (1 | {a}) + (1 | {b})", samples)
+        for a, b in (("id", "lot"), ("lot", "id"))
+    )
+    pd.testing.assert_frame_equal(first.table, second.table)
+    pd.testing.assert_frame_equal(first.overall, second.overall)
+
+
+def test_the_estimate_of_variability_is_far_from_zero_where_its_test_is_significant():
+    counts, samples = survey(2, (44, 26), types=1500)
+    table = outof.fit_many(counts, "sum", "~ x", samples, variability=True).table
+    assert table.loc[table["variability_p_value"] < 0.05, "variability_estimate"].abs().min() > 0.3

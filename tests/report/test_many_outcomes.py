@@ -30,7 +30,7 @@ def test_the_summary_opens_with_each_question_and_its_answer(result):
     assert f"{QUESTIONS[1]} 1 of 8" in heading
     assert re.findall(r"^(\w+): +Did", heading, re.M) == ["Overall", "Share", "Centred", "Lineages", "Within"]
     against = outof.abundance(COUNTS, "~ x", samples=SAMPLES, reference=["t2", "t3"]).summary()
-    assert "typical" not in against
+    assert "typical type" not in against
 
 
 @pytest.mark.parametrize("kind", ["effects", "volcano"])
@@ -111,3 +111,18 @@ def test_an_interaction_with_time_has_a_time_axis_and_a_line_a_group(formula, ar
         np.testing.assert_allclose(line.get_ydata(), expected, atol=0.02)
         np.testing.assert_allclose(line.get_xdata(), [0, 1, 7] if axis == "day" else [0, 1, 2], atol=0.2)
     assert many.plot(outcomes=[2], ax=Figure().subplots()).axes[0].get_xlabel() == axis
+
+
+def test_the_summary_of_many_types_is_short_and_says_what_is_estimated():
+    counts, samples = census(3, types=35)
+    summary = outof.abundance(counts, "~ x", samples=samples).summary()
+    assert len(summary.splitlines()) < 100
+    assert "those of typical samples" in summary
+
+
+def test_a_proportion_has_no_centred_reading():
+    result = outof.abundance(COUNTS, "~ 1", samples=SAMPLES, test="(Intercept)")
+    assert result.table.filter(like="centred_").isna().all(axis=None)
+    assert not result.table["note"].any()
+    assert "entred" not in result.summary()
+    assert len(result.plot("effects").axes) == 1

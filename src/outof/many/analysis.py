@@ -54,6 +54,15 @@ class Analysis:
     notes: tuple[str, ...] = ()
     reference: tuple[str, ...] = ()  # the types that the others were tested against
 
+    @property
+    def is_composition(self) -> bool:
+        return "centred_p_value" in self.table
+
+    @property
+    def has_two_readings(self) -> bool:
+        """A type's share, and its change against the typical type's. A reference replaces both."""
+        return self.is_composition and not (self.reference or self.job.plan.main.tests_level)
+
 
 def analyse(source: CountMatrix, options: AnalysisOptions) -> Analysis:
     family = FAMILIES[options.family]
@@ -138,13 +147,16 @@ def _contrast_table(found: ResultArrays, table: pd.DataFrame, plan: AnalysisPlan
     return pd.DataFrame(columns, index=table.index.repeat(len(names)), copy=False)
 
 
+def flag_sentence(flag: str, outcomes: pd.Index) -> str:
+    more = f" and {len(outcomes) - _MOST_NAMED:,} more" if len(outcomes) > _MOST_NAMED else ""
+    return f"For {listed(map(name_of, outcomes[:_MOST_NAMED]))}{more}, {FLAGS[flag]}."
+
+
 def _flag_sentences(found: ResultArrays, source: CountMatrix, family: Family) -> dict[str, str]:
     sentences = {}
-    for bit, (flag, meaning) in enumerate(FLAGS.items()):
+    for bit, flag in enumerate(FLAGS):
         if len(which := np.flatnonzero(found["flags"] >> bit & 1)):
-            more = f" and {len(which) - _MOST_NAMED:,} more" if len(which) > _MOST_NAMED else ""
-            names = listed(map(name_of, source.outcomes[which[:_MOST_NAMED]]))
-            sentences[flag] = f"For {names}{more}, {meaning}."
+            sentences[flag] = flag_sentence(flag, source.outcomes[which])
             if flag == "impossible_counts":
                 entry = source.describe_entry(which[0], family.max_trials)
                 sentences[flag] += f" Outcome {entry}. {_RULE.format(family.max_trials)}"

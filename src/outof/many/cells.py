@@ -66,7 +66,7 @@ def count_cells(
         # The samples are sorted here, so a row's position means nothing unless they came in that order.
         if (np.diff(first_rows) < 0).any() and not has_labels(find_ids(others, names, "samples")):
             raise OutofError(f"samples does not say which row is which sample. Give it a column {sample!r}.")
-        table = match_samples(others, names, outcomes=0)
+        table = match_samples(others, names, outcomes=pd.Index([]))
         if not set(needed) <= set(table.covariates):  # a row's number would not say of which table
             table = replace(table, rows=names)
     covariates = _with_covariates(table.covariates, frame, of_sample, first_rows, needed)

@@ -11,15 +11,15 @@ import numpy as np
 import pandas as pd
 
 from outof.arrays import BoolArray, FloatArray
-from outof.data.counts.matrix import CountMatrix
+from outof.data.counts.matrix import CountMatrix, describe_trials
 from outof.data.counts.wide import CellCounts
 from outof.data.frames import label_of
 from outof.errors import OutofError, listed, suggestion
 from outof.inference.tests.multiplicity import false_discovery_rates
-from outof.many.analysis import Analysis, AnalysisOptions, analyse
+from outof.many.analysis import Analysis, AnalysisOptions, analyse, flag_sentence
 from outof.many.influence import decisive_donors
 from outof.many.job import FittingJob, batch_size, screen_counts
-from outof.many.method.centring import find_centre, median_inflation
+from outof.many.method.centring import Departures, find_centre
 from outof.many.method.fits import Hypothesis, OutcomeBatch
 from outof.many.method.limits import test
 from outof.many.running import for_each_outcome
@@ -42,11 +42,13 @@ def analyse_composition(
         raise OutofError(
             f"Every cell has the type {types[0]!r}, so there are no shares to compare. Check the types."
         )
-    chosen = np.zeros(len(types), bool)
+    chosen, trials_from = np.zeros(len(types), bool), describe_trials(cells.total_column, types)
     if reference is not None:
         chosen = _chosen(reference, types)
         trials = counts[:, chosen].sum(axis=1, keepdims=True) + counts * ~chosen
-    analysis = analyse(CountMatrix(counts, trials, cells.samples.take(kept), types), options)
+        trials_from = ""
+    source = CountMatrix(counts, trials, cells.samples.take(kept), types, trials_from=trials_from)
+    analysis = analyse(source, options)
     analysis = replace(analysis, reference=tuple(map(label_of, types[chosen])))
     if not kept.all():
         note = f"Left out for having no cells: {listed(cells.samples.names[~kept])}."
@@ -54,20 +56,31 @@ def analyse_composition(
     batch, usable, _ = screen_counts(
         *analysis.source.take(slice(None)), np.arange(len(types)), analysis.job.family.max_trials
     )
-    table, contrasts = _with_centred(analysis, batch, usable)
+    table, contrasts, lost = _with_centred(analysis, batch, usable)
     table["hangs_on"] = decisive_donors(analysis, batch)
     flags = dict(analysis.flags)
+    if lost.any():
+        flags["zero_cell"] = flag_sentence("zero_cell", types[_add_flag(table, lost, "zero_cell")])
     if (hangs := table["hangs_on"] != "").any():
-        table.loc[hangs, "flags"] = (table.loc[hangs, "flags"] + ", one_donor").str.removeprefix(", ")
+        _add_flag(table, hangs, "one_donor")
         pairs = (f"{name} on {donor}" for name, donor in table.loc[hangs, "hangs_on"].items())
         flags["one_donor"] = f"Some results hang on one donor: {listed(pairs)}. Look at the plot."
     if chosen.sum() == 1:
         table.loc[chosen, "flags"] = "reference"
         if not table["flags"].str.contains("all_n").any():
             flags.pop("all_n", None)
-    table["note"] = "" if reference is not None else _disagreements(table, 1 - analysis.job.level)
+    analysis = replace(analysis, table=table, contrasts=contrasts, flags=flags)
+    table["note"] = _disagreements(table, 1 - analysis.job.level) if analysis.has_two_readings else ""
     table["flags"] = table.pop("flags")
-    return replace(analysis, table=table, contrasts=contrasts, flags=flags)
+    return analysis
+
+
+def _add_flag(table: pd.DataFrame, rows: BoolArray | pd.Series, flag: str) -> BoolArray:
+    """Returns all the rows that have it."""
+    had = table["flags"].str.contains(flag)
+    new = rows & ~had
+    table.loc[new, "flags"] = (table.loc[new, "flags"] + f", {flag}").str.removeprefix(", ")
+    return np.asarray(had | new)
 
 
 def _chosen(reference: Sequence[Any], types: pd.Index) -> BoolArray:
@@ -85,39 +98,42 @@ def _chosen(reference: Sequence[Any], types: pd.Index) -> BoolArray:
 
 def _with_centred(
     analysis: Analysis, batch: OutcomeBatch, usable: BoolArray
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Test each effect again, against the median effect over the types in place of zero."""
+) -> tuple[pd.DataFrame, pd.DataFrame, BoolArray]:
+    """Test each effect again, against the typical effect in place of zero. Also returns the types for which
+    only that test failed.
+    """
     job, table, contrasts = analysis.job, analysis.table.copy(), analysis.contrasts.copy()
     hypotheses = [job.plan.main, *job.plan.contrasts]
-    found = np.full((len(table), len(hypotheses), len(_CENTRED)), np.nan)
-    if len(batch):
-        tests = [_centred_tests(job, hypothesis, batch) for hypothesis in hypotheses]
-        found[usable] = np.stack(tests, axis=1)
+    plain = table[["p_value"]].to_numpy()
+    if job.plan.contrasts:
+        plain = np.hstack([plain, contrasts["p_value"].to_numpy().reshape(len(table), -1)])
+    # A proportion has no change that the types could share.
+    is_wanted = ~np.isnan(plain) & [not each.tests_level for each in hypotheses]
+    found = np.full((*plain.shape, len(_CENTRED)), np.nan)
+    for place in np.flatnonzero(is_wanted.any(axis=0)).tolist():
+        found[usable, place] = _centred_tests(job, hypotheses[place], batch)
+    found[~is_wanted] = np.nan
     rows = found[:, 1:] if job.plan.contrasts else found[: len(contrasts)]
     for frame, values in ((table, found[:, 0]), (contrasts, rows.reshape(-1, len(_CENTRED)))):
         columns = dict(zip(_CENTRED, values.T, strict=True))
         columns["q_value"] = false_discovery_rates(columns["p_value"])
         for place, (name, column) in enumerate(columns.items(), frame.columns.get_loc("q_value") + 1):
             frame.insert(place, f"centred_{name}", column)
-    return table, contrasts
+    return table, contrasts, np.asarray((is_wanted & np.isnan(found[..., -1])).any(axis=1))
 
 
 def _centred_tests(job: FittingJob, hypothesis: Hypothesis, batch: OutcomeBatch) -> FloatArray:
-    def describe(part: slice) -> tuple[FloatArray, ...]:
-        estimates = job.estimates(batch.take(part)).under(hypothesis)
-        regression = estimates.evidence.regression
-        # An infinite effect counts for its side, but one that the counts cannot show does not count.
-        is_shown = ~np.isnan(test(estimates, None).p_value)
-        errors = np.where(estimates.is_finite, estimates.evidence.error, np.where(is_shown, np.inf, np.nan))
-        return estimates.tested, errors, regression.residuals * np.sqrt(regression.weights)
+    def departures(trial: FloatArray) -> Departures:
+        def work(part: slice) -> Departures:
+            return Departures.of(hypothesis, batch.take(part), job.shared, trial)
+
+        return Departures(*for_each_outcome(work, len(batch), batch_size(job.plan)))
 
     def centred(part: slice) -> tuple[FloatArray]:
         estimates = job.estimates(batch.take(part)).under(hypothesis)
         return (test(estimates, job.level, centre, inflation[part]).columns(),)
 
-    effects, errors, residuals = for_each_outcome(describe, len(batch), batch_size(job.plan))
-    centre = find_centre(effects, errors)
-    inflation = median_inflation(effects - centre, errors, residuals)
+    centre, inflation = find_centre(departures, hypothesis.n_tested)
     return for_each_outcome(centred, len(batch), batch_size(job.plan))[0]
 
 

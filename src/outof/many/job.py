@@ -11,7 +11,7 @@ from outof.data.counts.matrix import impossible
 from outof.errors import OutofError
 from outof.families import Family
 from outof.formula.columns import spread
-from outof.many.method.fits import OutcomeBatch
+from outof.many.method.fits import OutcomeBatch, has_samples_for
 from outof.many.method.limits import test
 from outof.many.method.moderated import Estimates, Shared
 from outof.many.method.proportions import Proportions
@@ -26,9 +26,13 @@ FLAGS = {
     "all_zero": "every count is 0, so there is no test",
     "all_n": "every count equals its n, so there is no test",
     "not_converged": "the fit failed, so there is no test",
-    "not_estimable": "the samples that have data cannot show the effect, so there is no test",
+    "not_estimable": "the counts cannot show the effect, so there is no test",
     "separation": "a group has no successes (or no failures), so an estimate is infinite. "
-    "The p-value and the finite limit hold",
+    "The p-value and the finite limit hold, but two such groups have no test between them",
+    "zero_cell": "every count is 0 (or n) at some combination of levels, or past some value of a covariate, "
+    "so an effect is infinite or has no test, however alike the groups' proportions. Drop the interaction or "
+    "covariate, merge levels, or read the other levels with by=",
+    "missing_contrast": "a contrast needs samples that have no trials, so it has no test. Read the others",
     "single_sample": "a group has fewer than two samples with trials, so the test leans on other outcomes",
     "missing_values": "a sample's count is missing, and that sample was left out for that outcome",
 }
@@ -112,10 +116,10 @@ class FittingJob:
         plan, main = self.plan, self.estimates(batch)
         proportions = Proportions(main, plan.matrices)
         found: ResultArrays = {"fitted": proportions.at_settings(), "mean": batch.mean}
-        found["single_sample"] = found["separation"] = np.zeros(len(batch), bool)
-        if plan.settings.values is None:
-            self._mark_groups(batch, found)
-        tables, failed = [], np.zeros(len(batch), bool)
+        extremes = self._mark_groups(batch, found)
+        is_separated = extremes.any(axis=1)
+        tables = []
+        failed, unbounded, zero_cell, lacking = np.zeros((4, len(batch)), bool)
         for hypothesis, pair in zip([plan.main, *plan.contrasts], plan.pairs, strict=True):
             estimates = main.under(hypothesis)
             tests = test(estimates, self.level)
@@ -124,13 +128,21 @@ class FittingJob:
                 differences = proportions.difference(estimates, tests, pair, found["fitted"], self.level)
             tables.append(tests.columns(differences))
             failed |= tests.failed
+            unbounded |= np.isinf(tests.lower) | np.isinf(tests.upper)
+            is_explained = extremes[:, pair].all(axis=1) if pair else np.zeros(len(batch), bool)
+            if len(untested := np.flatnonzero(np.isnan(tests.p_value) & ~is_explained)):
+                has_samples = has_samples_for(hypothesis, batch.take(untested))
+                zero_cell[untested[has_samples]] = lacking[untested[~has_samples]] = True
         table = np.stack(tables, axis=1)  # (outcomes, hypotheses, columns)
         table[failed], found["fitted"][failed] = np.nan, np.nan
         found |= {"test": table[:, 0], "not_converged": failed}
         if plan.contrasts:
             found["contrasts"] = table[:, 1:]
-        found["separation"] = found["separation"] | np.isinf(table[..., 0]).any(axis=1)
-        found["not_estimable"] = np.isnan(table[:, 0, 3]) & ~failed
+        is_tested = ~np.isnan(table[:, 0, 3])
+        found["not_estimable"] = ~is_tested & ~failed
+        found["separation"] = is_separated & (unbounded | (is_tested & (plan.n_tested > 1))) & ~failed
+        found["zero_cell"] = (zero_cell | (unbounded & ~is_separated)) & ~failed
+        found["missing_contrast"] = lacking & is_tested
         found["single_sample"] = found["single_sample"] & ~found["not_estimable"]
         found["dispersion"] = proportions.dispersion(self.family)
         if plan.random:
@@ -141,12 +153,16 @@ class FittingJob:
             )
         return found
 
-    def _mark_groups(self, batch: OutcomeBatch, found: ResultArrays) -> None:
+    def _mark_groups(self, batch: OutcomeBatch, found: ResultArrays) -> BoolArray:
+        """Returns which groups have no successes, or no failures. A covariate's two values are groups."""
         settings = self.plan.settings
-        members = (settings.of_samples[:, None] == np.arange(len(settings.labels))).astype(float)
+        found["single_sample"] = np.zeros(len(batch), bool)
+        if settings.values is not None and len(settings.values) > 2:
+            return np.zeros((len(batch), 0), bool)
+        members = np.eye(len(settings.labels))[self.plan.groups]
         hits, total = batch.successes @ members, batch.trials @ members
+        is_extreme = (hits == 0) | (hits == total)
         with np.errstate(invalid="ignore"):  # a group with no trials has no proportion
-            found["fitted"] = np.where((hits == 0) | (hits == total), hits / total, found["fitted"])
-        if self.plan.n_tested > 1:
-            found["separation"] = (((hits == 0) | (hits == total)) & (total > 0)).any(axis=1)
-        found["single_sample"] = ((batch.trials > 0) @ members < 2).any(axis=1)
+            found["fitted"] = np.where(is_extreme, hits / total, found["fitted"])
+        found["single_sample"] = np.asarray(((batch.trials > 0) @ members < 2).any(axis=1))
+        return np.asarray(is_extreme & (total > 0))

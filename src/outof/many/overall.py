@@ -136,7 +136,7 @@ def _layout(design: SampleDesign, tested: TestedTerm) -> _Layout | None:
         return None
     nuisance, clusters = [null, part.offset], []
     strata = [design.groups([name])[1] for name in design.levels if name not in tested.variables]
-    for term in sorted(part.random, key=lambda term: len(term.levels)):
+    for term in sorted(part.random, key=lambda term: (len(term.levels), term.group)):
         if len(term.levels) == len(null):
             continue
         if term.names == (INTERCEPT,) and _share_within(moved, term.codes) > _KEPT_INFORMATION:

@@ -177,6 +177,8 @@ def _random_terms(part: Part) -> tuple[tuple[RandomTerm, ...], list[str]]:
             f"The random terms have {count} variances and correlations, and with many outcomes the limit is "
             f"{_MOST_VARIANCE_PARAMETERS}. Drop the correlations, as in (x || donor), or use outof.fit."
         )
+    # The nodes treat each variance a little differently, so the formula must not decide their order.
+    terms.sort(key=lambda term: (-term.levels, term.name, term.design.names, term.structure))
     return tuple(terms), notes
 
 

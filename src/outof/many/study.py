@@ -27,6 +27,12 @@ def with_complete_samples(counts: Counts, formula: str) -> tuple[Counts, dict[st
     return counts.of_samples(complete), {"rows_dropped": sentence}
 
 
+def copy_of(table: pd.DataFrame) -> pd.DataFrame:
+    """Column by column, since pandas's own copy also merges the columns, which takes thrice the memory."""
+    columns = {name: column.array.copy() for name, column in table.items()}
+    return pd.DataFrame(columns, table.index.copy(), copy=False)
+
+
 @dataclass(frozen=True)
 class Study:
     """What takes time, and is not needed for the main table, is computed on first use."""
@@ -34,15 +40,6 @@ class Study:
     analysis: Analysis
     question: Question
     lineages: Analysis | None = None
-
-    @property
-    def is_composition(self) -> bool:
-        return "centred_p_value" in self.analysis.table
-
-    @property
-    def has_two_readings(self) -> bool:
-        """A type's share, and its change against the typical type's. A reference replaces both."""
-        return self.is_composition and not self.analysis.reference
 
     @cached_property
     def design(self) -> SampleDesign:
@@ -65,7 +62,7 @@ class Study:
 
     def contrasts(self) -> pd.DataFrame:
         """With the levels of `by=` in a column of their own, as `Means.contrast` gives them."""
-        table = self.analysis.contrasts.copy()
+        table = copy_of(self.analysis.contrasts)
         if self.question.by is None:
             return table
         names, levels = zip(*self.tested.by_rows, strict=True)

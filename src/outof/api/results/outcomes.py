@@ -8,7 +8,7 @@ import pandas as pd
 
 from outof.api.results.reportable import Reportable
 from outof.data.counts.wide import CellCounts
-from outof.many.study import Study
+from outof.many.study import Study, copy_of
 from outof.report.text.outcomes import outcomes_summary
 from outof.report.text.summary import Summary
 
@@ -77,7 +77,7 @@ class Outcomes(Reportable):
         >>> result.table["q_value"].idxmin()
         'Neutrophil'
         """
-        return self.study.analysis.table.copy()
+        return copy_of(self.study.analysis.table)
 
     @property
     def contrasts(self) -> pd.DataFrame:
@@ -145,12 +145,12 @@ class Outcomes(Reportable):
         """
         return dict(self.study.analysis.flags)
 
-    def summary(self, top: int = 40) -> Summary:
+    def summary(self, top: int = 15) -> Summary:
         """The design and the strongest results, as printing shows them.
 
         Parameters
         ----------
-        top : int, default 40
+        top : int, default 15
             How many outcomes to show, from the smallest p-value up.
 
         Returns

@@ -11,11 +11,13 @@ from outof.data.matching import DONOR, SAMPLE_ID
 from outof.errors import OutofError, listed
 
 LABEL = re.compile(rf"{DONOR.pattern}|{SAMPLE_ID.pattern}|(batch|plate|lane|pool)[ _.]?(id|no|number)?", re.I)
-TOTAL = re.compile(r"(?-i:n)|sum|all|totals?|(total|n)[ _.]?(cells|counts?|reads)", re.I)
+TOTAL_OR_TYPE = re.compile("all", re.I)
+TOTAL = re.compile(rf"{TOTAL_OR_TYPE.pattern}|(?-i:n)|sum|totals?|(total|n)[ _.]?(cells|counts?|reads)", re.I)
 TIME = re.compile(r"time|visit|hour|day|week|month|year", re.I)  # anywhere in a name
 _COVARIATE = re.compile(
     rf"{LABEL.pattern}|replicate[ _.]?(id|no|number)?|unnamed.*"
-    r"|age|sex|bmi|weight|dose|time|timepoint|day|week|year|visit|condition|group|treatment|stage",
+    r"|age|sex|bmi|weight|dose|time|timepoint|day|week|year|visit|condition|group|treatment|stage"
+    r"|(?-i:p[hH])|temp|temperature|depth|height|altitude|elevation|latitude|longitude|salinity|month|hour",
     re.I,
 )
 _CELL_LABEL = re.compile(r".*cell[ _.]?(type|label).*|leiden.*|louvain.*|.*clusters?|annotations?", re.I)

@@ -10,9 +10,9 @@ import pandas as pd
 from outof.data import read_table
 from outof.data.counts.advice import check_only_counts
 from outof.data.counts.containers import LabelledArray, as_labelled, from_frame, holds_labels, id_column
-from outof.data.counts.matrix import SUM
+from outof.data.counts.matrix import SUM, describe_trials
 from outof.data.matching import UNLABELLED
-from outof.errors import OutofError, listed, suggestion
+from outof.errors import OutofError, listed, suggestion, warn
 
 
 class CountArguments(NamedTuple):
@@ -55,6 +55,12 @@ def from_table(
         totals = from_frame(table[[trials]], None).values
     elif trials == SUM and SUM not in known:
         check_only_counts(outcomes)
+        if beside:  # no name or number can show that a column is not one more covariate
+            warn(
+                f"Each sample's n is {describe_trials(None, pd.Index(outcomes))}: every column of numbers "
+                "that the formula does not use. Check that all are counts. To silence this, give the "
+                "covariates with --samples."
+            )
     counts = from_frame(table[outcomes if ids is None else [*outcomes, ids]], ids)
     if transpose:
         counts = replace(counts, file_rows=(1, file_rows[table.columns.get_indexer(outcomes)]))

@@ -11,10 +11,11 @@ from outof.data.counts.containers import LabelledArray, as_labelled, as_numbers,
 from outof.data.counts.samples import SampleTable, match_samples
 from outof.data.frames import check_present, label_of, library_of
 from outof.data.matching import check_distinct, find_ids, for_display, has_labels, match, name_of
-from outof.errors import OutofError
+from outof.errors import OutofError, listed
 
 SUM = "sum"  # as the trials, unless a column has that name
 _ENTRIES_AT_ONCE = 10**7  # of a large array, in memory
+_MOST_NAMED, _NAMED_AT_END = 10, 3  # of the columns in a sum
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class CountMatrix:
     outcomes: pd.Index
     file_rows: tuple[int, pd.Index] | None = None  # as in `LabelledArray`
     rows: IntArray | None = None  # those of the arrays that `samples` describes, if not all
+    trials_from: str = ""  # see `describe_trials`; empty if they were given as numbers
 
     @property
     def is_dask(self) -> bool:
@@ -53,7 +55,8 @@ class CountMatrix:
             (0, self.file_rows[1][rows]) if self.file_rows and not self.file_rows[0] else self.file_rows
         )
         if self.is_dask:
-            return CountMatrix(self.successes[rows], self.trials[rows], samples, self.outcomes, file_rows)
+            successes, trials = self.successes[rows], self.trials[rows]
+            return replace(self, successes=successes, trials=trials, samples=samples, file_rows=file_rows)
         return replace(self, samples=samples, file_rows=file_rows, rows=rows)
 
     def describe_entry(self, outcome: int, max_trials: float) -> str:
@@ -64,10 +67,22 @@ class CountMatrix:
         if self.file_rows:
             axis, numbers = self.file_rows
             row = f" (row {numbers[outcome if axis else sample]})"
-        return (
-            f"{name_of(self.outcomes[outcome])} has {label_of(successes[sample])} "
-            f"out of {label_of(trials[sample])} in sample {name_of(self.samples.names[sample])}{row}"
+        y, n = (
+            "a blank" if np.isnan(part[sample]) else label_of(part[sample]) for part in (successes, trials)
         )
+        place = f"in sample {name_of(self.samples.names[sample])}{row}"
+        return f"{name_of(self.outcomes[outcome])} has {y} out of {n} {place}"
+
+
+def describe_trials(column: Any, outcomes: pd.Index) -> str:
+    """The column that holds each sample's n; or, if that is None, the columns that add up to it."""
+    if column is not None:
+        return f"the column {column!r}"
+    if len(outcomes) <= _MOST_NAMED:
+        return f"the sum of {listed(map(name_of, outcomes), _MOST_NAMED)}"
+    # A stray column is likeliest to be at either end.
+    ends = (", ".join(map(name_of, part)) for part in (outcomes[:_NAMED_AT_END], outcomes[-_NAMED_AT_END:]))
+    return f"the sum of {', …, '.join(ends)}"
 
 
 def by_outcome(successes: Any, trials: Any) -> tuple[FloatArray, FloatArray]:
@@ -97,17 +112,20 @@ def join_counts(successes: Any, trials: Any, samples: Any) -> CountMatrix:
     shape = tuple(counts.values.shape)
     if len(shape) != 2 or not shape[1]:
         raise OutofError(f"successes has the shape {shape}. Give a row a sample and a column an outcome.")
-    matched = match_samples(table, counts.axes[0], shape[1])
+    matched = match_samples(table, *counts.axes)
+    outcomes, origin = for_display(counts.axes[1]), ""
     if isinstance(trials, str) and trials == SUM and SUM not in table.columns:
+        origin = describe_trials(None, outcomes)
         parts = (counts.values[:, part] for part in chunks(shape[1], _ENTRIES_AT_ONCE // max(shape[0], 1)))
         totals = np.sum([np.nansum(_dense(part), axis=1) for part in parts], axis=0)
     elif isinstance(trials, str):
         check_present(list(table.columns), [trials])
+        origin = describe_trials(trials, outcomes)
         totals = as_numbers(matched.by_row()[[trials]]).to_numpy(float, na_value=np.nan)
     else:
         totals = _match_trials(as_labelled("trials", trials, table), counts, matched).values
-    outcomes = for_display(counts.axes[1])
-    return CountMatrix(counts.values, _broadcast(totals, shape), matched, outcomes, counts.file_rows)
+    totals = _broadcast(totals, shape)
+    return CountMatrix(counts.values, totals, matched, outcomes, counts.file_rows, trials_from=origin)
 
 
 def _match_trials(trials: LabelledArray, counts: LabelledArray, samples: SampleTable) -> LabelledArray:

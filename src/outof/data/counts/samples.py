@@ -32,18 +32,18 @@ class SampleTable:
         return replace(self, covariates=self.covariates[kept], rows=self.rows[kept])
 
 
-def match_samples(samples: pd.DataFrame, names: pd.Index, outcomes: int) -> SampleTable:
-    """`samples` in the order of counts that have rows with these `names`, and this many `outcomes`."""
+def match_samples(samples: pd.DataFrame, names: pd.Index, outcomes: pd.Index) -> SampleTable:
+    """`samples` in the order of counts that have rows with these `names`, and these `outcomes`."""
     ids = find_ids(samples, names, "samples")
     try:
         order = match(ids, names, "samples", "samples")
     except OutofError as error:
-        raise OutofError(f"{error}{_if_transposed(len(samples), len(names), outcomes)}") from None
+        raise OutofError(f"{_if_transposed(samples, names, outcomes)}{error}") from None
     matched, notes = samples.iloc[order], []
     if len(matched) != len(names):
         raise OutofError(
-            f"The counts have {len(names):,} rows and samples has {len(samples):,}. Both need a row a "
-            f"sample.{_if_transposed(len(samples), len(names), outcomes)}"
+            f"{_if_transposed(samples, names, outcomes)}The counts have {len(names):,} rows and samples has "
+            f"{len(samples):,}. Both need a row a sample."
         )
     if not isinstance(order, slice):
         check_distinct(names, "the counts")
@@ -62,5 +62,10 @@ def _are_left_by_filter(names: pd.Index) -> bool:
     return names.name is None and names.dtype.kind in "iu" and names.is_monotonic_increasing
 
 
-def _if_transposed(samples: int, rows: int, columns: int) -> str:
-    return " If the counts have a row an outcome, transpose them." if samples == columns != rows else ""
+def _if_transposed(samples: pd.DataFrame, rows: pd.Index, columns: pd.Index) -> str:
+    """The opening of a refusal, if the counts' columns have the samples' number, or most have their names."""
+    known = {*map(name_of, samples.index), *map(name_of, samples.to_numpy().ravel())}
+    are_named = has_labels(columns) and 2 * sum(name_of(name) in known for name in columns) > len(columns)
+    if are_named or len(samples) == len(columns) != len(rows):
+        return "The counts seem to have a column a sample. If so, transpose them, or give --transpose. "
+    return ""

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from outof.arrays import BoolArray, FloatArray
-from outof.data.counts.advice import TOTAL, check_not_cells, check_not_covariates
+from outof.data.counts.advice import TOTAL, TOTAL_OR_TYPE, check_not_cells, check_not_covariates
 from outof.data.counts.containers import (
     as_labelled,
     as_numbers,
@@ -32,9 +32,12 @@ class CellCounts:
     counts: pd.DataFrame  # a row a sample and a column a type
     totals: FloatArray
     samples: SampleTable
+    total_column: Any = None  # that the totals came from, unless they are the counts' sums
 
     def of_samples(self, kept: BoolArray) -> "CellCounts":
-        return CellCounts(self.counts[kept], self.totals[kept], self.samples.take(kept))
+        return replace(
+            self, counts=self.counts[kept], totals=self.totals[kept], samples=self.samples.take(kept)
+        )
 
 
 def read_wide(
@@ -56,6 +59,7 @@ def read_wide(
     totals = [name for name in numeric if TOTAL.fullmatch(str(name)) and name not in wanted]
     if known_types:  # an annotation such as total_reads is likely a covariate
         totals = [name for name in totals if name in ("total", "Total")]
+    totals = _without_types(candidates[numeric], totals, wanted)
     chosen = wanted or _type_columns(candidates, numeric, totals)
     counts = whole_numbers(frame, chosen).astype(np.int64)
 
@@ -63,7 +67,7 @@ def read_wide(
     if others is None:
         table = SampleTable(beside.set_axis(for_display(names)), frame.index)
     else:
-        table = match_samples(others, names, len(chosen))
+        table = match_samples(others, names, pd.Index(chosen))
         if added := {name: beside[name].array for name in needed if name in beside and name not in others}:
             table = replace(table, covariates=table.covariates.assign(**added), rows=table.names)
     by_type = pd.DataFrame(
@@ -90,7 +94,7 @@ def with_totals(
             f"but its counts of {listed(counts.columns, 4)} add up to more. Rename {given.name} if it is no "
             "total, or name a wide table's columns of counts with types=."
         )
-    return CellCounts(counts, totals, samples)
+    return CellCounts(counts, totals, samples, given.name)
 
 
 def whole_numbers(frame: pd.DataFrame, names: list[Any]) -> FloatArray:
@@ -104,8 +108,10 @@ def whole_numbers(frame: pd.DataFrame, names: list[Any]) -> FloatArray:
     values: FloatArray = as_numbers(table).to_numpy(float, na_value=np.nan)
     if (bad := np.isnan(values) | impossible(values, values, _MOST_CELLS)).any():
         row, column = np.argwhere(bad)[0]
+        name, value = names[column], values[row, column]
+        found = f"nothing for {name}" if np.isnan(value) else f"{name} = {label_of(value)}"
         raise OutofError(
-            f"row {frame.index[row]} has {names[column]} = {label_of(values[row, column])}. "
+            f"row {frame.index[row]} has {found}. "
             "Counts of cells are whole numbers from 0 up. Write 0 for a type that was not seen, and give "
             "no proportions."
         )
@@ -147,13 +153,33 @@ def _sample_column(
     return None if found in types else found
 
 
+def _parts_of(frame: pd.DataFrame, total: Any, numeric: list[Any], *choices: list[Any]) -> list[Any]:
+    """The numbers after `total`, or else one of the `choices` of columns, if they add up to it."""
+    runs = (numeric[numeric.index(total) + 1 :], *choices)
+    return next((run for run in runs if run and (frame[run].sum(axis=1) == frame[total]).all()), [])
+
+
+def _without_types(numbers: pd.DataFrame, totals: list[Any], wanted: list[Any]) -> list[Any]:
+    """ALL is a leukaemia, and All is pandas's name for a margin. Only its numbers can show which it is."""
+    plain = [name for name in totals if not TOTAL_OR_TYPE.fullmatch(str(name))]
+    if not plain and totals:
+        names = list(numbers.columns)
+        for name in totals:
+            others = [other for other in names if other != name]
+            if _parts_of(numbers, name, names, others, [other for other in others if other in wanted]):
+                return [name]
+        raise OutofError(
+            f"The column {totals[0]!r} could be a cell type or each sample's total, and is not the sum of "
+            "the others. Rename it total if it is that. If it is a type, rename it, or list it in types=."
+        )
+    return plain
+
+
 def _type_columns(frame: pd.DataFrame, numeric: list[Any], totals: list[Any]) -> list[Any]:
     """The numbers that are no covariate; or, beside a total, those after it if they add up to it."""
     names = [name for name in numeric if name not in totals]
-    if totals:
-        for run in (numeric[numeric.index(totals[0]) + 1 :], names):
-            if run and (frame[run].sum(axis=1) == frame[totals[0]]).all():
-                return run
+    if totals and (parts := _parts_of(frame, totals[0], numeric, names)):
+        return parts
     for name, values in frame.items():
         if name not in numeric and name != frame.index.name and not holds_labels(values):
             as_numbers(frame[[name]])  # refuses counts with a slip in them

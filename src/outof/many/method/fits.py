@@ -15,6 +15,7 @@ _NO_INFORMATION = 1e-3  # a coefficient with less is infinite or undetermined: a
 _HALF_ROBUST_DF = 7  # with fewer degrees of freedom, an outlier can hardly be told from an effect
 _USUAL_CEILING = np.log(0.5)  # of theta: a pseudocount of 2
 _CHANCE_F = 4  # the F ratio up to which a difference in depth is put down to chance
+_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,11 @@ class Hypothesis:
         return len(self.design.columns) - self.n_tested
 
     @cached_property
+    def tests_level(self) -> bool:
+        """Whether it is of the proportions themselves, as the intercept's is, and not of a change in them."""
+        return bool(np.abs(self.design.matrix[:, self.n_null :].mean(axis=0)).max() > _ROUNDING)
+
+    @cached_property
     def residual_df(self) -> int:
         """Were no sample missing."""
         blocks = self.design.blocks
@@ -46,7 +52,10 @@ class ByOutcome:
     """Arrays with a row an outcome."""
 
     def take(self, rows: IntArray | BoolArray | slice) -> Self:
-        return replace(self, **{field.name: getattr(self, field.name)[rows] for field in fields(self)})
+        # NumPy's take is several times as fast as its indexing, on short rows.
+        arrays = [getattr(self, field.name) for field in fields(self)]
+        positions = np.arange(len(arrays[0]))[rows]
+        return type(self)(*(array.take(positions, axis=0) for array in arrays))
 
 
 @dataclass(frozen=True)
@@ -64,9 +73,13 @@ class OutcomeBatch(ByOutcome):
     def present(self) -> FloatArray:
         return (self.trials > 0).astype(float)
 
-    def average(self, values: FloatArray | BoolArray) -> FloatArray:
+    @cached_property
+    def n_present(self) -> FloatArray:
+        return np.asarray(np.einsum("os->o", self.present))
+
+    def average(self, values: FloatArray) -> FloatArray:
         """Over the samples that have trials."""
-        return np.asarray(np.einsum("os,os->o", values, self.present) / np.einsum("os->o", self.present))
+        return np.asarray(np.einsum("os,os->o", values, self.present) / self.n_present)
 
     @cached_property
     def mean(self) -> FloatArray:
@@ -79,6 +92,16 @@ class OutcomeBatch(ByOutcome):
     @cached_property
     def depth(self) -> FloatArray:
         return self.average(self.trials)
+
+    @cached_property
+    def log_trials(self) -> FloatArray:
+        return np.log(np.maximum(self.trials, 1))
+
+    @cached_property
+    def sparsity(self) -> FloatArray:
+        """The share of the samples whose count is 0 or n."""
+        is_inside = (self.successes > 0) & (self.successes < self.trials)
+        return np.asarray((self.n_present - np.einsum("os->o", is_inside.astype(float))) / self.n_present)
 
 
 @dataclass(frozen=True)
@@ -120,19 +143,20 @@ def first_guess(hypothesis: Hypothesis, batch: OutcomeBatch) -> Start:
     coefficients = logits @ matrix / len(matrix)
     spread = batch.average((logits - coefficients @ matrix.T) ** 2)
     theta = np.log(spread / 2 + 1 / (1 + batch.depth))
-    return Start(coefficients, theta, _USUAL_CEILING + np.log1p(imbalance(hypothesis, batch, n)))
+    return Start(
+        coefficients, theta, _USUAL_CEILING + np.log1p(imbalance(hypothesis, batch, batch.log_trials))
+    )
 
 
-def imbalance(hypothesis: Hypothesis, batch: OutcomeBatch, sizes: FloatArray) -> FloatArray:
+def imbalance(hypothesis: Hypothesis, batch: OutcomeBatch, log_sizes: FloatArray) -> FloatArray:
     """How far the samples' sizes go with the tested term: a sum of squares of their logs, beyond chance.
 
     Two things add power for sparse counts. A ceiling on theta acts as a pseudocount, so that the test heeds
     how large the counts are, and not only which are zero. And bounds on the scores tame their skew. But each
     shifts a score by an amount that depends on the expected count, so both are eased as imbalance grows.
     """
-    matrix, present = hypothesis.design.matrix, batch.present
-    logs = np.log(sizes + (1 - present))
-    logs = (logs - batch.average(logs)[:, None]) * present
+    matrix, logs = hypothesis.design.matrix, log_sizes - batch.average(log_sizes)[:, None]
+    logs *= batch.present
     squares = (logs @ matrix) ** 2 / len(matrix)
     tested = np.einsum("oc->o", squares[:, hypothesis.n_null :])
     if hypothesis.is_independent:
@@ -161,14 +185,33 @@ def null_fit(
     return fit(hypothesis.design, hypothesis.n_null, batch, start, EXACT)
 
 
+def has_samples_for(hypothesis: Hypothesis, batch: OutcomeBatch) -> BoolArray:
+    """Whether the samples that have trials could show any of the tested effects, whatever their counts."""
+    scores, nothing = np.zeros((len(batch), kernels.SCORE_ROWS, batch.trials.shape[1])), np.zeros(len(batch))
+    scores[:, kernels.WEIGHT] = scores[:, kernels.INFORMATION] = batch.present
+    regression = regress(hypothesis, 0, batch, ScoreFit(nothing, nothing, nothing, scores), robust=False)
+    return np.asarray(regression.is_informed[:, hypothesis.n_null :].any(axis=1))
+
+
+def _caution(hypothesis: Hypothesis, batch: OutcomeBatch, held: ScoreFit) -> FloatArray:
+    """How far the bounds are eased, from 0 to 1, for an imbalance in the trials or in the proportions.
+
+    The second grows with the null value. It is in squared standard errors, so that the easing is too gradual
+    to turn the statistic back, which would make a limit jump as the level changes.
+    """
+    in_trials = np.expm1(held.ceiling - _USUAL_CEILING)
+    precision = batch.average(held.scores[:, kernels.WEIGHT])
+    in_proportions = imbalance(hypothesis, batch, held.scores[:, kernels.LOG_V]) * precision
+    return np.asarray(1 - 1 / (1 + in_trials + in_proportions))
+
+
 def regress(
-    hypothesis: Hypothesis, free: int, batch: OutcomeBatch, scores: FloatArray, *, robust: bool
+    hypothesis: Hypothesis, free: int, batch: OutcomeBatch, fitted: ScoreFit, *, robust: bool
 ) -> Regression:
     """If `robust`, the scores are first bounded about their fit on `free` columns, as for logistic errors."""
-    caution = np.ones(len(batch))
+    design, scores, caution = hypothesis.design, fitted.scores, np.ones(len(batch))
     if robust and free == hypothesis.n_null:
-        caution -= 1 / (1 + imbalance(hypothesis, batch, scores[:, kernels.INFORMATION]))
-    design = hypothesis.design
+        caution = _caution(hypothesis, batch, fitted)
     count, (columns, width), size = len(scores), design.columns.shape, len(design.offset)
     robustness = robust / np.hypot(1, _HALF_ROBUST_DF / max(hypothesis.residual_df, 1))
     bases, coordinates = np.empty((count, columns, width)), np.empty((count, columns))

@@ -23,8 +23,8 @@ _BLUNT = 1e-6  # a bound this far away is none, and would only bring rounding er
 _TINY = 1e-300
 
 # The rows of an outcome's scores: the working residual on the logit scale, its weight, the share of its
-# variance that is not binomial, and the binomial information n v.
-RESIDUAL, WEIGHT, RELIABILITY, INFORMATION, _THETA_SCORE, _THETA_CURVATURE, SCORE_ROWS = range(7)
+# variance that is not binomial, the binomial information n v, and log v.
+RESIDUAL, WEIGHT, RELIABILITY, INFORMATION, LOG_V, _THETA_SCORE, _THETA_CURVATURE, SCORE_ROWS = range(8)
 # The columns of a regression's summary: the residual variance, its degrees of freedom, the part of it that
 # binomial sampling gives, and the mean weight.
 VARIANCE, DF, SAMPLING, MEAN_WEIGHT, SUMMARY_COLUMNS = range(5)
@@ -113,7 +113,8 @@ def _score(y: FloatArray, n: FloatArray, logits: FloatArray, theta: float, out: 
         logit = clipped(logits[i], -_LARGEST_LOGIT, _LARGEST_LOGIT)[0]
         mu, rest = expit_pair(logit)
         v = mu * rest
-        jet = betabinomial_row(y[i], n[i], 0.0, logit, -theta - log_ratio(v, 1.0, v - 1)[0])
+        out[LOG_V, i] = log_v = log_ratio(v, 1.0, v - 1)[0]
+        jet = betabinomial_row(y[i], n[i], 0.0, logit, -theta - log_v)
         sampled = 1 / (1 + n[i] * v * spread)  # phi / (n + phi)
         weight = n[i] * v * (1 + v * spread) * sampled
         out[RESIDUAL, i], out[WEIGHT, i] = jet[1] / (weight + _TINY), weight

@@ -1,6 +1,7 @@
 """Tests against any null value, and confidence limits as the values that the test only just keeps."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 from scipy import special
@@ -16,6 +17,7 @@ _LAST_STEP = 0.1  # if it is no longer than this share of the longest allowed
 _NARROWEST_BRACKET = 1e-4  # in standard errors
 _LONGEST_STEP = 2.0  # times the distance already covered
 _LONGEST_FIRST_STEP = 3.0  # in logits
+_INVERSE_DFS = np.linspace(0, 0.25, 51)  # at which quantiles are exact
 
 
 @dataclass(frozen=True)
@@ -61,12 +63,17 @@ def test(
     return Tests(estimate, lower, upper, p_value, failed)
 
 
+@lru_cache
+def _log_quantiles(tail: float) -> FloatArray:
+    with np.errstate(divide="ignore"):
+        return np.asarray(np.log(-special.stdtrit(1 / _INVERSE_DFS, tail)))
+
+
 def critical_values(df: FloatArray, tail: float) -> FloatArray:
     """Student's quantile. Its logarithm is so smooth in 1 / df that a few exact values give the rest."""
-    points = np.linspace(0, 0.25, 51)
     with np.errstate(divide="ignore"):
-        values = np.exp(np.interp(1 / df, points, np.log(-special.stdtrit(1 / points, tail))))
-    few = df < 1 / points[-1]
+        values = np.exp(np.interp(1 / df, _INVERSE_DFS, _log_quantiles(tail)))
+    few = df < 1 / _INVERSE_DFS[-1]
     values[few] = -special.stdtrit(df[few], tail)
     return np.asarray(values)
 
@@ -95,8 +102,9 @@ class _Search(ByOutcome):
     def next_value(self) -> FloatArray:
         """The secant's, if it lies inside the bracket; else the middle, or a little past the one end."""
         guess, near, far = self.value + self.step, self.near, self.far
-        choices = [(near < guess) & (guess < far), np.isinf(far), np.isinf(near)]
-        return np.select(choices, [guess, near + self.unit / 2, far - self.unit / 2], (near + far) / 2)
+        past_end = np.where(np.isinf(far), near + self.unit / 2, far - self.unit / 2)
+        fallback = np.where(np.isinf(far - near), past_end, (near + far) / 2)
+        return np.where((near < guess) & (guess < far), guess, fallback)
 
     def after(self, value: FloatArray, excess: FloatArray) -> "_Search":
         near, far = np.where(excess < 1, value, self.near), np.where(excess < 1, self.far, value)

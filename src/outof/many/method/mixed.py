@@ -149,6 +149,11 @@ class MixedModel:
         return total
 
     @cached_property
+    def groupings(self) -> IntArray:
+        """(terms, samples): each sample's level, counted among those that have samples."""
+        return np.array([np.unique(term.design.codes, return_inverse=True)[1] for term in self.terms])
+
+    @cached_property
     def _parts(self) -> list[tuple[Effects, FloatArray]]:
         """Each set of effects with a level's precision at each node. The one with most levels is first."""
         parts = []

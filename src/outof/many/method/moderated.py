@@ -23,11 +23,13 @@ from outof.many.method.kernels import RELIABILITY, RESIDUAL
 from outof.many.method.lazy import cached_property
 from outof.many.method.mixed import MixedModel, NodeFits, log_likelihoods
 from outof.many.method.prior import VariancePrior
+from outof.many.method.skew import shrinkage, skewness
 from outof.many.method.spread import GroupSpread
 
 _SLIGHT_WEIGHT = 0.05  # under random terms, a sample with less adds less than a degree of freedom
 _DEPTH_BIAS = 0.5  # about what log-normal shares give; see `_depth_inflation`
 _LEAST_TAIL = 1e-150  # keeps a t value finite
+_NO_GROUPINGS = np.empty((0, 0), np.intp)
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class Evidence:
     shared: Shared
     moderation: Moderation
     n_tested: int
+    sparsity: FloatArray  # see `OutcomeBatch`
 
     @cached_property
     def nodes(self) -> NodeFits:
@@ -112,9 +115,13 @@ class Evidence:
 
     @cached_property
     def _ratios(self) -> FloatArray:
-        """The tested coordinates over their standard errors."""
+        """The tested coordinates over their standard errors, less what skew accounts for."""
         errors = np.sqrt(self.variances * self.moderation.allowance[:, :1])
-        return np.asarray(self.nodes.coordinates[..., -self.n_tested :] / errors[..., None])
+        ratios = self.nodes.coordinates[..., -self.n_tested :] / errors[..., None]
+        groupings = self.shared.mixed.groupings if self.shared.mixed else _NO_GROUPINGS
+        skew = skewness(self.regression, self.n_tested, self.sparsity, groupings)
+        squares = np.einsum("onq,onq->on", ratios, ratios)
+        return ratios * shrinkage(squares, self.n_tested, self.df[:, None], skew[:, None])[..., None]
 
     @cached_property
     def informed(self) -> FloatArray:
@@ -206,14 +213,12 @@ class Estimates:
         shared: Shared,
         lines: FloatArray,
     ) -> "Estimates":
-        regression = regress(
-            hypothesis, len(hypothesis.design.columns), batch, full.scores, robust=not shared.mixed
-        )
+        regression = regress(hypothesis, len(hypothesis.design.columns), batch, full, robust=not shared.mixed)
         moderation = Moderation.plain(lines)
         if shared.spread:
             moderation = Moderation(lines, shared.spread.allowance(batch, regression, hypothesis.n_tested))
         moderation = moderation.inflated(_depth_inflation(hypothesis, batch, full, regression))
-        evidence = Evidence(regression, shared, moderation, hypothesis.n_tested)
+        evidence = Evidence(regression, shared, moderation, hypothesis.n_tested, batch.sparsity)
         return cls(hypothesis, batch, full, evidence, guess)
 
     def under(self, hypothesis: Hypothesis) -> "Estimates":
@@ -259,7 +264,7 @@ def _depth_inflation(
     """
     reliability = batch.average(full.scores[:, RELIABILITY])
     slopes = _DEPTH_BIAS**2 * reliability * (1 - reliability) * special.expit(np.nan_to_num(full.theta)) ** 2
-    squares = slopes * imbalance(hypothesis, batch, batch.trials) / hypothesis.n_tested
+    squares = slopes * imbalance(hypothesis, batch, batch.log_trials) / hypothesis.n_tested
     return np.asarray(1 + squares / np.maximum(regression.variance, regression.sampling))
 
 
@@ -267,5 +272,5 @@ def weigh(
     hypothesis: Hypothesis, batch: OutcomeBatch, held: ScoreFit, shared: Shared, moderation: Moderation
 ) -> Evidence:
     """The evidence against a fit in which the tested coefficients were held."""
-    regression = regress(hypothesis, hypothesis.n_null, batch, held.scores, robust=not shared.mixed)
-    return Evidence(regression, shared, moderation, hypothesis.n_tested)
+    regression = regress(hypothesis, hypothesis.n_null, batch, held, robust=not shared.mixed)
+    return Evidence(regression, shared, moderation, hypothesis.n_tested, batch.sparsity)

@@ -16,7 +16,7 @@ from outof.many.method.prior import LEAST_SHARE, bias_of_log, variance_of_log
 
 _LEAST_DF = 8  # residual; fewer cannot tell the groups' variances apart
 _LEAST_GROUP_DF = 0.5
-_DENSE = 0.8  # the share of samples with 0 < y < n; among zeros, a low mean looks like a low variance
+_MOST_SPARSITY = 0.2  # among zeros, a low mean looks like a low variance
 _CHANCE_F = 2.0  # a difference between the groups is believed as far as its F ratio exceeds this
 _CHANCE_SCATTER = 1.0  # likewise for differences between the outcomes, in standard errors
 _KURTOSIS_RANGE = (2.0, 9.0)
@@ -30,14 +30,13 @@ class Residuals(NamedTuple):
     values: FloatArray
     df: FloatArray  # what each sample gives of the residual degrees of freedom; 0 if it is missing
     sampling: FloatArray  # the binomial variance
-    dense: FloatArray  # the share of samples with 0 < y < n
+    sparsity: FloatArray  # see `OutcomeBatch`
 
     @classmethod
     def of(cls, batch: OutcomeBatch, full: Regression) -> "Residuals":
         variance, df = full.variance + LEAST_SHARE * full.sampling, batch.present - full.leverages
         values = full.residuals * np.sqrt(full.weights / variance[:, None])
-        dense = batch.average((batch.successes > 0) & (batch.successes < batch.trials))
-        return cls(values, np.where(df > _LEAST_SAMPLE_DF, df, 0), full.sampling / variance, dense)
+        return cls(values, np.where(df > _LEAST_SAMPLE_DF, df, 0), full.sampling / variance, batch.sparsity)
 
     def standardised(self) -> FloatArray:
         return np.asarray(self.values / np.sqrt(np.where(self.df > 0, self.df, np.inf)))
@@ -82,13 +81,13 @@ class GroupSpread:
                 n_tested * (covariance**2).sum(axis=(1, 2)) + _TINY
             )
         found = np.column_stack([expected[0] / expected[1], (gaps**2 * doubts).sum(axis=1), evenness])
-        return np.where(residuals.dense[:, None] >= _DENSE, found, [1.0, 0.0, 1.0])
+        return np.where(residuals.sparsity[:, None] <= _MOST_SPARSITY, found, [1.0, 0.0, 1.0])
 
 
 def learn_spread(groups: IntArray, residuals: Residuals) -> GroupSpread | None:
     """None if the outcomes cannot show it."""
     members = np.eye(groups.max() + 1)[groups]
-    used = (residuals.dense >= _DENSE) & (residuals.df.sum(axis=1).round() >= _LEAST_DF)
+    used = (residuals.sparsity <= _MOST_SPARSITY) & (residuals.df.sum(axis=1).round() >= _LEAST_DF)
     used &= residuals.values.any(axis=1)
     if members.shape[1] < 2 or not used.any():
         return None
@@ -117,7 +116,7 @@ def compare_variability(
     groups: IntArray, hypothesis: Hypothesis, batch: OutcomeBatch, fitted: ScoreFit
 ) -> tuple[FloatArray, FloatArray]:
     """The log of the most variable group's variance over the least's (with two: second over first), and p."""
-    full = regress(hypothesis, len(hypothesis.design.columns), batch, fitted.scores, robust=False)
+    full = regress(hypothesis, len(hypothesis.design.columns), batch, fitted, robust=False)
     members, residuals = np.eye(groups.max() + 1)[groups], Residuals.of(batch, full)
     standard, present = residuals.standardised(), residuals.df > 0
     deviations = np.empty(standard.shape)
@@ -127,7 +126,9 @@ def compare_variability(
         middle = np.take_along_axis(ordered, np.hstack([(count - 1) // 2, count // 2]), 1).mean(axis=1)
         deviations[:, inside] = np.abs(standard[:, inside] - np.nan_to_num(middle, posinf=0)[:, None])
     ratio, df = _one_way(deviations, present, members)
-    logs = residuals.log_variances(members, 1.0)[0]
+    # The estimate compares the same mean deviations as the test does, so that the two agree.
+    means = (deviations * present) @ members / np.maximum(present @ members, 1)
+    logs = np.log(means**2 + LEAST_SHARE * residuals.sampling[:, None])
     estimate = logs[:, 1] - logs[:, 0] if members.shape[1] == 2 else np.ptp(logs, axis=1)
     successes, trials = batch.successes @ members, batch.trials @ members
     seen = ((successes > 0) & (successes < trials)).all(axis=1) & (df > 0)

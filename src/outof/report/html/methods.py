@@ -123,12 +123,11 @@ def posterior_methods(options: Options, reported: ReportedQuantities, level: flo
 
 def outcomes_methods(analysis: Analysis, *further: str) -> str:
     plan, units = analysis.job.plan, noun(analysis)
-    is_composition = "centred_p_value" in analysis.table
     sentences = [
         f"For each of {len(analysis.table):,} {units} we fitted a beta-binomial regression with a logit "
         f"link, {plan.formula}, to the counts in {len(analysis.source.samples):,} samples, the replicates."
     ]
-    if is_composition:
+    if analysis.is_composition:
         others = f"the cells of {joined(analysis.reference)}" if analysis.reference else "all other cells"
         sentences.append(f"Each type was counted against {others}.")
     scores = "with the influence of outlying samples bounded"
@@ -141,7 +140,7 @@ def outcomes_methods(analysis: Analysis, *further: str) -> str:
         "We controlled the false discovery rate by the method of Benjamini and Hochberg.",
         f"Intervals are {100 * analysis.job.level:g}%.",
     ]
-    if is_composition and not analysis.reference:
+    if analysis.has_two_readings:
         sentences.append(
             "Since shares sum to one, each change was also compared with that of the median type."
         )

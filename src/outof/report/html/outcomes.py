@@ -42,7 +42,7 @@ def outcomes_report(study: Study, level: float | None) -> Report:
     lead, dispersion = pictures.pop("effects"), pictures.pop("dispersion")
     tested, flagged = table["p_value"].count(), table["flags"].ne("").sum()
     return Report(
-        title="Differential abundance" if study.is_composition else "Many outcomes",
+        title="Differential abundance" if study.analysis.is_composition else "Many outcomes",
         subtitle=job.plan.formula,
         headline=_headline(study),
         finding=[*_readings(study), *_strongest(study), *cautions(analysis.flags)],
@@ -124,7 +124,7 @@ def _reproduce(study: Study) -> list[Content]:
     }
     named |= {name: value for name, value in changed.items() if value}
     function, inputs = (
-        ("abundance", ["counts"]) if study.is_composition else ("fit_many", ["successes", "trials"])
+        ("abundance", ["counts"]) if study.analysis.is_composition else ("fit_many", ["successes", "trials"])
     )
     source = methods.call(function, *inputs, repr(job.plan.formula), "samples=samples", **named)
     return in_python(

@@ -19,6 +19,7 @@ from outof.report.text.tables import capitalised, cell
 from outof.validation import check_count
 
 _TESTS = ["p_value", "q_value"]
+_TYPICAL = "Estimates, proportions and differences are those of typical samples, and not of the raw means."
 
 
 class Reading(NamedTuple):
@@ -42,7 +43,7 @@ _PLAIN = Reading("Found", "")
 
 
 def readings(study: Study) -> list[Reading]:
-    return [SHARE, CENTRED] if study.has_two_readings else [_PLAIN]
+    return [SHARE, CENTRED] if study.analysis.has_two_readings else [_PLAIN]
 
 
 def strongest(analysis: Analysis, most: int, prefix: str = "") -> IntArray:
@@ -57,7 +58,7 @@ def discoveries(analysis: Analysis, reading: Reading) -> pd.Index:
 
 
 def noun(analysis: Analysis) -> str:
-    return "cell types" if "centred_p_value" in analysis.table else "outcomes"
+    return "cell types" if analysis.is_composition else "outcomes"
 
 
 def null_proportion(study: Study) -> str:
@@ -79,13 +80,15 @@ def outcomes_summary(study: Study, top: int, with_flags: bool = True) -> Summary
     analysis = study.analysis
     tables = [*_tests(study, top), *_fitted(study, top)]
     closing = [*_disagreements(analysis), *flag_lines(analysis.flags if with_flags else {}), *analysis.notes]
-    return Summary.of([_heading(study), *guide(study), *tables, *closing])
+    return Summary.of([_heading(study), *guide(study), _TYPICAL, *tables, *closing])
 
 
 def overall_question(study: Study) -> str:
     if not study.tested.variables:
         return f"Does any differ from {null_proportion(study)}?"
-    return "Did the composition change at all?" if study.is_composition else "Did any outcome change?"
+    return (
+        "Did the composition change at all?" if study.analysis.is_composition else "Did any outcome change?"
+    )
 
 
 def questions(study: Study) -> Iterator[tuple[Study, Reading]]:
@@ -110,6 +113,7 @@ def _heading(study: Study) -> Facts:
         "Test": test + (f", jointly on {df} degrees of freedom" if df > 1 else ""),
         "Against": listed(analysis.reference),
         "Data": f"{len(analysis.table):,} {units}, {len(analysis.source.samples):,} samples{sizes}",
+        "Out of": analysis.source.trials_from,
         "Overall": f"{overall_question(study)} p {overall if overall.startswith('<') else f'= {overall}'}",
     }
     for each, reading in questions(study):
@@ -121,12 +125,12 @@ def _heading(study: Study) -> Facts:
 
 def guide(study: Study) -> Iterator[str]:
     """How to read the tests of cell types, whose shares sum to one."""
-    if study.has_two_readings:
+    if study.analysis.has_two_readings:
         yield (
             "Shares sum to one, so one type's rise lowers the share of all the rest. To ask which types "
             "changed in themselves, read the centred test. It assumes that most types did not."
         )
-    elif study.is_composition:
+    elif study.analysis.reference:
         yield "Each type is compared with the reference types, and its proportion is of it and them together."
 
 

@@ -137,7 +137,7 @@ def _draw_samples(study: Study, ax: Any, layout: _Layout, row: int, shares: Floa
         style = {"textcoords": "offset points", "ha": "right", "va": "center", "fontsize": "small"}
         ax.annotate(literal(decisive), (x[sample], shares[sample]), (-5, 0), **style)
     verdict = "no test" if np.isnan(result["q_value"]) else f"q = {result['q_value']:.2g}"
-    if study.has_two_readings and not np.isnan(result["q_value"]):
+    if study.analysis.has_two_readings and not np.isnan(result["q_value"]):
         verdict = f"share {verdict}\ncentred q = {result['centred_q_value']:.2g}"
     ax.set_title(f"{outcome_label(result.name)}\n{verdict}", fontsize="medium")
     ax.set_ylim(bottom=0)
