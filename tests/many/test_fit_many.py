@@ -165,7 +165,7 @@ def test_ctrl_c_stops_every_thread(request):
 
 
 def test_progress_goes_to_stderr_unless_it_is_turned_off(monkeypatch, capsys):
-    monkeypatch.setattr(running, "_QUIET_SECONDS", -1.0)
+    monkeypatch.setattr("outof.progress._QUIET_SECONDS", -1.0)
     monkeypatch.setattr("outof.many.job._ROWS_IN_A_BATCH", 50)
     fit()
     assert "of 60 outcomes" in capsys.readouterr().err
