@@ -206,7 +206,41 @@ def test_the_defaults_are_not_flagged_on_ordinary_data():
 def test_rho_is_plotted_on_a_scale_that_shows_a_conflict():
     axes = outof.inla({"response": "y", "fixed": ["g"]}, "betabinomial", CELLS, "n").plot().axes[0]
     low, high = axes.get_xlim()
-    assert axes.get_xscale() == "logit" and low < 0.001 and high > 0.5
+    places = axes.transData.transform([(value, 0) for value in expit([-6, -3, 0])])[:, 0]
+    assert low < 0.001 and high > 0.5 and places[1] == pytest.approx(places[[0, 2]].mean())
+
+
+def test_separation_is_flagged_however_many_coefficients_it_takes():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"a": rng.normal(size=30), "b": rng.normal(size=30), "g": list("uvw") * 10})
+    flag = outof.bayes("y ~ a + b", data.assign(y=1 * (data["a"] > data["b"]))).flags["prior_conflict"]
+    assert "upper limit of a" in flag and "lower limit of b" in flag
+    y = np.select([data["g"] == "u", data["g"] == "v"], [1, rng.integers(2, size=30)], 0)
+    assert "lower limit of g[w]" in outof.bayes("y ~ g", data.assign(y=y)).flags["prior_conflict"]
+
+
+@pytest.mark.parametrize(
+    ("terms", "family", "priors"),
+    [("(1 | id)", "binomial", {"id": HalfNormal(0.001)}), ("1", "betabinomial", {"rho": Normal(-14, 0.5)})],
+)
+def test_a_prior_that_hides_where_the_likelihood_rises_is_flagged(terms, family, priors):
+    flag = outof.bayes(COUNTS + terms, LITTERS, family, priors=priors).flags["prior_conflict"]
+    assert "higher than its prior" in flag
+
+
+def test_a_steep_slope_that_the_data_bound_keeps_its_size():
+    rng = np.random.default_rng(3)
+    data = pd.DataFrame({"x": rng.uniform(-1, 1, 200)})
+    data["y"] = rng.binomial(1, expit(14 * data["x"]))
+    profile = outof.fit("y ~ x", data).confint("profile").loc["x", ["lower", "upper"]]
+    limits = outof.bayes("y ~ x", data).summary_fixed.loc["x", ["0.025quant", "0.975quant"]]
+    assert limits.tolist() == pytest.approx(profile.tolist(), rel=0.08)
+
+
+def test_an_empty_cell_allows_no_conclusion():
+    data = {"y": [2, 18, 3, 17, 2], "n": [20] * 5, "a": list("uuvvw"), "b": list("pqpqp")}
+    pairs = outof.bayes(COUNTS + "a * b", data, "binomial").emmeans("b").pairs()
+    assert pairs["lower"].item() < 0 < pairs["upper"].item()
 
 
 @pytest.mark.parametrize("link", ["logit", "probit", "cloglog", "cauchit", "log"])

@@ -29,6 +29,14 @@ def test_the_cpo_of_a_row_that_decides_rho_matches_quadrature():
     assert cpo["pit"].iloc[-1] > 0.999 and not cpo["failure"].any()
 
 
+def test_the_cpo_of_a_row_that_moves_a_coefficient_far_matches_quadrature():
+    y, n, level = np.array([2, 3, 150]), np.array([40, 60, 200]), np.linspace(-8, 4, 2401)
+    rows = stats.binom.logpmf(y[:, None], n[:, None], expit(level))
+    joint = rows.sum(axis=0) + stats.norm.logpdf(level, 0, 10)
+    cpo = outof.bayes(COUNTS + "1", {"y": y, "n": n}, "binomial").cpo["cpo"]
+    assert np.log(cpo).tolist() == pytest.approx(logsumexp(joint) - logsumexp(joint - rows, axis=1), abs=0.15)
+
+
 def test_a_cpo_that_cannot_be_had_is_marked(monkeypatch):
     data = {"y": [3, 5, 2, 7], "n": [20] * 4, "g": list("aaab")}
     alone = outof.bayes(COUNTS + "g", data, "binomial", priors={"g": Flat()})

@@ -9,12 +9,12 @@ from outof.priors import Normal, Prior
 
 # Where each stands among a likelihood's predictors.
 MEAN, DISPERSION, ZEROS = 0, 1, -1
+LEVEL_SD = 10  # of the mean's default prior: two sds reach a proportion of 1e-9
 ALL_OR_NOTHING = "are all 0 or n, so each row is one trial in effect; record each as a single yes or no"
 
 
 def _any_mean(trials: float) -> Prior:
-    """Two sds reach a proportion of 1e-9."""
-    return Normal(0, 10)
+    return Normal(0, LEVEL_SD)
 
 
 def _any_dispersion(trials: float) -> Prior:

@@ -247,5 +247,22 @@ class NegativeLogit(Link):
         return -LOGIT.slope(eta)
 
 
+class Fisher(Link):
+    """Of a correlation."""
+
+    name = "atanh"
+    domain = (-1.0, 1.0)
+
+    def forward(self, mu: FloatArray) -> FloatArray:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.arctanh(mu)
+
+    def inverse(self, eta: FloatArray) -> FloatArray:
+        return np.tanh(eta)
+
+    def slope(self, eta: FloatArray) -> FloatArray:
+        return np.asarray(1 - np.tanh(eta) ** 2)
+
+
 IDENTITY, LOG, LOGIT = Identity(), Log(), Logit()
 MEAN_LINKS = {link.name: link for link in (LOGIT, Probit(), Cloglog(), Cauchit(), LogOfProportion())}

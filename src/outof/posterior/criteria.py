@@ -2,13 +2,14 @@
 
 The marginal likelihood, DIC (Spiegelhalter et al., 2002), WAIC (Watanabe, 2010), and the leave-one-out CPO
 and PIT (Held, Schrödle and Rue, 2010), which come from the cavities of expectation propagation. A row that
-moves the hyperparameters too far for that is left out, and the posterior computed again.
+moves the posterior too far for that is left out, and the posterior computed again.
 """
 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from math import factorial
 
 import numpy as np
 import pandas as pd
@@ -27,7 +28,13 @@ from outof.posterior.marginals.predictors import predictor_marginals
 _LEAST_DRAWS = 500  # effective ones, for a CPO from the sample: a harmonic mean of fewer is unstable
 _MOST_EXPONENT = 300  # its exponential can still be squared
 _CDF_SHARPNESS = 1.5  # a distribution function is a step, and needs more quadrature points than a density
-_MOST_REWEIGHTING = 5  # E[r²] of the nodes' ratios r without a row: the hyperparameters move by 1.3 sds
+# Each has the value past which a row is refitted, and that past which it fails if it is not.
+_MOST_REWEIGHTING = (
+    5,
+    20,
+)  # E[r²] of the nodes' ratios r without it: the hyperparameters move by 1.3 and 1.7 sds
+_MOST_CAVITY_ERROR = 0.1, 0.5  # of log CPO
+_MOST_EXAMINED = 200  # rows whose cavity's error is estimated: those that move their own predictor most
 _REFIT_BUDGET, _REFIT_LIMITS = 1_000_000, (5, 100)  # refits times nodes times the cost of one; and the refits
 _PIT_DRAWS = 4_000  # for an error under 0.008
 # The rows of a table of moments, for each data row's likelihood p: log E p, E log p, E (log p)², log CPO,
@@ -42,6 +49,7 @@ class _Cavity:
     normals: RowNormals
     log_mean: FloatArray  # of 1 / site under the normal; NaN where the cavity is improper
     widths: FloatArray  # how much wider than the site it is
+    shifts: FloatArray  # of its centre, in the sds of the row's marginal
 
     @staticmethod
     def of(approximation: Approximation) -> "_Cavity":
@@ -52,10 +60,11 @@ class _Cavity:
         pull = times_each(root.swapaxes(0, 1), sites.shift)
         log_mean = (pull**2).sum(axis=0) / 2 + np.log(root.diagonal()).sum(axis=1)
         widths = np.sqrt(np.abs((np.nan_to_num(root) ** 2).sum(axis=1) - 1))
+        shifts = -np.nan_to_num(times_each(root, pull))
         root = np.nan_to_num(np.einsum("abr,bcr->acr", normals.root, root))
         centre = normals.centre.copy()
         centre[approximation.model.latent_predictors] -= times_each(root, np.nan_to_num(pull))
-        return _Cavity(RowNormals(centre, root), log_mean, widths)
+        return _Cavity(RowNormals(centre, root), log_mean, widths, shifts)
 
 
 class Criteria:
@@ -93,7 +102,7 @@ class Criteria:
     @cached_property
     def log_cpo(self) -> FloatArray:
         """NaN for a row with no response, and for one that has `failed`."""
-        log_cpo = np.where(self._is_doubtful | (self._bayesian.weights == 0), np.nan, self._moments[_LOG_CPO])
+        log_cpo = np.where(self._exceeds(1) | (self._bayesian.weights == 0), np.nan, self._moments[_LOG_CPO])
         log_cpo[list(self._refitted)] = [value for value, _ in self._refitted.values()]
         return log_cpo
 
@@ -133,19 +142,39 @@ class Criteria:
         total[list(self._refitted)] = [value for _, value in self._refitted.values()]
         return np.where(np.isnan(self.log_cpo), np.nan, np.minimum(total, 1))
 
-    @cached_property
-    def _is_doubtful(self) -> BoolArray:
-        is_sound = np.isfinite(self._moments[_LOG_CPO]) & (
-            self._moments[_REWEIGHTING] < np.log(_MOST_REWEIGHTING)
-        )
+    def _exceeds(self, which: int) -> BoolArray:
+        """The rows whose CPO from the cavities is past the first of its limits, or past the second."""
+        is_sound = np.isfinite(self._moments[_LOG_CPO]) & (self._cavity_errors < _MOST_CAVITY_ERROR[which])
+        is_sound &= self._moments[_REWEIGHTING] < np.log(_MOST_REWEIGHTING[which])
         return np.asarray(~is_sound & (self._bayesian.weights > 0))
+
+    @cached_property
+    def _cavity_errors(self) -> FloatArray:
+        """At the heaviest node. The other rows' sites hold near the posterior, and a cavity may lie far off.
+
+        The error is Σ κₗ E[Heₗ(z)] / l! under the cavity, where κ are the cumulants that those rows give z.
+        """
+        node = self._joint.hyper_design.nodes[self._joint.weights.argmax()]
+        approximation = node.approximation(self._bayesian)
+        cavity, series = _Cavity.of(approximation), node.corrections(approximation)
+        shift, excess = cavity.shifts.ravel(), cavity.widths.ravel() ** 2
+        examined, errors = np.argsort(-(shift**2 + excess))[:_MOST_EXAMINED], np.zeros(len(shift))
+        shift, excess = shift[examined], excess[examined]
+        hermite = {3: shift**3 + 3 * shift * excess, 4: shift**4 + 6 * shift**2 * excess + 3 * excess**2}
+        correlations = series.correlations(series.rows.take(examined), np.ones(len(examined)))
+        correlations[np.arange(len(examined)), examined] = 0
+        errors[examined] = sum(
+            np.abs(series.first_order(correlations, order) * mean) / factorial(order)
+            for order, mean in hermite.items()
+        )
+        return np.asarray(errors.reshape(cavity.shifts.shape).sum(axis=0))
 
     @cached_property
     def _refitted(self) -> dict[int, tuple[float, float]]:
         """The log CPO and the PIT of the most doubtful rows, each from the posterior without it."""
         cost = len(self._joint.hyper_design.nodes) * self._bayesian.node_cost
-        rows, found = np.flatnonzero(self._is_doubtful), {}
-        rows = rows[np.argsort(-self._moments[_REWEIGHTING, rows])]
+        rows, found = np.flatnonzero(self._exceeds(0)), {}
+        rows = rows[np.lexsort([-self._cavity_errors[rows], ~self._exceeds(1)[rows]])]
         for row in rows[: int(np.clip(_REFIT_BUDGET // cost, *_REFIT_LIMITS))].tolist():
             with suppress(OutofError):
                 if not (without := JointPosterior.of(self._bayesian.without_one(row))).roughness:

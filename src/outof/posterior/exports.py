@@ -1,6 +1,9 @@
 """Joint draws as a table, and for ArviZ."""
 
 from dataclasses import replace
+from importlib import import_module
+from importlib.metadata import version
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -28,7 +31,7 @@ def draw_table(reported: ReportedQuantities, draws: Draws, random: bool) -> pd.D
 
 
 def data_tree(reported: ReportedQuantities, count: int, rng: np.random.Generator) -> Any:
-    """An xarray DataTree with ArviZ's groups, as one chain."""
+    """ArviZ's groups, as one chain."""
     try:
         import xarray
     except ImportError:
@@ -60,7 +63,11 @@ def data_tree(reported: ReportedQuantities, count: int, rng: np.random.Generator
     }
     if not np.isnan(counts.trials).any():
         groups["constant_data"] = xarray.Dataset({"trials": ("row", counts.trials.astype(np.int64))}, by_row)
-    return xarray.DataTree.from_dict(groups)
+    tree = xarray.DataTree.from_dict(groups)
+    # Before its version 1, which needs Python 3.12, ArviZ takes only a class of its own.
+    if find_spec("arviz") and version("arviz").startswith("0."):
+        return import_module("arviz").from_datatree(tree)
+    return tree
 
 
 def _parameters(

@@ -1,6 +1,7 @@
 """The flags of a posterior: rows left out, aliases, priors that decide, rough integrals."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from outof.errors import listed
 from outof.estimands.expectations import coefficients
 from outof.posterior.marginals.predictors import predictor_marginals
 from outof.posterior.priors.conflict import Pull, coefficient_pulls, hyper_pulls
+from outof.posterior.priors.pilot import unbounded_coefficients
 from outof.posterior.reported import ReportedQuantities
 
 _CONFLICTING_GAP = 1.5  # of a `Pull`: the prior moves an estimate by 1.4 standard errors
@@ -44,7 +46,7 @@ def _conflicts(reported: ReportedQuantities) -> Iterator[tuple[str, str]]:
     one.
     """
     bayesian, joint = reported.bayesian, reported.joint
-    pulls = list(hyper_pulls(bayesian, joint.hyper_points))
+    pulls = list(hyper_pulls(joint))
     for name in bayesian.latent[1:]:
         marginals = predictor_marginals(joint, coefficients(bayesian.design, name))
         pulls += coefficient_pulls(bayesian, name, marginals).values()
@@ -57,15 +59,20 @@ def _conflicts(reported: ReportedQuantities) -> Iterator[tuple[str, str]]:
                 f"The data alone would put {pull.label} {side} than its prior, {pull.prior}, allows.",
             )
     matrix = bayesian.design.parts["cond"].matrix[bayesian.weights > 0]
-    estimable = orthogonalise(matrix).estimable(np.eye(matrix.shape[1]))
+    estimable, unbounded = (
+        orthogonalise(matrix).estimable(np.eye(matrix.shape[1])),
+        unbounded_coefficients(bayesian),
+    )
     for column, pull in of_mean.items():
-        if estimable[column] and pull.gap <= _CONFLICTING_GAP and any(pull.open_sides):
+        if runaway := unbounded[column]:
+            yield pull.label, _no_limit(replace(pull, open_sides=(not runaway > 0, not runaway < 0)))
+        elif estimable[column] and pull.gap <= _CONFLICTING_GAP and any(pull.open_sides):
             yield pull.label, _no_limit(pull)
 
 
 def _no_limit(pull: Pull) -> str:
     below, above = pull.open_sides
     if below and above:
-        return f"The data say next to nothing of {pull.label} beside its prior, {pull.prior}."
+        return f"Both limits of {pull.label} come from its prior, {pull.prior}, and not from the data."
     limit = "lower" if below else "upper"
     return f"The {limit} limit of {pull.label} comes from its prior, {pull.prior}, and not from the data."

@@ -10,6 +10,7 @@ from outof.engine.boundaries.separation import find_separation
 from outof.errors import OutofError, listed
 from outof.families import MEAN
 from outof.posterior.bayesian_model import BayesianModel
+from outof.posterior.priors.stated import INTERCEPT
 
 _FAR, _FURTHER = 1e9, 1e10  # predictors at which a likelihood's tail has taken its final form
 
@@ -34,8 +35,7 @@ def check_proper(bayesian: BayesianModel) -> None:
         if cause := _why_unbounded(bayesian, (matrix @ basis.transform).T):
             raise OutofError(
                 f"The posterior is improper: {cause}, so nothing bounds {names} under a flat prior. "
-                'Give it a proper one, as in priors={"intercept": outof.priors.Normal(0, sd=5)} or '
-                'control={"fixed": {"prec.intercept": 0.04}}; for a trend, use rw1().'
+                f"{_remedy(bayesian)}"
             )
 
 
@@ -86,6 +86,22 @@ def _separates(columns: FloatArray, is_free: BoolArray) -> bool:
     """Whether some direction moves rows only to the sides, (2, rows), to which they are free to go."""
     falls, rises = is_free
     return bool(find_separation(columns, rises.astype(int) - falls, falls & rises).null.shape[1])
+
+
+def _remedy(bayesian: BayesianModel) -> str:
+    part, flat = bayesian.design.parts["cond"], bayesian.coefficient_priors["cond"].flat
+    names = {part.names[column] for column in np.flatnonzero(flat)}
+    keys = [("intercept", "prec.intercept")] * (INTERCEPT in names) + [("fixed", "prec")] * bool(
+        names - {INTERCEPT}
+    )
+    remedies = ["For a trend, use rw1()."] * any(any(term.flat_directions()) for term in bayesian.model.terms)
+    if keys:
+        ours = ", ".join(f'"{key}": outof.priors.Normal(0, sd=5)' for key, _ in keys)
+        inlas = ", ".join(f'"{key}": 0.04' for _, key in keys)
+        remedies.insert(
+            0, f'Give proper priors, as in priors={{{ours}}} or control={{"fixed": {{{inlas}}}}}.'
+        )
+    return " ".join(remedies)
 
 
 def _cause(bayesian: BayesianModel) -> str:

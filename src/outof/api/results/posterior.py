@@ -598,7 +598,7 @@ class Posterior(ModelResult):
 
         Returns
         -------
-        xarray.DataTree
+        xarray.DataTree, or arviz.InferenceData if an ArviZ before version 1 is installed
             With the groups `posterior`, `log_likelihood`, `posterior_predictive`, `observed_data` and
             `constant_data`. A row with a weight stands that many times.
 

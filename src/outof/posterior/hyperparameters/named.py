@@ -7,7 +7,7 @@ import numpy as np
 
 from outof.arrays import FloatArray
 from outof.estimands.expectations import coefficients
-from outof.families.links import IDENTITY, LOG, LOGIT, Link
+from outof.families.links import IDENTITY, LOG, LOGIT, Fisher, Link
 from outof.posterior.bayesian_model import BayesianModel
 from outof.posterior.draws import Draws
 from outof.posterior.hyperparameters.designs import POINTS
@@ -103,7 +103,7 @@ def hyperparameters(bayesian: BayesianModel) -> list[Hyperparameter]:
                 rows.append(Hyperparameter(PRECISION + label, source, index, lambda sd: sd**-2, rising=False))
                 sds.append(Hyperparameter(f"SD for {label}", source, index, scale=LOG))
             else:
-                rows.append(Hyperparameter(f"Rho for {label}", source, index))
+                rows.append(Hyperparameter(f"Rho for {label}", source, index, scale=Fisher()))
     return rows + sds
 
 

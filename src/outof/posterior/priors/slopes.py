@@ -12,6 +12,10 @@ import numpy as np
 from outof.arrays import BoolArray, FloatArray
 from outof.basis import orthogonalise
 
+# Over its column's range. The data say nothing along an alias, where the prior's centre depends on the
+# coding. So it is too wide there for any conclusion.
+_ALIAS_SD = 7.0
+
 
 class Slopes(NamedTuple):
     """For s = 1."""
@@ -28,10 +32,9 @@ def default_slopes(matrix: FloatArray, weights: FloatArray, levels: BoolArray) -
     leverages = np.square(weighted @ orthogonalise(weighted).transform).sum(axis=1) / rows
     pseudo = ordered[weights > 0] * np.sqrt(leverages)[:, None]
     basis = orthogonalise(pseudo * np.sqrt(rows))
-    # Along an alias the data say nothing. Its column varies as a group's indicator would, over its range.
     is_slope = np.arange(len(levels)) >= count
     ranges = np.ptp(ordered[:, ~basis.kept & is_slope], axis=0)
-    aliases = basis.aliases[:, is_slope[~basis.kept]] * np.sqrt(2) / np.where(ranges > 0, ranges, 1)
+    aliases = basis.aliases[:, is_slope[~basis.kept]] * _ALIAS_SD / np.where(ranges > 0, ranges, 1)
     root = np.hstack([basis.transform[:, is_slope[basis.kept]], aliases])[count:]
     return Slopes(root, level_means(pseudo[:, :count], pseudo[:, count:]))
 

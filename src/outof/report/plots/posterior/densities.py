@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, Locator, LogitLocator, LogLocator, NullLocator
+from matplotlib.ticker import FixedLocator, FuncFormatter
 
 from outof.errors import OutofError
-from outof.families.links import IDENTITY, LOG, LOGIT, Link
+from outof.families.links import IDENTITY, Link
 from outof.posterior.hyperparameters.named import PRECISION
 from outof.posterior.marginals.quantiles import Marginals
 from outof.posterior.reported import ReportedQuantities
@@ -20,7 +20,7 @@ _MOST_PANELS = 24  # eight rows of three
 _TAIL, _PRIOR_TAIL = 0.002, 0.05  # the shares at each end that do not stretch the axis
 _MOST_STRETCH = 12  # the axis takes in the prior, until it is this many times as wide as the posterior
 _OUTER_NODES = 12  # a density may soar at a boundary, so those at each end do not set the height
-_MOST_TICKS = 5
+_MOST_TICKS, _MOST_DECIMALS, _MARGIN = 4, 16, 0.05
 
 
 class _Panel(NamedTuple):
@@ -91,15 +91,25 @@ def _density_panel(ax: Any, name: str, posterior: Marginals, prior: Marginals | 
         ax.plot(values, heights, color=colour, linestyle=style, label=label)
         if curve is posterior:
             ax.fill_between(values, heights, color=colour, alpha=0.15, linewidth=0)
+    margin = _MARGIN * (high - low)
+    _scale_axis(ax, scale, low - margin, high + margin)
+    ax.set(ylim=(0, 1.15), yticks=[], ylabel="relative density", xlabel=literal(textwrap.fill(name, 36)))
+
+
+def _scale_axis(ax: Any, scale: Link, low: float, high: float) -> None:
+    """From `low` to `high` on the link's scale, with ticks at round values of the parameter itself."""
     if scale != IDENTITY:
-        ax.set_xscale(scale.name)
-    ax.set(xlim=scale.inverse(np.array([low, high]) + np.array([-0.05, 0.05]) * (high - low)), ylim=(0, 1.15))
-    if scale != IDENTITY:
-        is_narrow = high - low < np.log(100)
-        locators: dict[Link, Locator] = {
-            LOG: LogLocator(subs=(1, 2, 5) if is_narrow else (1,), numticks=_MOST_TICKS),
-            LOGIT: LogitLocator(nbins=_MOST_TICKS),
-        }
-        ax.xaxis.set(major_locator=locators[scale], minor_locator=NullLocator())
-        ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.6g}"))
-    ax.set(yticks=[], ylabel="relative density", xlabel=literal(textwrap.fill(name, 36)))
+        ax.set_xscale("function", functions=(scale.forward, scale.inverse))
+        places = np.linspace(low, high, _MOST_TICKS + 2)[1:-1]
+        ticks = [_rounded(place, scale, (places[1] - places[0]) / 4) for place in places]
+        ax.xaxis.set(
+            major_locator=FixedLocator(ticks), major_formatter=FuncFormatter(lambda at, _: f"{at:.8g}")
+        )
+    ax.set_xlim(scale.inverse(np.array([low, high])))
+
+
+def _rounded(place: float, scale: Link, slack: float) -> float:
+    """The value with the fewest decimals that lies within `slack` of a place on the link's scale."""
+    value = float(scale.inverse(np.asarray(place)))
+    candidates = (round(value, decimals) for decimals in range(-_MOST_DECIMALS, _MOST_DECIMALS))
+    return next((each for each in candidates if abs(scale.forward(np.asarray(each)) - place) < slack), value)
