@@ -41,10 +41,7 @@ class ImportanceDesign(HyperDesign):
 
     def weights(self) -> FloatArray:
         """The importance weights, tilted as little as gives them the whole survey's low moments."""
-        log_proposal = (self.survey.values - self.survey.log_ratios)[self.chosen]
-        weights = softmax(
-            np.nan_to_num(self.values - log_proposal + self.log_shares, nan=-np.inf, neginf=-np.inf)
-        )
+        weights = softmax(self.values - self.survey.log_proposals[self.chosen] + self.log_shares)
         errors = self._moment_errors()
         for _ in range(_TILTING_STEPS):
             centred = errors - weights @ errors

@@ -45,8 +45,12 @@ class Survey:
     counts: tuple[int, ...] = ()  # of the points from each
 
     @cached_property
+    def log_proposals(self) -> FloatArray:
+        return self._log_proposal(self.hypers)
+
+    @property
     def log_ratios(self) -> FloatArray:
-        return self.values - self._log_proposal(self.hypers)
+        return self.values - self.log_proposals
 
     @cached_property
     def is_interpolated(self) -> bool:
