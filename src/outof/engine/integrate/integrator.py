@@ -14,12 +14,18 @@ from outof.engine.objective import FixedEffects, Objective
 
 # Second derivatives need a longer rule than the value does.
 _EXTRA_INFORMATION_NODES, _FEWEST_INFORMATION_NODES = 2, 7
+_MOST_PROFILED_NODES = 1_000  # only huge sds need more, and then a profile takes minutes
 _MOST_NODES = 15_000
 
 
 @dataclass(frozen=True)
 class Integrator(ABC):
     """A method with its settings."""
+
+    @property
+    def affords_profiles(self) -> bool:
+        """Whether the hundreds of evaluations that a variance's profile takes are within reason."""
+        return True
 
     def objective(self, model: Model) -> Objective:
         """The marginal log-likelihood of this model, or of one that was pinned or refitted from it."""
@@ -71,6 +77,10 @@ class Refinable(Integrator):
     @abstractmethod
     def nodes(self) -> int:
         """At which each row is evaluated."""
+
+    @property
+    def affords_profiles(self) -> bool:
+        return self.nodes <= _MOST_PROFILED_NODES
 
     @property
     def is_too_fine(self) -> bool:

@@ -40,7 +40,9 @@ class SpreadIntervals:
         self.fitted, self.level, self.critical = fitted, level, float(critical_value(level)[()])
         estimates = fitted.estimates
         self._restricted = estimates.reml or isinstance(fitted.reference, Satterthwaite)
-        self._profiles_left = _MOST_PROFILES if estimates.converged else 0
+        self._profiles_left = (
+            _MOST_PROFILES if estimates.converged and estimates.integrator.affords_profiles else 0
+        )
         self._stalls = 0
 
     def may_profile(self) -> bool:
