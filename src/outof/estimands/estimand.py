@@ -140,8 +140,13 @@ def relinked(estimand: Estimand, link: Link) -> Estimand:
 
 
 def combined(estimand: Estimand, weights: sparse.csr_array, link: Link = IDENTITY) -> Estimand:
-    """Sums of fixed linear predictors stay linear predictors, which have profiles and exact marginals."""
-    if isinstance(estimand, LinearPredictor) and not estimand.effects:
+    """Sums of linear predictors stay linear predictors, which have profiles and exact marginals.
+
+    Any effects in them must be of terms with one level. Those that cancel are left out.
+    """
+    if isinstance(estimand, LinearPredictor):
         matrix, offset = weighted_sums(weights, estimand.matrix), weighted_sums(weights, estimand.offset)
-        return replace(estimand, matrix=matrix, offset=offset, link=link)
+        summed = ((term, rows.combined(weights)) for term, rows in estimand.effects.items())
+        effects = {term: rows for term, rows in summed if rows.values.any()}
+        return replace(estimand, matrix=matrix, offset=offset, effects=effects, link=link)
     return Combination(inputs=(estimand,), weights=weights, link=link)

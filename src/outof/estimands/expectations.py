@@ -1,6 +1,6 @@
 """A component's parameter and the expected proportion, with random effects kept, set to zero or averaged."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,6 +13,7 @@ from outof.families import Likelihood, Link
 from outof.families.links import IDENTITY
 from outof.formula import Design, Part
 from outof.normal import normal_average
+from outof.terms import RandomDesign, RandomTerm
 
 _LEAST_VARIANCE = 1e-12  # the slope in a variance of zero is taken as a limit
 
@@ -53,27 +54,33 @@ class Mean(Function):
 
 
 def linear_predictor(model: Model, component: str, part: Part, random: str) -> LinearPredictor:
-    """With the random effects of the rows' levels ("include"), of "new" levels, or at "zero"."""
-    effects = {}
+    """With the random effects of the rows' levels ("include"), of "new" levels, or at "zero".
+
+    The part's curves are always kept.
+    """
+    effects = _by_term(model, component, part.curves)
     if random != "zero":
-        terms = [term for term in model.terms if term.component == component]
-        designs = [rows.with_new_levels() if random == "new" else rows for rows in part.random]
-        effects = dict(zip(terms, designs, strict=True))
-    for term, rows in effects.items():
-        if random == "new" and not term.is_proper:
-            raise OutofError(
-                f"The walk {term.name} has no distribution for a new level, so it cannot be drawn afresh or "
-                'averaged over. Keep its fitted values, or leave it out with random="zero".'
-            )
-        if not (term.is_proper or rows.seen[np.isfinite(rows.values).all(axis=1)].all()):
-            raise OutofError(
-                f"The walk {term.name} is known only at its fitted time points. To forecast, fit with the "
-                'new rows added and their response missing; or leave the walk out with random="zero".'
-            )
+        effects = _random_effects(model, component, part, random == "new") | effects
     link = model.likelihood.components[component].link
     return LinearPredictor(
         component=component, matrix=part.matrix, offset=part.offset, effects=effects, link=link
     )
+
+
+def _by_term(model: Model, component: str, designs: Iterable[RandomDesign]) -> dict[RandomTerm, RandomDesign]:
+    terms = {term.design.label: term for term in model.terms if term.component == component}
+    return {terms[rows.label]: rows for rows in designs}
+
+
+def _random_effects(model: Model, component: str, part: Part, is_new: bool) -> dict[RandomTerm, RandomDesign]:
+    effects = _by_term(model, component, (rows.with_new_levels() if is_new else rows for rows in part.random))
+    for term, rows in effects.items():
+        if not (term.is_proper or rows.seen[np.isfinite(rows.values).all(axis=1)].all()):
+            raise OutofError(
+                f"The walk {term.name} has no distribution for a new level, so it cannot be drawn afresh or "
+                'averaged over. Keep to its fitted levels, or leave it out with random="zero".'
+            )
+    return effects
 
 
 def coefficients(design: Design, component: str) -> LinearPredictor:
@@ -83,11 +90,11 @@ def coefficients(design: Design, component: str) -> LinearPredictor:
 
 def parameter(model: Model, component: str, part: Part, random: str, link: Link | None = None) -> Estimand:
     """What the inverse of `link`, by default the component's, makes of its predictor."""
-    predictor = linear_predictor(model, component, part, "new" if random == "average" else random)
+    predictor = linear_predictor(model, component, part, "zero" if random == "average" else random)
     predictor = replace(predictor, link=link or predictor.link)
-    if random != "average" or not predictor.effects:
+    if random != "average" or not part.random:
         return predictor
-    inputs = replace(predictor, effects={}), RandomVariance(effects=predictor.effects)
+    inputs = predictor, RandomVariance(effects=_random_effects(model, component, part, True))
     return relinked(Averaged(inputs=inputs), predictor.link)
 
 

@@ -75,8 +75,15 @@ def _setting_notes(means: MarginalMeans, converged: bool) -> Iterator[str]:
     if held:
         values = (f"{value:.6g}" if isinstance(value, float) else label_of(value) for value in held.values())
         yield f"Held at {listed(map('{} = {}'.format, held, values), _MOST_NAMED)}."
-    if any(term.component in request.components(model.likelihood) for term in model.terms):
-        yield "Random effects are " + ("integrated out." if request.random == "average" else "set to zero.")
+    components = request.components(model.likelihood)
+    followed = [
+        str(each.spec) for name in components for each in grid.design.recipe.components[name].followed
+    ]
+    if followed:
+        yield f"The means follow the series {listed(followed)}."
+    if sum(term.component in components for term in model.terms) > len(followed):
+        fate = "integrated out" if request.random == "average" else "set to zero"
+        yield f"{'Other random' if followed else 'Random'} effects are {fate}."
     for term in grid.design.recipe.components[request.part].formula.fixed.terms:
         names = columns_of(*term)
         hidden = [name for name in names if name in grid.averaged]

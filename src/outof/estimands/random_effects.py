@@ -36,9 +36,10 @@ def every_effect(design: Design, term: RandomTerm) -> LinearPredictor:
     )
 
 
-def effects_table(evaluator: Evaluator) -> pd.DataFrame:
+def effects_table(evaluator: Evaluator, terms: list[RandomTerm] | None = None) -> pd.DataFrame:
+    """Of some terms, by default all."""
     tables = []
-    for term in evaluator.model.terms:
+    for term in terms or evaluator.model.terms:
         levels, names = term.design.levels, np.array(term.design.names, object)
         labels = term.component, term.design.group, np.repeat(levels, len(names)), np.tile(names, len(levels))
         estimates = evaluator.random_effects(every_effect(evaluator.design, term))

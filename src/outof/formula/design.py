@@ -1,13 +1,14 @@
 """What a formula and a table become: the arrays that the engine fits."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from outof.arrays import BoolArray, Counts, FloatArray
+from outof.arrays import BoolArray, Counts, FloatArray, IntArray
 from outof.errors import OutofError, listed, warn
 from outof.formula.columns import Columns, spread
 from outof.formula.groups import Clusters
@@ -86,6 +87,22 @@ class Design:
         }
         parts = {name: replace(part, random=()) for name, part in self.parts.items()}
         return replace(self, parts=parts, recipe=replace(self.recipe, components=recipes))
+
+    def series_times(self, components: Sequence[str]) -> dict[str, IntArray]:
+        """Each column that only a single series uses, with a row for each of its time points."""
+        fixed = {name for component in components for name in self.recipe.variables(component).fixed}
+        found: dict[str, IntArray] = {}
+        for component in components:
+            recipes, designs = self.recipe.components[component].random, self.parts[component].random
+            for recipe, rows in zip(recipes, designs, strict=True):
+                if (time := recipe.spec.lone_time) and time not in fixed:
+                    found[time] = np.unique(rows.effects[0], return_index=True)[1]
+        return found
+
+    def following(self, times: Collection[str]) -> "Design":
+        """Whose recipe builds each single series in one of these columns as part of the mean."""
+        recipes = {name: recipe.following(times) for name, recipe in self.recipe.components.items()}
+        return replace(self, recipe=replace(self.recipe, components=recipes))
 
     def on_input_rows(self, values: FloatArray, name: str) -> pd.Series:
         """A value for each row used, on the input's index with NaN in dropped rows."""

@@ -15,7 +15,7 @@ from outof.formula.factors import Factor, as_factor
 from outof.formula.matrices import Layout
 from outof.formula.parsing.random_terms import RandomSpec
 from outof.formula.parsing.tree import Node
-from outof.formula.times import time_points, without_noise
+from outof.formula.times import positions_on, time_points, without_noise
 from outof.terms import STRUCTURES, RandomDesign, Series
 
 
@@ -151,18 +151,20 @@ class RandomRecipe:
         matrix, names, _ = self.effects.build(self.effects.read(scope), rows)
         codes: IntArray = np.full(rows, len(self.levels))
         times: IntArray = np.zeros(rows, dtype=np.intp)
+        moments = None
         if labelled and rows:
             known = self.grouping.codes(scope) if self.grouping else times
             codes = self._codes(known, self.spec.group, scope)
-            if self.spec.time:
-                times = _times(self.spec.time, scope).positions_in(self.time_points)
-                # A time that was not fitted gets an effect apart from the series.
-                codes = self._codes(np.where(times < 0, -1, codes), (*self.spec.group, self.spec.time), scope)
+            if self.spec.time and self.series:
+                read = _times(self.spec.time, scope)
+                if ((times := read.positions_in(self.time_points)) < 0).any():
+                    positions = positions_on(self.series, self.time_points, read)
+                    moments = spread(positions, present, self.series.positions[0])[:, None]
         # A row that lacks its label shares a level with no other.
         all_codes = codes.max(initial=len(self.levels)) + np.cumsum(~present)
         all_codes[present] = codes
         all_times = spread(np.maximum(times, 0), present, 0) if self.spec.time else None
-        return self._term(all_codes, names, spread(matrix, present), all_times)
+        return replace(self._term(all_codes, names, spread(matrix, present), all_times), moments=moments)
 
     def _codes(self, known: IntArray, labels: tuple[Node, ...], scope: Scope) -> IntArray:
         """New levels where `known` is -1: one for each combination of the labels."""
@@ -174,7 +176,7 @@ class RandomRecipe:
     def _term(
         self, codes: IntArray, names: tuple[str, ...], values: FloatArray, times: IntArray | None
     ) -> RandomDesign:
-        effects, values = self.time_points or names, np.ascontiguousarray(values)
+        spec, effects, values = self.spec, self.time_points or names, np.ascontiguousarray(values)
         return RandomDesign(
-            self.spec.name, self.spec.structure, self.levels, codes, effects, values, times, self.series
+            spec.name, spec.structure, self.levels, codes, effects, values, times, self.series, str(spec)
         )

@@ -24,11 +24,12 @@ class Part:
     offset: FloatArray
     random: tuple[RandomDesign, ...] = ()
     terms: tuple[FixedTerm, ...] = ()  # in column order; the intercept is not among them
+    curves: tuple[RandomDesign, ...] = ()  # terms that count as part of the mean, unlike `random`
 
     def containing(self, term: FixedTerm) -> list[FixedTerm]:
         """The terms of higher order that hold this one."""
         return [other for other in self.terms if term.factors < other.factors]
 
     def take(self, rows: IntArray | BoolArray | slice) -> "Part":
-        random = tuple(term.take(rows) for term in self.random)
-        return replace(self, matrix=self.matrix[rows], offset=self.offset[rows], random=random)
+        random, curves = (tuple(term.take(rows) for term in terms) for terms in (self.random, self.curves))
+        return replace(self, matrix=self.matrix[rows], offset=self.offset[rows], random=random, curves=curves)

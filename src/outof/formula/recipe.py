@@ -1,7 +1,8 @@
 """What a design learnt from its data, so that the same columns can be built on other rows."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,7 @@ class PartRecipe:
     state: dict[str, Any]
     levels: dict[str, tuple[Any, ...]]  # of the raw columns that enter fixed terms or offsets as factors
     base_levels: dict[str, Any]  # of the same columns
+    followed: tuple[RandomRecipe, ...] = ()  # series that are taken as part of the mean
 
     @classmethod
     def learn(cls, formula: Formula, scope: Scope) -> tuple["PartRecipe", Part]:
@@ -54,8 +56,21 @@ class PartRecipe:
         recipe = cls(formula, fixed, tuple(recipe for recipe, _ in random), scope.state, levels, bases)
         return recipe, Part(matrix, names, offset, tuple(term for _, term in random), terms)
 
+    @property
+    def curve_columns(self) -> list[tuple[str, ...]]:
+        """The raw columns of each of a part's `curves`."""
+        return [series.spec.label_columns for series in self.followed]
+
+    def following(self, times: Collection[str]) -> "PartRecipe":
+        """With each single series in one of these columns as part of the mean."""
+        followed = tuple(term for term in self.random if term.spec.lone_time in times)
+        random = tuple(term for term in self.random if term.spec.lone_time not in times)
+        formula = replace(self.formula, random=tuple(term.spec for term in random))
+        return replace(self, formula=formula, random=random, followed=(*self.followed, *followed))
+
     def needs(self, random: bool) -> Iterator[str]:
         yield from self.formula.fixed.columns
+        yield from chain(*self.curve_columns)
         yield from columns_of(*self.formula.offsets)
         for spec in self.formula.random:
             yield from spec.effects.columns
@@ -70,7 +85,8 @@ class PartRecipe:
         for node in self.formula.offsets:
             offset += numbers_where_present(node, Scope(columns, self.state))
         random_terms = tuple(recipe.rebuild(columns, self.state, random) for recipe in self.random)
-        return Part(spread(matrix, present), names, offset, random_terms, terms)
+        curves = tuple(series.rebuild(columns, self.state, True) for series in self.followed)
+        return Part(spread(matrix, present), names, offset, random_terms, terms, curves)
 
 
 def _factor_columns(node: Node, inside: bool = False) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import calendar
 import re
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -22,6 +23,7 @@ _CALENDAR_TEXT = re.compile(rf"\b({_CALENDAR_WORDS})", re.IGNORECASE)
 _CLOCK_TIME = re.compile(r"\d:\d\d")
 _LOCAL_MIDNIGHT = re.compile(r" 00:00:00[+-]\d\d:\d\d$")
 _DIGITS = 9  # of the times' range; what differs only past them is rounding, as in 47.3 − 45.3
+_SAME_PLACE = 1e-8  # of that range: a little more than such rounding
 
 
 def without_noise(times: FloatArray, span: float) -> FloatArray:
@@ -48,7 +50,43 @@ def time_points(name: str, times: Factor, is_declared: bool) -> tuple[Factor, Se
     ranks = np.empty(len(times.levels), np.intp)
     ranks[used] = np.arange(len(used))
     ordered = replace(times, codes=ranks[times.codes], levels=[times.levels[at] for at in used])
-    return ordered, Series(name, positions[used], "" if days is None else "days")
+    declared = dict(zip(times.labels, positions.tolist(), strict=True)) if is_declared else {}
+    return ordered, Series(name, positions[used], "" if days is None else "days", declared)
+
+
+def positions_on(series: Series, fitted: tuple[str, ...], times: Factor) -> FloatArray:
+    """Where each of some rows stands on the axis of a series, whose time points have the labels `fitted`."""
+    times = times.without_unused()
+    known = series.declared | dict(zip(fitted, series.positions.tolist(), strict=True))
+    if new := [label for label in times.labels if label not in known]:
+        known |= zip(new, _new_positions(series, fitted, new).tolist(), strict=True)
+    return np.asarray(np.array([known[label] for label in times.labels])[times.codes])
+
+
+def _new_positions(series: Series, fitted: tuple[str, ...], new: list[str]) -> FloatArray:
+    """By the measure that the fitted times follow, which for a factor needs evenly spaced levels."""
+    labels, positions = [*fitted, *new], series.positions
+    if (measures := _measures(labels)) is not None and np.isfinite(measures).all():
+        _check_not_dates(series.variable, [f"{measure:.0f}" for measure in measures])
+        if span := measures[len(fitted) - 1] - measures[0]:
+            placed = positions[0] + (measures - measures[0]) * (np.ptp(positions) / span)
+            if np.abs(placed[: len(fitted)] - positions).max() <= _SAME_PLACE * np.ptp(positions):
+                return np.asarray(placed[len(fitted) :])
+    remedy = (
+        "Fit with it among the levels, as in factor(..., levels = c(...)), or use numbers or dates."
+        if series.declared
+        else f"Write it as the fitted times are written, such as {fitted[-1]!r}."
+    )
+    raise OutofError(
+        f"The series has no place in time for {series.variable} = {listed(map(repr, new), 3)}. {remedy}"
+    )
+
+
+def _measures(labels: list[str]) -> FloatArray | None:
+    """Of numbers, dates or numbered labels."""
+    with suppress(ValueError):
+        return np.array(labels, float)
+    return _label_numbers(labels) if (days := _days(labels)) is None else days
 
 
 def _declared_positions(name: str, labels: list[str]) -> FloatArray:

@@ -1,13 +1,11 @@
 """The delta method: an estimand's value at the estimates, with its gradient by the chain rule."""
 
 from dataclasses import dataclass, replace
-from functools import reduce
 
 import numpy as np
 
 from outof.arrays import FloatArray
 from outof.engine.estimates import Estimates, Linear
-from outof.engine.latent.loadings import Loadings
 from outof.errors import OutofError
 from outof.estimands.estimand import (
     Combination,
@@ -36,15 +34,24 @@ def linearise(estimates: Estimates, estimand: Estimand) -> Linear:
     if not (effects and (latent := estimates.latent)):
         return estimates.determined(linear)
     field, theta = latent.field, estimates.parameters[estimates.model.theta]
-    loadings = (field.loadings({term: rows}, theta, len(linear.value)) for term, rows in effects)
-    variance = latent.variance(reduce(Loadings.plus, loadings))
-    variance += sum(field.new_level_variances({term: rows}, theta) for term, rows in effects)
+    variance = latent.variance(field.loadings(effects, theta, len(linear.value)))
+    variance += field.remaining_variances(effects, theta)
     # On a ridge, a level's own counts still give it a prediction, but that has no standard error.
     variance[estimates.is_flat(linear.gradient)] = np.nan
     direct = linear.gradient - expansion.through_effects
     return Predicted(
         linear.value, linear.gradient, linear.exact, linear.shift, variance, direct=direct, effects=effects
     )
+
+
+def latent_covariance(estimates: Estimates, predicted: Predicted) -> FloatArray:
+    """Among the functions, given the parameters. What fitted effects leave open counts as independent."""
+    latent, theta = estimates.latent, estimates.parameters[estimates.model.theta]
+    assert latent
+    loadings = latent.field.loadings(predicted.effects, theta, len(predicted.value))
+    covariance = loadings.at(latent.responses(loadings))
+    np.fill_diagonal(covariance, predicted.latent_variance)
+    return covariance
 
 
 def _expand(estimates: Estimates, estimand: Estimand) -> _FirstOrder:
@@ -55,9 +62,7 @@ def _expand(estimates: Estimates, estimand: Estimand) -> _FirstOrder:
     inputs = [_expand(estimates, inner) for inner in estimand.inputs]
     values = [inner.linear.value for inner in inputs]
     if isinstance(estimand, Combination):
-        assert not inputs[0].effects, "a sum over rows needs its random effects averaged, or at zero"
-        gradient = np.nan_to_num(weighted_sums(estimand.weights, inputs[0].linear.gradient))
-        return _FirstOrder(Linear(estimand.apply(values[0]), gradient))
+        return _combination(estimand, inputs[0])
     assert isinstance(estimand, Function)
     slopes = [
         np.nan_to_num(slope, posinf=0, neginf=0) for slope in np.broadcast_arrays(*estimand.slopes(*values))
@@ -73,6 +78,16 @@ def _expand(estimates: Estimates, estimand: Estimand) -> _FirstOrder:
     return _FirstOrder(Linear(estimand.apply(*values), np.asarray(total)), effects, through_effects)
 
 
+def _combination(estimand: Combination, inner: _FirstOrder) -> _FirstOrder:
+    weights = estimand.weights
+    gradient = np.nan_to_num(weighted_sums(weights, inner.linear.gradient))
+    linear = Linear(estimand.apply(inner.linear.value), gradient)
+    if not inner.effects:
+        return _FirstOrder(linear)
+    effects = tuple((term, rows.combined(weights)) for term, rows in inner.effects)
+    return _FirstOrder(linear, effects, np.nan_to_num(weights @ inner.through_effects))
+
+
 def _linear_predictor(estimates: Estimates, predictor: LinearPredictor) -> _FirstOrder:
     """Zb depends on the parameters twice: through the modes of b, and through θ in the loadings."""
     fixed = estimates.at_maximum(predictor.component, predictor.matrix, predictor.offset)
@@ -83,7 +98,7 @@ def _linear_predictor(estimates: Estimates, predictor: LinearPredictor) -> _Firs
             'The fit did not converge, and has no random effects to predict with. Use random="zero".'
         )
     model, theta = estimates.model, estimates.parameters[estimates.model.theta]
-    loadings = latent.field.loadings(predictor.effects, theta, len(predictor))
+    loadings = latent.field.loadings(predictor.effects.items(), theta, len(predictor))
     moving = loadings.at(estimates.mode_slopes.T).T
     for term, rows in predictor.effects.items():
         span, modes = model.theta_span(term), latent.mean[latent.field.variables(term, rows)] * rows.seen

@@ -103,9 +103,8 @@ class FitEvaluator(Evaluator):
         """Their conditional modes, and their standard deviations given the parameters."""
         if not (latent := self._estimates.latent):
             return np.full(len(effects), np.nan), np.full(len(effects), np.nan)
-        loadings = latent.field.loadings(
-            effects.effects, self._estimates.parameters[self.model.theta], len(effects)
-        )
+        theta = self._estimates.parameters[self.model.theta]
+        loadings = latent.field.loadings(effects.effects.items(), theta, len(effects))
         return loadings.at(latent.mean), np.sqrt(np.maximum(latent.variance(loadings), 0))
 
     def fitted_predictors(self) -> FloatArray:

@@ -158,7 +158,7 @@ class BayesianModel:
     def loadings(self, predictor: LinearPredictor, hyper: FloatArray) -> Loadings:
         """How the field moves a predictor. The effects of new levels are not in the field."""
         theta = self.theta(hyper) if predictor.effects else hyper[:0]
-        loadings = self.field.loadings(predictor.effects, theta, len(predictor))
+        loadings = self.field.loadings(predictor.effects.items(), theta, len(predictor))
         if (component := predictor.component) in self.latent:
             transform = self.coefficient_priors[component].transform
             loadings.coefficients[self.span(component)] = (predictor.matrix @ transform).T
@@ -168,10 +168,11 @@ class BayesianModel:
         """Its value at each draw of the field, without the effects of new levels."""
         return self.constant(predictor, hyper) + self.loadings(predictor, hyper).at(latent)
 
-    def new_level_variances(self, predictor: LinearPredictor, hyper: FloatArray) -> FloatArray | float:
-        if all(rows.seen.all() for rows in predictor.effects.values()):
+    def remaining_variances(self, predictor: LinearPredictor, hyper: FloatArray) -> FloatArray | float:
+        """Of a predictor given the field, which holds no new level or time."""
+        if all(rows.is_fitted for rows in predictor.effects.values()):
             return 0.0
-        return self.field.new_level_variances(predictor.effects, self.theta(hyper))
+        return self.field.remaining_variances(predictor.effects.items(), self.theta(hyper))
 
 
 def build_bayesian_model(

@@ -1,7 +1,7 @@
 """Joint draws of the hyperparameters and the latent field."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -50,7 +50,9 @@ class Draws:
             bayesian, variances = self.joint.bayesian, np.empty((len(self), len(estimand)))
             for block in self.blocks:
                 theta = bayesian.theta(block.hyper)
-                variances[block.positions] = bayesian.field.new_level_variances(estimand.effects, theta)
+                variances[block.positions] = bayesian.field.remaining_variances(
+                    estimand.effects.items(), theta
+                )
             return variances
         assert isinstance(estimand, Function | Combination)
         values = estimand.apply(*map(self.of, estimand.inputs))
@@ -75,11 +77,10 @@ class Draws:
         for block in self.blocks:
             values[block.positions] += bayesian.loadings(predictor, block.hyper).at(block.latent)
         for term, rows in predictor.effects.items():
-            if (new := ~rows.seen).any():
-                numbered = replace(rows, codes=np.unique(rows.codes * new, return_inverse=True)[1])
+            if not rows.is_fitted:
                 for block in self.blocks:
                     theta = bayesian.theta(block.hyper)[bayesian.field.theta_spans[term]]
-                    sampler = EffectSampler(term, numbered, theta, new)
+                    sampler = EffectSampler(term, rows, theta, ~rows.seen, compact=True)
                     values[block.positions] += sampler.draw(self.rng, len(block.positions))
         return values
 

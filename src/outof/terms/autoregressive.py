@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import solve_banded
 
 from outof.arrays import FloatArray
 from outof.terms.series import SeriesTerm
@@ -62,6 +63,16 @@ class Autoregressive(SeriesTerm):
         determinant_slopes = np.array([0.0, 2 * (carried * gains) @ carried_slopes])
         return Precision(values, np.outer([0, 1], slopes), np.log(gains).sum(), determinant_slopes)
 
+    def kernel(self, first: FloatArray, second: FloatArray, theta: FloatArray) -> FloatArray:
+        usual = self._usual_correlation(_LARGEST_SINE * np.sin(theta[1]))
+        sizes = max(abs(usual), _LEAST_CORRELATION) ** (np.abs(first - second) / self._usual_step)
+        return np.asarray(sizes * self._parity(first) * self._parity(second) if usual < 0 else sizes)
+
+    def paths(self, times: FloatArray, theta: FloatArray, rng: np.random.Generator, count: int) -> FloatArray:
+        carried = self.kernel(times[:-1], times[1:], theta)
+        noise = np.sqrt(np.append(1, 1 - carried**2))[:, None] * rng.standard_normal((len(times), count))
+        return np.asarray(solve_banded((1, 0), [np.ones(len(times)), np.append(-carried, 0)], noise))
+
     def _theta(self, sd: float, usual: float) -> FloatArray:
         cosine = np.sqrt(max((1 - usual) * (1 + usual), 0) * self._median_gap)
         return np.array([sd, np.arctan2(usual, cosine)])
@@ -99,8 +110,13 @@ class Autoregressive(SeriesTerm):
     @cached_property
     def _signs(self) -> FloatArray:
         """Of each gap's correlation, if ρ is negative."""
-        steps = np.floor(np.append(0, np.cumsum(self._gaps)).round(_GAP_DIGITS - 3) + 0.5)
-        return np.asarray((-1.0) ** np.diff(steps))
+        parity = self._parity(self.series.positions)
+        return np.asarray(parity[:-1] * parity[1:])
+
+    def _parity(self, times: FloatArray) -> FloatArray:
+        """−1 at the times that are an odd number of usual steps from the first."""
+        steps = (times - self.series.positions[0]) / self._usual_step
+        return np.asarray((-1.0) ** np.floor(steps.round(_GAP_DIGITS - 3) + 0.5))
 
     @cached_property
     def _median_gap(self) -> float:

@@ -1,9 +1,10 @@
 """A random term on some rows: its matrix Z, held as each row's level and covariates."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from outof.arrays import BoolArray, FloatArray, IntArray
 
@@ -15,6 +16,7 @@ class Series:
     variable: str
     positions: FloatArray  # of the time points, rising; in days for dates
     unit: str = ""
+    declared: dict[str, float] = field(default_factory=dict)  # the position of each level of a factor
 
 
 @dataclass(frozen=True)
@@ -29,11 +31,19 @@ class RandomDesign:
     values: FloatArray  # (rows, slots): what a row multiplies its effects by
     times: IntArray | None = None  # each row's time point in a series
     series: Series | None = None
+    label: str = ""  # as the formula has it, and so unique within a component
+    # Stands for `times` where any is not a fitted one: (rows, slots) positions on the time axis.
+    moments: FloatArray | None = None
 
     @property
     def seen(self) -> BoolArray:
         """The rows whose level was fitted."""
         return self.codes < len(self.levels)
+
+    @property
+    def is_fitted(self) -> bool:
+        """Whether every row is made of fitted effects alone."""
+        return self.moments is None and bool(self.seen.all())
 
     @property
     def effects(self) -> IntArray:
@@ -42,7 +52,24 @@ class RandomDesign:
 
     def take(self, rows: IntArray | BoolArray | slice) -> "RandomDesign":
         times = None if self.times is None else self.times[rows]
-        return replace(self, codes=self.codes[rows], values=self.values[rows], times=times)
+        moments = None if self.moments is None else self.moments[rows]
+        return replace(self, codes=self.codes[rows], values=self.values[rows], times=times, moments=moments)
+
+    def combined(self, weights: sparse.csr_array) -> "RandomDesign":
+        """Weighted sums of the rows of a term that has one level."""
+        zeros = np.zeros(weights.shape[0], np.intp)
+        if not self.series:
+            return replace(self, codes=zeros, values=weights @ self.values)
+        moments = self.series.positions[self.effects.T] if self.moments is None else self.moments
+        points, which = np.unique(moments.ravel(), return_inverse=True)
+        starts = moments.shape[1] * np.arange(len(moments) + 1)
+        sums = weights @ sparse.csr_array((self.values.ravel(), which, starts), (len(moments), len(points)))
+        # A sum has a slot for each of its times, and spare slots hold zero.
+        counts = np.diff(sums.indptr)
+        used = np.arange(counts.max(initial=1)) < counts[:, None]
+        values, moments = np.zeros(used.shape), np.full(used.shape, self.series.positions[0])
+        values[used], moments[used] = sums.data, points[sums.indices]
+        return replace(self, codes=zeros, values=values, times=zeros, moments=moments)
 
     def with_new_levels(self) -> "RandomDesign":
         """The same rows, grouped alike, in levels that were not fitted."""

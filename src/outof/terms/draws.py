@@ -1,25 +1,45 @@
-"""Simulate new random effects of one term, and what they add to some rows' predictor."""
+"""Simulate what one term adds to some rows' predictor, beyond its fitted effects."""
+
+from functools import partial
 
 import numpy as np
 from scipy.linalg import solve_banded
 
 from outof.arrays import BoolArray, FloatArray
 from outof.terms.design import RandomDesign
+from outof.terms.series import SeriesTerm
 from outof.terms.term import RandomTerm
 
 
 class EffectSampler:
-    """Rows of one level share its effects. Rows that are not `drawn` get zero."""
+    """Rows of one level share its effects. `fresh` rows get new ones, and others what the fitted leave open.
 
-    def __init__(self, term: RandomTerm, rows: RandomDesign, theta: FloatArray, drawn: BoolArray) -> None:
-        self._codes, self._effects = rows.codes, rows.effects
-        self._loadings, self._root = term.loadings(rows, theta) * drawn, term.precision_root(theta)
+    At new times that is a new path less its own kriging (Journel and Huijbregts, 1978).
+    """
+
+    def __init__(
+        self, term: RandomTerm, rows: RandomDesign, theta: FloatArray, fresh: BoolArray, compact: bool = False
+    ) -> None:
+        """With `compact`, nothing is drawn for a level that no row needs."""
+        needed = fresh | (rows.moments is not None)
+        self._codes = np.unique(rows.codes * needed, return_inverse=True)[1] if compact else rows.codes
+        if rows.moments is None:
+            self._effects, self._loadings = rows.effects, term.loadings(rows, theta) * fresh
+            self._latent = partial(_with_precision, term.precision_root(theta))
+        else:
+            assert isinstance(term, SeriesTerm)
+            times, self._loadings = term.errors(rows, theta, fresh)
+            distinct, which = np.unique(times.ravel(), return_inverse=True)
+            self._effects, self._latent = which.reshape(times.shape), partial(term.paths, distinct, theta)
 
     def draw(self, rng: np.random.Generator, count: int = 1) -> FloatArray:
         """(count, rows)"""
-        bands, width = len(self._root) - 1, self._root.shape[1]
-        latent = rng.standard_normal((width, count * (self._codes.max(initial=0) + 1)))
-        if bands:
-            latent = solve_banded((0, bands), self._root, latent)
-        by_draw = latent.reshape(width, count, -1).swapaxes(0, 1)
+        latent = self._latent(rng, count * (self._codes.max(initial=0) + 1))
+        by_draw = latent.reshape(len(latent), count, -1).swapaxes(0, 1)
         return np.asarray((self._loadings * by_draw[:, self._effects, self._codes]).sum(axis=1))
+
+
+def _with_precision(root: FloatArray, rng: np.random.Generator, count: int) -> FloatArray:
+    """(effects, count), from the banded Cholesky factor of their precision."""
+    noise = rng.standard_normal((root.shape[1], count))
+    return np.asarray(solve_banded((0, len(root) - 1), root, noise)) if len(root) > 1 else noise

@@ -155,9 +155,14 @@ class RandomTerm(ABC):
         """The values of the `parameters`. A correlation with an effect that does not vary is NaN."""
         return self._natural_from(self.covariance(theta))
 
-    def loadings(self, rows: RandomDesign, theta: FloatArray) -> FloatArray:
-        """(slots, rows): what each row multiplies its latent variables u by."""
-        return np.asarray((rows.values @ (self.scaling @ self.factor(theta)[0])).T)
+    def effects(self, rows: RandomDesign) -> IntArray:
+        """(slots, rows or 1): which of its level's effects each of a row's loadings is on."""
+        return rows.effects
+
+    def loadings(self, rows: RandomDesign, theta: FloatArray, factor: FloatArray | None = None) -> FloatArray:
+        """(slots, rows): what each row multiplies its latent variables u by. `factor` replaces Λ(θ)."""
+        factor = self.factor(theta)[0] if factor is None else factor
+        return np.asarray((rows.values @ (self.scaling @ factor)).T)
 
     def loading_slopes(self, rows: RandomDesign, theta: FloatArray) -> Iterator[FloatArray]:
         """The slope of the loadings in each θ."""
@@ -166,6 +171,12 @@ class RandomTerm(ABC):
     def variances(self, rows: RandomDesign, theta: FloatArray) -> FloatArray:
         """What a new level adds to each row's variance. Every u has variance 1."""
         return np.asarray(np.square(self.loadings(rows, theta)).sum(axis=0))
+
+    def remaining_variances(
+        self, rows: RandomDesign, theta: FloatArray, factor: FloatArray | None = None
+    ) -> FloatArray:
+        """What the term adds to each row's variance once the fitted effects are known."""
+        return np.asarray(np.square(self.loadings(rows, theta, factor)).sum(axis=0) * ~rows.seen)
 
     def precision_root(self, theta: FloatArray) -> FloatArray:
         """The upper Cholesky factor of Q, in LAPACK's banded storage."""

@@ -88,6 +88,19 @@ class Walk(SeriesTerm):
         paths -= trends @ (trends.T @ paths)
         return float(np.exp(np.log(np.einsum("ts,ts->t", paths, paths)).mean()))
 
+    def kernel(self, first: FloatArray, second: FloatArray, theta: FloatArray) -> FloatArray:
+        """Of Brownian motion."""
+        return np.asarray(-np.abs(first - second) / 2 / self._scale)
+
+    def paths(self, times: FloatArray, theta: FloatArray, rng: np.random.Generator, count: int) -> FloatArray:
+        gaps = np.diff(times, prepend=times[0])[:, None]
+        return np.cumsum(np.sqrt(gaps / self._scale) * rng.standard_normal((len(times), count)), axis=0)
+
+    @property
+    def _scale(self) -> float:
+        """What Q is multiplied by."""
+        return self.typical_variance if self.scaled else 1.0
+
     def _difference_weights(self, gaps: FloatArray) -> FloatArray:
         """(order + 1, differences): the weights of each divided difference, scaled to unit variance."""
         return np.array([-(gaps**-0.5), gaps**-0.5])
@@ -102,7 +115,7 @@ class Walk(SeriesTerm):
     @cached_property
     def _precision(self) -> tuple[FloatArray, float]:
         """Q's entries, and the logarithm of the product of its positive eigenvalues."""
-        differences, scale = self._differences, self.typical_variance if self.scaled else 1.0
+        differences, scale = self._differences, self._scale
         matrix = differences.T @ differences
         values = np.concatenate([matrix.diagonal(lag) for lag in range(self.order + 1)])
         # det DD' is the squared determinant of D's triangular block over that of the null space's first rows.
@@ -119,7 +132,11 @@ class FirstOrderWalk(Walk):
 
 
 class SecondOrderWalk(Walk):
-    """Changes of slope are independent, which gives a smooth curve."""
+    """Changes of slope are independent, which gives a smooth curve.
+
+    At times g apart it is exactly the integral of a Brownian motion, plus another of variance g²/6. That
+    sum, with the smallest step as g, carries it to other times.
+    """
 
     structure = "rw2"
     order = 2
@@ -134,6 +151,21 @@ class SecondOrderWalk(Walk):
                 f"In rw2({self.design.group}), {first} and {second} are closer than 1/{MAX_TIME_POINTS:,} "
                 "of the range, which the walk cannot resolve. Round the variable."
             )
+
+    def kernel(self, first: FloatArray, second: FloatArray, theta: FloatArray) -> FloatArray:
+        integral = np.abs(first - second) ** 3 / 12 / self._scale
+        return np.asarray(integral + self._roughness * super().kernel(first, second, theta))
+
+    def paths(self, times: FloatArray, theta: FloatArray, rng: np.random.Generator, count: int) -> FloatArray:
+        gaps, slopes = np.diff(times, prepend=times[0])[:, None], super().paths(times, theta, rng, count)
+        # Over a gap the slope is a Brownian bridge, whose integral has the variance gap³/12.
+        rises = gaps * (slopes + np.roll(slopes, 1, axis=0)) / 2
+        variances = (gaps**3 / 12 + self._roughness * gaps) / self._scale
+        return np.cumsum(rises + np.sqrt(variances) * rng.standard_normal(slopes.shape), axis=0)
+
+    @cached_property
+    def _roughness(self) -> float:
+        return float(np.diff(self.series.positions).min() ** 2 / 6)
 
     def _difference_weights(self, gaps: FloatArray) -> FloatArray:
         before, after = 1 / gaps[:-1], 1 / gaps[1:]

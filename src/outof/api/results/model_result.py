@@ -156,7 +156,7 @@ class ModelResult(Reportable, ABC):
             zeros; the linear predictor; the probability of an extra zero; or the dispersion, ρ or ν.
         random : {"include", "zero", "average"}, default "include"
             Include each level's estimated random effects, set them to zero for a typical group, or average
-            over them for the population.
+            over them for the population. An included series is forecast at any time that was not fitted.
         interval : {"confidence", "credible", "prediction"}, default "confidence"
             "confidence" bounds the mean. For a posterior that is a credible interval, and "credible" says
             the same. "prediction" bounds a new proportion or count.
@@ -205,7 +205,8 @@ class ModelResult(Reportable, ABC):
         ----------
         specs : str or list of str
             The variables, named as in the data. "a * b | c" gives means for a and b, to be compared within
-            each c. "1" gives one mean.
+            each c. "1" gives one mean. Naming the time of a single series, here or in `at`, keeps that
+            series in the means.
         at : dict, optional
             Values for covariates, as in {"dose": [1, 2]}, or a choice of a factor's levels. By default a
             covariate sits at its mean. One with only two values counts as a factor.

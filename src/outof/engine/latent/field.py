@@ -4,7 +4,7 @@ The predictors are Xβ + ZΛu, where u has the prior precision Q. W holds the se
 log-likelihoods, so H = Q − Λ'Z'WZΛ is the curvature in u. The variance parameters θ decide Λ and Q.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -17,6 +17,9 @@ from outof.engine.sparse.cholesky import CholeskyFactor, factorise
 from outof.engine.sparse.pattern import analyse
 from outof.terms import RandomDesign, RandomTerm
 from outof.terms.term import Precision
+
+TermRows = Iterable[tuple[RandomTerm, RandomDesign]]
+Factors = Mapping[RandomTerm, FloatArray]  # Λ
 
 
 @dataclass(frozen=True)
@@ -104,23 +107,31 @@ class Field:
 
     def variables(self, term: RandomTerm, rows: RandomDesign) -> IntArray:
         """(slots, rows): the latent variable in each of a term's slots."""
-        return _variables(self.index[term], rows)
+        return _variables(self.index[term], term, rows)
 
-    def loadings(self, effects: Mapping[RandomTerm, RandomDesign], theta: FloatArray, rows: int) -> Loadings:
-        """Of any rows on the fitted effects of some terms. A row in a new level has none."""
+    def loadings(
+        self, effects: TermRows, theta: FloatArray, rows: int, factors: Factors | None = None
+    ) -> Loadings:
+        """Of any rows on the fitted effects of some terms. A row in a new level has none.
+
+        `factors` replace those that θ gives.
+        """
         columns: list[IntArray] = [np.empty((0, rows), np.int32)]
         values = [np.empty((0, rows))]
-        for term, design in effects.items():
+        for term, design in effects:
+            factor = factors.get(term) if factors else None
             columns.append(self.variables(term, design))
-            values.append(term.loadings(design, theta[self.theta_spans[term]]) * design.seen)
+            values.append(term.loadings(design, theta[self.theta_spans[term]], factor) * design.seen)
         return Loadings(np.vstack(columns), np.vstack(values), np.zeros((len(self.coefficient_index), rows)))
 
-    def new_level_variances(
-        self, effects: Mapping[RandomTerm, RandomDesign], theta: FloatArray
+    def remaining_variances(
+        self, effects: TermRows, theta: FloatArray, factors: Factors | None = None
     ) -> FloatArray:
-        """What those terms add to the variance of the rows that are in new levels."""
-        spans = self.theta_spans
-        added = (term.variances(rows, theta[spans[term]]) * ~rows.seen for term, rows in effects.items())
+        """What those terms add to the variance of rows in new levels, or at new times."""
+        spans, factors = self.theta_spans, factors or {}
+        added = (
+            term.remaining_variances(rows, theta[spans[term]], factors.get(term)) for term, rows in effects
+        )
         return np.asarray(sum(added))
 
     def data_loadings(self, shape: Shape, predictor: int) -> Loadings:
@@ -271,9 +282,9 @@ class Field:
         self.prior_diagonal[first[first == second]] = np.flatnonzero(first == second)
 
 
-def _variables(index: IntArray, rows: RandomDesign) -> IntArray:
+def _variables(index: IntArray, term: RandomTerm, rows: RandomDesign) -> IntArray:
     """(slots, rows): the latent variable in each slot. A new level stands in the last fitted one's place."""
-    return np.asarray(index[np.minimum(rows.codes, len(index) - 1), rows.effects])
+    return np.asarray(index[np.minimum(rows.codes, len(index) - 1), term.effects(rows)])
 
 
 def _neighbours(index: Mapping[RandomTerm, IntArray]) -> Iterator[IntArray]:
@@ -285,7 +296,7 @@ def _neighbours(index: Mapping[RandomTerm, IntArray]) -> Iterator[IntArray]:
         if pairs:
             yield variables.T[np.transpose(pairs)].reshape(2, -1)
     for one, other in combinations(index, 2):
-        left, right = _variables(index[one], one.design), _variables(index[other], other.design)
+        left, right = (_variables(index[term], term, term.design) for term in (one, other))
         if len(left) > 1 and len(right) > 1:  # each row would list a whole block again
             pair_codes = left[0].astype(np.int64) << 32 | right[0]
             distinct = np.unique(pair_codes, return_index=True)[1]

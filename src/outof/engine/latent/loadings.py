@@ -47,7 +47,3 @@ class Loadings:
         for columns, values in zip(self.columns, self.values, strict=True):
             matrix[np.arange(len(self)), columns] += values
         return matrix
-
-    def plus(self, other: "Loadings") -> "Loadings":
-        columns, values = np.vstack([self.columns, other.columns]), np.vstack([self.values, other.values])
-        return Loadings(columns, values, self.coefficients + other.coefficients)

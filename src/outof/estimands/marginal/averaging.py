@@ -5,12 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from outof.arrays import FloatArray, IntArray, consecutive
 from outof.errors import OutofError
 from outof.estimands.marginal.grid import FEWEST_COLUMNS, Codes, Grid
 from outof.formula import Part
 from outof.formula.parsing.tree import columns_of
+from outof.terms import RandomDesign
 
 WEIGHTS = {
     "equal": "with equal weights",
@@ -49,11 +51,12 @@ def shares(grid: Grid, names: Sequence[str], weights: str) -> FloatArray:
 
 def averaged_part(grid: Grid, component: str, weights: str) -> Part:
     """A row for each cell. A term is averaged over its own variables only, which keeps the work small."""
-    formula = grid.design.recipe.components[component].formula
+    recipe = grid.design.recipe.components[component]
+    formula, curves = recipe.formula, [_varying(grid, names) for names in recipe.curve_columns]
     fixed = [_varying(grid, columns_of(*term)) for term in formula.fixed.terms]
     random = [_varying(grid, spec.effects.columns) for spec in formula.random]
     offsets = _varying(grid, columns_of(*formula.offsets))
-    enclosing = _enclosing_blocks([*fixed, *random, offsets])
+    enclosing = _enclosing_blocks([*fixed, *random, *curves, offsets])
     blocks = list(dict.fromkeys(enclosing.values()))
     part = _rebuilt(grid, component, blocks)
     spans = dict(zip(blocks, consecutive(map(grid.size, blocks)), strict=True))
@@ -66,6 +69,12 @@ def averaged_part(grid: Grid, component: str, weights: str) -> Part:
         rows = values[spans[block]].reshape(-1, grid.size(others[block]), values.shape[1])
         return _weighted(rows, weighting[block], grid.position(block[len(others[block]) :], cells, count))
 
+    def averaged_curve(rows: RandomDesign, variables: Block) -> RandomDesign:
+        block = enclosing[variables]
+        size, settings = grid.size(others[block]), grid.position(block[len(others[block]) :], cells, count)
+        weights = np.broadcast_to(weighting[block], (count, size))
+        return rows.take(spans[block]).combined(averaging_matrix(weights, settings, grid.size(block)))
+
     matrix = np.ones((count, len(part.names)))  # an intercept stays as it is
     for term, variables in zip(part.terms, fixed, strict=True):
         matrix[:, term.columns] = average(part.matrix[:, term.columns], variables)
@@ -73,7 +82,17 @@ def averaged_part(grid: Grid, component: str, weights: str) -> Part:
         term.in_one_new_level(average(term.values, variables))
         for term, variables in zip(part.random, random, strict=True)
     )
-    return replace(part, matrix=matrix, offset=average(part.offset[:, None], offsets)[:, 0], random=terms)
+    offset, kept = average(part.offset[:, None], offsets)[:, 0], map(averaged_curve, part.curves, curves)
+    return replace(part, matrix=matrix, offset=offset, random=terms, curves=tuple(kept))
+
+
+def averaging_matrix(weights: FloatArray, settings: IntArray, rows: int) -> sparse.csr_array:
+    """(cells, rows), from each cell's weights on the run of rows that its setting has."""
+    cells, size = weights.shape
+    columns = (size * settings[:, None] + np.arange(size)).ravel()
+    matrix = sparse.csr_array((weights.flatten(), columns, size * np.arange(cells + 1)), (cells, rows))
+    matrix.eliminate_zeros()
+    return matrix
 
 
 def whole_part(grid: Grid, component: str) -> Part:

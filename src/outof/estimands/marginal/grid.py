@@ -92,23 +92,32 @@ def reference_grid(
     by: Names | None = None,
     at: Mapping[str, Any] | None = None,
     trend: str | None = None,
+    with_random: bool = False,
 ) -> Grid:
     """Factors, and covariates with just two values, take all their levels; others sit at their means.
 
-    The covariate `trend` is never taken as levels.
+    The covariate `trend` is never taken as levels. Naming the time of a single series makes that series part
+    of the mean, at its fitted times unless `at` gives others.
     """
-    levels, terms = _variables(design, components)
     at = {} if at is None else at
     if not isinstance(at, Mapping):
         raise OutofError(f'at={at!r} is not a dict. Write, for example, at={{"dose": [1, 2]}}.')
-    compared, separate = _split_specs(specs, levels)
-    separate = tuple(dict.fromkeys([*separate, *_split_specs(by or (), levels)[0]]))
+    compared, separate = _split_specs(specs, design.columns.values)
+    separate = tuple(dict.fromkeys([*separate, *_split_specs(by or (), design.columns.values)[0]]))
+    times = {} if trend else design.series_times(components)
+    times = {name: rows for name, rows in times.items() if name in (*compared, *separate, *at)}
+    design = design.following(times) if with_random else design.following(times).without_random()
+    levels, terms = _variables(design, components)
+    levels |= {name: tuple(design.frame[name].iloc[rows].tolist()) for name, rows in times.items()}
     for name in (*compared, *separate, *at, *([] if trend is None else [trend])):
         _check_known(design, components, name, levels)
     if trend is not None and levels[trend] is not None:
         raise OutofError(f"{trend} is a factor, so it has no slope. Compare its levels with emmeans.")
     values, discrete = {}, set()
     for name, taken in levels.items():
+        if name in times and name in at:
+            values[name] = tuple(dict.fromkeys(_listed(name, at[name])))
+            continue
         if taken is None and name in terms and name not in at and name != trend:
             taken = _two_values(design.columns.values[name])
         if taken is not None:
@@ -190,11 +199,16 @@ def _two_values(values: Column) -> Levels:
     return (low.item(), high.item()) if low < high and ((values == low) | (values == high)).all() else None
 
 
-def _chosen(name: str, given: Any, levels: tuple[Any, ...] | None) -> tuple[Any, ...]:
-    """The values that `at=` gives a variable, checked."""
+def _listed(name: str, given: Any) -> list[Any]:
     values = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not values:
         raise OutofError(f"at= gives no value for {name}. Give one or more, or leave {name} out.")
+    return values
+
+
+def _chosen(name: str, given: Any, levels: tuple[Any, ...] | None) -> tuple[Any, ...]:
+    """The values that `at=` gives a variable, checked."""
+    values = _listed(name, given)
     if levels is not None:
         labels = [label_of(level) for level in levels]
         return tuple(dict.fromkeys(levels[level_position(name, labels, label_of(value))] for value in values))

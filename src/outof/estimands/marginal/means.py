@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
 from outof.arrays import FloatArray
 from outof.engine.model import Model
 from outof.errors import check_choice
 from outof.estimands.estimand import Estimand, Function, LinearPredictor, Selection, combined, relinked
 from outof.estimands.expectations import expectation, linear_predictor, parameter
-from outof.estimands.marginal.averaging import WEIGHTS, averaged_part, shares, whole_part
+from outof.estimands.marginal.averaging import WEIGHTS, averaged_part, averaging_matrix, shares, whole_part
 from outof.estimands.marginal.grid import Grid, Names, covariate, reference_grid
 from outof.families import Component, Likelihood, Link
 from outof.families.links import IDENTITY
@@ -108,10 +107,10 @@ def marginal_means(
     at: Mapping[str, Any] | None = None,
 ) -> MarginalMeans:
     design.part(request.part)  # refuses a component that the model lacks
-    design = design if request.random == "average" else design.without_random()
-    grid = reference_grid(design, request.components(model.likelihood), specs, by, at, request.trend)
+    components, averages = request.components(model.likelihood), request.random == "average"
+    grid = reference_grid(design, components, specs, by, at, request.trend, averages)
     if request.type == "response" and _has_exposure(model, design):
-        grid = replace(grid, design=_without_trials(design))
+        grid = replace(grid, design=_without_trials(grid.design))
     if request.trend is None:
         return _means_on(model, grid, request)
     return _slopes_on(model, grid, request, request.trend)
@@ -134,8 +133,7 @@ def _averaged_expectation(model: Model, grid: Grid, request: MeansRequest) -> Es
         return each
     cells, count = grid.size(grid.shown), grid.size(grid.averaged)
     weights = np.broadcast_to(shares(grid, grid.averaged, request.weights), (cells, count))
-    by_cell = sparse.csr_array((weights.flatten(), np.arange(weights.size), count * np.arange(cells + 1)))
-    by_cell.eliminate_zeros()
+    by_cell = averaging_matrix(weights, np.arange(cells), weights.size)
     return relinked(combined(relinked(each, IDENTITY), by_cell), each.link)
 
 

@@ -27,6 +27,11 @@ class RandomSpec:
         return columns_of(*self.group, *([self.time] if self.time else []))
 
     @property
+    def lone_time(self) -> str | None:
+        """The column that gives the times of a single series."""
+        return self.label_columns[0] if not self.group and len(self.label_columns) == 1 else None
+
+    @property
     def name(self) -> str:
         nodes = self.group or ((self.time,) if self.time else ())
         return ":".join(node.name if node.kind == "name" else node.text for node in nodes)

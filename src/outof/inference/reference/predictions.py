@@ -1,13 +1,12 @@
 """The error variance of predictions in a working linear mixed model (Henderson, 1975)."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from outof.arrays import FloatArray
 from outof.engine.estimates import Linear
-from outof.engine.latent.loadings import Loadings
+from outof.engine.latent.field import Factors
 from outof.engine.latent.working import LeastSquares
 from outof.inference.reference.distribution import quadratic_forms
 from outof.terms import RandomDesign, RandomTerm
@@ -24,23 +23,15 @@ class Predicted(Linear):
 
 
 def error_variances(
-    solution: LeastSquares, factors: Mapping[RandomTerm, FloatArray], fixed: FloatArray, effects: Effects
+    solution: LeastSquares, theta: FloatArray, factors: Factors, fixed: FloatArray, effects: Effects
 ) -> FloatArray:
-    """Of `fixed` times the coefficients, plus the effects of the working model's terms at their factors Λ."""
+    """Of `fixed` times the coefficients, plus the effects of the working model's terms at its θ and Λ."""
     if not (latent := solution.latent):
         return quadratic_forms(fixed, solution.covariance)
-    columns, values, new_levels = [], [], np.zeros(len(fixed))
-    for term, factor in factors.items():
-        # By name, since a copy of a series acts on the same rows.
-        for rows in (rows for other, rows in effects if other.name == term.name):
-            loadings = (rows.values @ (term.scaling @ factor)).T
-            columns.append(latent.field.variables(term, rows))
-            values.append(loadings * rows.seen)
-            new_levels += np.square(loadings).sum(axis=0) * ~rows.seen
-    if not columns:
-        return quadratic_forms(fixed, solution.covariance)
-    fitted_levels = Loadings(np.vstack(columns), np.vstack(values), np.empty((0, len(fixed))))
-    left = fixed - fitted_levels.at(solution.absorbed).T
-    return np.asarray(
-        quadratic_forms(left, solution.covariance) + latent.variance(fitted_levels) + new_levels
-    )
+    field = latent.field
+    # By name, since a copy of a series acts on the same rows.
+    acting = [(term, rows) for term in field.terms for other, rows in effects if other.name == term.name]
+    loadings = field.loadings(acting, theta, len(fixed), factors)
+    left = fixed - loadings.at(solution.absorbed).T
+    of_effects = latent.variance(loadings) + field.remaining_variances(acting, theta, factors)
+    return np.asarray(quadratic_forms(left, solution.covariance) + of_effects)

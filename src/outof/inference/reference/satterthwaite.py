@@ -63,7 +63,8 @@ class EstimatedVariances:
 
     def of_predictions(self, fixed: FloatArray, effects: Effects) -> tuple[FloatArray, FloatArray]:
         """Their error variances, and the slopes of those."""
-        moved = [error_variances(*self._solve(step), fixed, effects) for step in self._steps]
+        solved = map(self._solve, self._steps)
+        moved = [error_variances(found, self._theta, factors, fixed, effects) for found, factors in solved]
         return self._with_slopes(np.array(moved))
 
     def _with_slopes(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:

@@ -35,10 +35,8 @@ class _Setting:
     theta: FloatArray  # the whole model's
 
     def error_variances(self, fixed: FloatArray, effects: Effects) -> FloatArray:
-        working, theta = self.working, self.theta[self.working.theta_index]
-        spans = working.field.theta_spans if working.field else {}
-        factors = {term: term.factor(theta[span])[0] for term, span in spans.items()}
-        return error_variances(working.solve(self.weights, self.theta), factors, fixed, effects)
+        solution = self.working.solve(self.weights, self.theta)
+        return error_variances(solution, self.theta[self.working.theta_index], {}, fixed, effects)
 
 
 @dataclass(frozen=True)

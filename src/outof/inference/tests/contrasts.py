@@ -8,9 +8,10 @@ from outof.arrays import BoolArray, FloatArray
 from outof.errors import OutofError, check_choice
 from outof.estimands.estimand import combined, weighted_sums
 from outof.estimands.marginal.contrasts import Contrasts
-from outof.inference.delta import linearise
+from outof.inference.delta import latent_covariance, linearise
 from outof.inference.fitted import Fitted
 from outof.inference.intervals.means import MOST_PROFILES, infer_means
+from outof.inference.reference.predictions import Predicted
 from outof.inference.tests.multiplicity import ADJUSTMENTS, ContrastFamily, adjusted
 from outof.inference.wald import Inferred, infer
 
@@ -49,9 +50,12 @@ def infer_contrasts(fitted: Fitted, contrasts: Contrasts, adjust: str, level: fl
         statistic[profiled] = infer(fitted, predictor.take(profiled), level).statistic
     if means.has_extra_zeros:  # if they can take up the whole difference, that test says nothing of the means
         statistic[at_limit & (np.abs(statistic) < _NO_EVIDENCE)] = np.nan
-    gradient = linear.gradient * ~at_limit[:, None]
+    gradient, covariance = linear.gradient, fitted.reference.covariance
+    if adjust == "dunnett" and isinstance(linear, Predicted):  # the only one that needs the correlations
+        covariance = gradient @ covariance @ gradient.T + latent_covariance(fitted.estimates, linear)
+        gradient, covariance = np.eye(len(gradient)), np.nan_to_num(covariance)
     student = fitted.reference.errors(linear)[1]
-    tests = ContrastFamily(scheme.weights, gradient, fitted.reference.covariance, statistic, student)
+    tests = ContrastFamily(scheme.weights, gradient * ~at_limit[:, None], covariance, statistic, student)
     p_value, alpha, sizes = _by_family(adjust, tests, at_limit | ~np.isnan(statistic), 1 - level)
     lower, upper = _wald_limits(wald, student.critical(1 - alpha))
     if is_exact:

@@ -79,7 +79,7 @@ def _moments(bayesian: BayesianModel, predictor: LinearPredictor, node: HyperNod
         cumulants = [corrections.cumulants(loadings.take(piece), sd[piece]) for piece in pieces]
         shift, excess, third, fourth = np.hstack(cumulants)
     variance = sd**2 * np.clip(1 + excess, 1 / _MOST_INFLATION, _MOST_INFLATION)
-    share = sd / np.sqrt(variance + bayesian.new_level_variances(predictor, node.hyper))
+    share = sd / np.sqrt(variance + bayesian.remaining_variances(predictor, node.hyper))
     mean = mean + sd * np.clip(shift, -_MOST_SHIFT, _MOST_SHIFT)
     skewness = np.clip(third * share**3, -_MOST_SKEWNESS, _MOST_SKEWNESS)
     return np.array([mean, sd / share, skewness, fourth * share**4])
@@ -104,8 +104,8 @@ def _from_sample(joint: JointPosterior, predictor: LinearPredictor) -> Marginals
     points, weights = [], []
     for index, draws in joint.sample.by_node.items():
         hyper = joint.hyper_design.nodes[index].hyper
-        new_level_sds = np.sqrt(bayesian.new_level_variances(predictor, hyper))
-        new_effects = new_level_sds * rng.standard_normal((len(draws.weights), 1))
+        remaining_sds = np.sqrt(bayesian.remaining_variances(predictor, hyper))
+        new_effects = remaining_sds * rng.standard_normal((len(draws.weights), 1))
         points.append(bayesian.predictor_at(predictor, hyper, draws.latent) + new_effects)
         weights.append(joint.weights[index] * draws.weights)
     joined = np.concatenate(weights)
@@ -131,5 +131,5 @@ def _as_table(predictor: LinearPredictor) -> FloatArray:
     for rows in predictor.effects.values():
         columns += [np.where(rows.seen, rows.codes, -1), rows.values]
         if rows.times is not None:
-            columns.append(rows.times)
+            columns.append(rows.times if rows.moments is None else rows.moments)
     return np.column_stack(columns)

@@ -12,7 +12,7 @@ from outof.diagnostics.checks import check_fit
 from outof.diagnostics.verdict import LEVEL
 from outof.errors import OutofError, listed
 from outof.estimands.evaluator import Evaluator
-from outof.estimands.population import mean_variables, population_means
+from outof.estimands.population import mean_variables, population_means, series_times
 from outof.inference.evaluator import FitEvaluator
 from outof.inference.fitted import Fitted
 from outof.inference.flags import find_flags
@@ -120,14 +120,15 @@ def _mean_pictures(evaluator: Evaluator, names: list[str], level: float) -> Iter
     grid, together = mean_variables(evaluator)[0], _term_variables(evaluator)
     colours = [name for name in names if name in grid.discrete and len(grid.values[name]) <= MOST_SERIES]
     drawn = set()
-    for x in names[:_MOST_VARIABLES] or (None,):
+    times = series_times(evaluator)
+    for x in [*names[:_MOST_VARIABLES], *times] or (None,):
         partners = (name for name in colours if name != x and any({x, name} <= term for term in together))
         by = next(partners, None)
         if (pair := frozenset((x, by))) in drawn:
             continue
         drawn.add(pair)
         averaged = [name for name in names if name in grid.discrete - pair]
-        if evaluator.design.part("cond").random:
+        if len(evaluator.design.part("cond").random) > (x in times):
             averaged.append("the random effects")
         caption = f"The data and the fitted mean{f' by {x}' if x else ''}{f' and {by}' if by else ''}"
         caption += f", averaged over {findings.joined(averaged)}." if averaged else "."

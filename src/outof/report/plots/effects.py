@@ -1,5 +1,6 @@
 """Fitted means over the data: by group, or as a curve along a covariate."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,7 @@ from outof.report.text.labels import value_label
 
 _FEW_TRIALS = 4  # below this a row's proportion says little, so rows are pooled
 _POOLED_BINS = (5, 25)  # the fewest and the most, along a covariate
+_TIME_TICKS = 4  # dates of ten letters then fit side by side in a small panel
 _LINE_STYLES = ("-", "--", "-.", ":")
 
 
@@ -35,6 +37,7 @@ class PlotVariable:
     values: tuple[Any, ...]  # where the means were taken
     of_rows: Any  # each row's position among them, or its own value along a curve
     is_date: bool = False
+    labels: tuple[Any, ...] = ()  # of the values along a curve, where those only stand for them
 
 
 @dataclass(frozen=True)
@@ -101,8 +104,17 @@ def effect_plot(overlay: Overlay, rng: np.random.Generator, ax: Any) -> Figure:
         if x.is_date:
             ax.xaxis_date()
             ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
+        if x.labels:
+            label_times(ax, np.array(x.values), x.labels)
         _label_axes(ax, overlay)
     return figure
+
+
+def label_times(ax: Any, positions: FloatArray, labels: Sequence[Any]) -> None:
+    """Name a few of the time points of a series."""
+    chosen = np.unique(np.linspace(0, len(labels) - 1, _TIME_TICKS).round().astype(int))
+    names = [short(value_label(labels[at]), 10) for at in chosen]
+    ax.set_xticks(positions[chosen], names, fontsize="small")
 
 
 def draw_curve(ax: Any, across: FloatArray, values: FloatArray, series: int, **style: Any) -> None:

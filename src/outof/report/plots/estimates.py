@@ -15,24 +15,19 @@ from outof.estimands.evaluator import Evaluator
 from outof.estimands.marginal.contrasts import Contrasts
 from outof.estimands.marginal.means import MarginalMeans
 from outof.estimands.means_tables import scale_words
-from outof.estimands.random_effects import effects_table
 from outof.inference.comparison import CLOSE_AIC
-from outof.inference.reference.distribution import critical_value
 from outof.posterior.comparison import CLEAR_ERRORS
 from outof.report.plots.effects import draw_curve
-from outof.report.plots.figures import COLOURS, GUIDE, SIZE, canvas, literal, panels, short
+from outof.report.plots.figures import COLOURS, GUIDE, SIZE, canvas, literal, short
 from outof.report.plots.intervals import (
     MOST_SERIES,
     Scale,
-    draw_forest,
-    forest_height,
     forest_plot,
     legend_above,
     levels_plot,
 )
 from outof.report.text.labels import ESTIMATE_AND_LIMITS, setting_labels, variables_of
 
-_MOST_PANELS = 6  # of random effects, each of which may be tall
 _FEW_VALUES = 12  # a covariate with more is drawn as a curve
 _CURVE_POINTS = 400  # about one a pixel
 
@@ -119,40 +114,6 @@ def _curves_plot(variables: pd.DataFrame, table: pd.DataFrame, scale: Scale, ax:
         ax.set_xlabel(short(variables.columns[0], 50))
         legend_above(ax, short(", ".join(others.columns), 40) or None)
     return figure
-
-
-def ranef_plot(evaluator: Evaluator, level: float, ax: Any) -> Figure:
-    """A panel for each effect of each grouping factor, ranked; in the user's axes, all of them together."""
-    table = effects_table(evaluator)
-    if table.empty:
-        raise OutofError("The model has no random effects to plot. Add a term such as (1 | id).")
-    reach = critical_value(level) * table["sd"]
-    table = table.assign(lower=table["estimate"] - reach, upper=table["estimate"] + reach)
-    pieces = [piece for _, piece in table.groupby(["component", "group", "term"], sort=False)]
-    if len(pieces) > _MOST_PANELS:
-        pieces = [piece for _, piece in table.groupby(["component", "group"], sort=False)]
-    if ax is not None or not 1 < len(pieces) <= _MOST_PANELS:
-        with canvas(ax, (SIZE[0], forest_height(len(table)))) as (figure, ax):
-            _draw_effects(ax, table, level)
-        return figure
-    height = max(forest_height(len(piece)) for piece in pieces) - 0.6
-    with panels(len(pieces), (3.1, height)) as (figure, axes):
-        for panel, piece in zip(axes, pieces, strict=True):
-            _draw_effects(panel, piece, level)
-    return figure
-
-
-def _draw_effects(ax: Any, table: pd.DataFrame, level: float) -> None:
-    varying = [name for name in ("component", "group", "term") if table[name].nunique() > 1]
-    first = table.iloc[0]
-    if not varying:
-        table = table.sort_values("estimate", ascending=False)
-    variables = table[[*varying, "level"]].rename(columns={} if varying else {"level": first["group"]})
-    label = "random effect" if "term" in varying else f"random {short(first['term'])}"
-    if "component" not in varying and first["component"] != "cond":
-        label += " of the dispersion" if first["component"] == "disp" else " of the extra zeros"
-    scale = Scale(f"{label}\n(link scale, {100 * level:g}% interval)", reference=0)
-    draw_forest(ax, variables, table[ESTIMATE_AND_LIMITS].to_numpy(float), scale)
 
 
 def aic_plot(table: pd.DataFrame, ax: Any) -> Figure:

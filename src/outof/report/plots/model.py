@@ -8,6 +8,7 @@ from outof.errors import OutofError
 from outof.estimands.evaluator import Evaluator
 from outof.report.plots import effects, estimates, residuals
 from outof.report.plots.overlay import overlay
+from outof.report.plots.random_effects import ranef_plot
 from outof.validation import check_level, generator
 
 KINDS = ("groups", "effect", "observed", "residuals", "trials", "qq", "rootogram", "dispersion", "ranef")
@@ -33,7 +34,7 @@ def model_plot(
     if kind == "dispersion":
         return estimates.dispersion_plot(evaluator, level, ax)
     if kind == "ranef":
-        return estimates.ranef_plot(evaluator, level, ax)
+        return ranef_plot(evaluator, level, ax)
     if kind == "observed":
         return residuals.observed_plot(evaluator, ax)
     drawn = residuals.Residuals.of(evaluator, rng)

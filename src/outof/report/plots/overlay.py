@@ -4,8 +4,8 @@ import numpy as np
 
 from outof.errors import OutofError, suggestion
 from outof.estimands.evaluator import Evaluator
-from outof.estimands.marginal.grid import Grid, covariate
-from outof.estimands.population import mean_variables, population_means
+from outof.estimands.marginal.grid import Grid, covariate, reference_grid
+from outof.estimands.population import mean_variables, population_means, series_times
 from outof.formula.factors import Factor
 from outof.report.plots.effects import Overlay, PlotVariable
 from outof.report.plots.intervals import MOST_SERIES
@@ -19,17 +19,23 @@ def overlay(
     evaluator: Evaluator, kind: str | None, x: str | None, by: str | None, level: float
 ) -> tuple[str, Overlay]:
     """The kind of plot, "groups" or "effect", and what it shows. Whatever is None is chosen."""
-    grid, names = mean_variables(evaluator)
-    for name in (x, by):
-        if name is not None and name not in names:
-            hint = suggestion(str(name), names) if names else "It has none, so leave x= and by= out."
+    (grid, names), times = mean_variables(evaluator), series_times(evaluator)
+    for name, known in ((x, [*names, *times]), (by, names)):
+        if name is not None and name not in known:
+            hint = suggestion(str(name), known) if known else "It has none, so leave x= and by= out."
             raise OutofError(f"{name!r} is not a variable of the model's fixed effects. {hint}")
     if x is not None and x == by:
         raise OutofError(f"x= and by= are both {x!r}. Leave by= out.")
     if x is None:
         x, by = _default_variables(grid, names, kind, by)
+        x = x or next(iter(times), None)
     kind = kind or ("groups" if x is None or x in grid.discrete else "effect")
-    along = _curve(grid, x) if kind == "effect" else _levels(grid, x, _MOST_VALUES)
+    if x in times:
+        grid = reference_grid(evaluator.design, evaluator.likelihood.mean_components, [x])
+    if kind == "groups":
+        along = _levels(grid, x, _MOST_VALUES)
+    else:
+        along = _time_axis(grid, x) if x in times else _curve(grid, x)
     colour = _levels(grid, by, MOST_SERIES)
     if len(colour.values) > MOST_SERIES:
         raise OutofError(
@@ -39,7 +45,7 @@ def overlay(
     at = {
         variable.name: variable.values
         for variable in shown
-        if variable.name not in grid.discrete or (variable is along and kind == "effect")
+        if variable.name not in grid.discrete or (variable is along and kind == "effect" and x not in times)
     }
     table, _ = population_means(evaluator, [variable.name for variable in shown], at, level)
     means = table[ESTIMATE_AND_LIMITS].to_numpy(float).reshape(len(colour.values), -1, 3)
@@ -82,3 +88,18 @@ def _curve(grid: Grid, name: str | None) -> PlotVariable:
     return PlotVariable(
         name, tuple(points.tolist()), values, isinstance(grid.design.columns.values[name], Factor)
     )
+
+
+def _time_axis(grid: Grid, name: str) -> PlotVariable:
+    """At the fitted times of a series. Those that are labels stand at their positions in it."""
+    column = grid.design.columns.values[name]
+    is_date = isinstance(column, Factor) and column.source == "date"
+    if is_date or not isinstance(column, Factor):
+        values, codes = covariate(grid.design, name), grid.observed(name)
+        points = np.empty(len(grid.values[name]))
+        points[codes[codes >= 0]] = values[codes >= 0]
+        return PlotVariable(name, tuple(points.tolist()), values, is_date)
+    recipes = grid.design.recipe.components.values()
+    axis = next(each.series for recipe in recipes for each in recipe.followed if each.series)
+    points = axis.positions
+    return PlotVariable(name, tuple(points.tolist()), points[grid.observed(name)], labels=grid.values[name])
