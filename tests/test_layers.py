@@ -30,6 +30,7 @@ LAYERS = [
     "data",
     "priors",
     "parallel",
+    "blas",
     "basis",
     "compiled",
     "normal",

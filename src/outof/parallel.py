@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from outof.blas import one_blas_thread
 from outof.compiled import CORES
 from outof.errors import OutofWarning
 from outof.progress import open_bar
@@ -33,15 +34,13 @@ def seeded_map(
     Small fits hold the GIL, so a long job goes to worker processes, and `task` must pickle. They start afresh
     and never import `__main__`, which suits scripts without a guard, notebooks and forked processes.
     """
-    from threadpoolctl import threadpool_limits
-
     check_seed(seed)
     cores = CORES if cores is None else cores
     check_count("cores", cores, most=_MOST_CORES)
     entropy, started = np.random.SeedSequence(seed).entropy, time.perf_counter()
     results: dict[int, Result] = {}
     with ExitStack() as stack:
-        stack.enter_context(threadpool_limits(1, "blas"))  # threads would change the rounding
+        stack.enter_context(one_blas_thread())  # threads would change the rounding
         show = None
         for batch in _batches(task, count, entropy, cores):
             results |= batch

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from outof.arrays import FloatArray, IntArray
+from outof.blas import one_blas_thread
 from outof.errors import OutofError, listed
 from outof.estimands.estimand import Combination, Estimand, Function, LinearPredictor, RandomVariance
 from outof.posterior.hyperparameters.interpolation import squared_distances
@@ -85,6 +86,7 @@ class Draws:
         return values
 
 
+@one_blas_thread()
 def draw(joint: JointPosterior, count: int, rng: np.random.Generator) -> Draws:
     """The hyperparameters from their marginal, and the field as it is at the nearest node."""
     bayesian, design, points = joint.bayesian, joint.hyper_design, joint.hyper_points

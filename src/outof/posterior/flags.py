@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from outof.basis import orthogonalise
+from outof.blas import one_blas_thread
 from outof.errors import listed
 from outof.estimands.expectations import coefficients
 from outof.posterior.marginals.predictors import predictor_marginals
@@ -17,6 +18,7 @@ _CONFLICTING_GAP = 1.5  # of a `Pull`: the prior moves an estimate by 1.4 standa
 _MOST_CONFLICTS = 3  # that get a sentence each
 
 
+@one_blas_thread()
 def find_flags(reported: ReportedQuantities) -> dict[str, str]:
     bayesian, flags, aliased = reported.bayesian, {}, []
     if dropped := bayesian.design.dropped_in_words:

@@ -13,6 +13,7 @@ from outof.engine.integrate.propagation.propagator import Approximation, Propaga
 from outof.posterior.bayesian_model import BayesianModel
 from outof.progress import Advance
 
+_IN_LINE = 0.1  # of a squared step: a node so near to where a line would have it counts as on the line
 _SAME_POINT = 1e-12  # a squared distance in sds that is only rounding
 
 
@@ -41,7 +42,7 @@ class HyperNode:
 
 
 class HyperDensity:
-    """Starts each point from the sites of the nearest one before it, as `information` measures distance."""
+    """Starts each point from the sites of those near it, as `information` measures distance."""
 
     def __init__(self, bayesian: BayesianModel, information: FloatArray, advance: Advance) -> None:
         self._advance = advance
@@ -50,18 +51,15 @@ class HyperDensity:
         self._hypers = np.empty((0, bayesian.size))
 
     def at(self, hyper: FloatArray, start: Sites | None = None) -> HyperNode:
-        near: HyperNode | None = None
         if self.known:
             offsets = self._hypers - hyper
             distances = (offsets @ self._information * offsets).sum(axis=1)
-            near = self.known[int(distances.argmin())]
             if distances.min() < _SAME_POINT:
-                return near
+                return self.known[int(distances.argmin())]
+            start = start or self._start(offsets, distances)
         log_prior = self.bayesian.log_prior(hyper)
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):  # such points are refused
-            found = self._propagator.at(
-                self.bayesian.parameters(hyper), start or (near.sites if near else None)
-            )
+            found = self._propagator.at(self.bayesian.parameters(hyper), start)
             if not found:
                 return HyperNode(hyper, -np.inf)
             correction = Corrections(found.approximation, found.hermite).log_likelihood()
@@ -74,3 +72,15 @@ class HyperDensity:
         self._hypers = np.vstack([self._hypers, hyper])
         self._advance(len(self.known))
         return node
+
+    def _start(self, offsets: FloatArray, distances: FloatArray) -> Sites:
+        """The nearest node's sites, carried on in a straight line if a node stands as far behind it."""
+        nearest = int(distances.argmin())
+        beyond = offsets - 2 * offsets[nearest]
+        gaps = (beyond @ self._information * beyond).sum(axis=1)
+        near, far = self.known[nearest].sites, self.known[int(gaps.argmin())].sites
+        assert near
+        assert far
+        if gaps.min() > _IN_LINE * distances[nearest]:
+            return near
+        return near.plus(near.plus(far, -1), 1)

@@ -16,10 +16,10 @@ from outof.posterior.hyperparameters.survey import Survey, take_survey
 
 _BUDGET, _NODES_PER_AXIS = 600_000, 200  # nodes times the cost of one; and the nodes that are ample
 _LEAST_NODES_PER_TERM = 6  # of the interpolant's quadratic trend, whatever they cost
-_SHORTCUT_GAIN, _POINTS_PER_AXIS = 5, 350  # it affords this many times the points; and those that are ample
+_SHORTCUT_GAIN, _POINTS_PER_AXIS = 5, 250  # it affords this many times the points; and those that are ample
 _MOST_MODES = 4  # each of which adds as many points again
 # Nodes times the cost of one, for each variance parameter, as those move the field most; and the nodes.
-_CHOSEN_BUDGET, _CHOSEN_LIMITS = 24_000, (100, 800)
+_CHOSEN_BUDGET, _CHOSEN_LIMITS = 20_000, (100, 800)
 _CHOICE_POWER = 0.7  # of a point's weight: below 1, so that the tails get more than their share of nodes
 _MOST_PILOT_ERROR, _MOST_ERROR = 0.5, 0.15  # sds of the shortcut's log density: at the axes' ends, and in all
 _MOST_DEGREE, _NODES_PER_MOMENT = 4, 10  # moments up to kurtosis are matched, as far as the nodes can bear
@@ -123,7 +123,7 @@ def importance_design(density: HyperDensity, modes: list[HyperNormal], most_node
 
 
 def _passes_pilot(shortcut: Shortcut, nodes: list[HyperNode]) -> bool:
-    errors = np.array([node.value - shortcut.at(node.hyper)[0] for node in nodes])
+    errors = [node.value for node in nodes] - shortcut.log_density(np.array([node.hyper for node in nodes]))
     return bool(np.isfinite(errors).all() and errors.std() < _MOST_PILOT_ERROR)
 
 
@@ -134,5 +134,6 @@ def _thinned(density: HyperDensity, shortcut: Shortcut, survey: Survey) -> Impor
     order, chances = np.argsort(-survey.values), softmax(_CHOICE_POWER * survey.log_ratios)
     picks = order[np.searchsorted(np.cumsum(chances[order]), (np.arange(count) + 0.5) / count)]
     chosen, repeats = np.unique(picks, return_counts=True)
-    nodes = tuple(density.at(hyper, shortcut.at(hyper)[1]) for hyper in survey.hypers[chosen])
+    starts = (sites for _, sites in shortcut.at_each(survey.hypers[chosen]))
+    nodes = tuple(map(density.at, survey.hypers[chosen], starts))
     return ImportanceDesign(survey.normal, nodes, survey, chosen, np.log(repeats / chances[chosen]))

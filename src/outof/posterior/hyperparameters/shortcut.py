@@ -5,12 +5,13 @@ as they are at one node. A site then depends only on its row's dispersion, or ch
 be tabulated. A point costs one factorisation, and no likelihood.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from outof.arrays import FloatArray
+from outof.arrays import FloatArray, chunks
 from outof.engine.integrate.propagation.propagator import Approximation, Sites
 from outof.engine.integrate.propagation.row_quadrature import normal_rule
 from outof.posterior.bayesian_model import BayesianModel
@@ -20,6 +21,7 @@ from outof.posterior.hyperparameters.designs import HyperNormal
 _KNOTS, _KNOT_STEP = 21, 0.8  # of the table, in posterior sds of a row's predictor
 _NODES = 33  # over a row's marginal, which a sharp likelihood may cut into
 _LEAST_VARIANCE = 0.04  # of a tilted z: about what those nodes resolve
+_CHUNK = 2**13  # points times rows at a time, which stay in the processor's cache
 _LEAST_SD = 1e-6  # for a row whose other predictor is fixed
 
 
@@ -29,7 +31,7 @@ class Shortcut:
     position: int  # of the predictor that the sites depend on
     middle: FloatArray  # that predictor in each row, at the middle knot
     steps: FloatArray  # and between knots
-    table: FloatArray  # (knots, rows, 3): each site's constant, shift and precision
+    table: FloatArray  # (3, rows × knots): each site's constant, shift and precision
 
     @staticmethod
     def of(bayesian: BayesianModel, node: HyperNode, normal: HyperNormal) -> "Shortcut | None":
@@ -47,34 +49,46 @@ class Shortcut:
         table = np.broadcast_to(
             [_sites(approximation, change) for change in changes], (_KNOTS, len(steps), 3)
         )
-        return Shortcut(bayesian, position, middle, steps, table) if np.isfinite(table).all() else None
+        return (
+            Shortcut(bayesian, position, middle, steps, table.T.reshape(3, -1))
+            if np.isfinite(table).all()
+            else None
+        )
 
     def log_density(self, hypers: FloatArray) -> FloatArray:
         """Up to a constant, at each row."""
-        return np.array([self.at(hyper)[0] for hyper in hypers])
+        return np.array([value for value, _ in self.at_each(hypers)])
 
-    def at(self, hyper: FloatArray) -> tuple[float, Sites]:
-        """The log density, and the sites that give it."""
-        model, parameters = self.bayesian.model, self.bayesian.parameters(hyper)
-        shape, fixed = model.latent_field.shape(parameters[model.theta]), model.fixed(parameters)
-        constant, shift, precision = self._looked_up(fixed[self.position])
-        sites = Sites(shift[None], precision[None, None])
-        if not (found := Approximation.of(model, shape, fixed, sites)):
-            return -np.inf, sites
-        gaussian, offset = found.gaussian, fixed[0]
-        # The integral of a normal: the sites where the field is zero, and half the gain to its mean.
-        gain = (shift - precision * offset) * (found.centre[0] - offset) / 2
-        value = model.frequencies @ (constant + offset * (shift - precision * offset / 2) + gain)
-        value += (shape.log_determinant - gaussian.factor.log_determinant) / 2
-        return float(value + self.bayesian.log_prior(hyper)), sites
+    def at_each(self, hypers: FloatArray) -> Iterator[tuple[float, Sites]]:
+        """The log density at each row, and the sites that give it."""
+        model = self.bayesian.model
+        for some in chunks(len(hypers), _CHUNK // len(model.counts)):
+            parameters = [self.bayesian.parameters(hyper) for hyper in hypers[some]]
+            fixed = np.array([model.fixed(each) for each in parameters])
+            constant, shift, precision = self._looked_up(fixed[:, self.position])
+            # The integral of a normal is its value where the field is zero, and half the gain to its mean.
+            offset = fixed[:, 0]
+            at_zero = (constant + offset * (shift - precision * offset / 2)) @ model.frequencies
+            half_slopes = (shift - precision * offset) * model.frequencies / 2
+            for at, hyper in enumerate(hypers[some]):
+                shape, sites = (
+                    model.latent_field.shape(parameters[at][model.theta]),
+                    Sites(shift[at, None], precision[at, None, None]),
+                )
+                if not (found := Approximation.of(model, shape, fixed[at], sites)):
+                    yield -np.inf, sites
+                    continue
+                value = at_zero[at] + half_slopes[at] @ (found.centre[0] - offset[at])
+                value += (shape.log_determinant - found.gaussian.factor.log_determinant) / 2
+                yield float(value + self.bayesian.log_prior(hyper)), sites
 
     def _looked_up(self, predictor: FloatArray) -> FloatArray:
-        """By a parabola through the nearest three knots. Past the table's ends the sites stand still."""
+        """(3, points, rows), by a parabola through the nearest knots. Past the ends the sites stand still."""
         place = np.clip((predictor - self.middle) / self.steps + _KNOTS // 2, 0, _KNOTS - 1)
         nearest = np.clip(np.rint(place).astype(int), 1, _KNOTS - 2)
-        below, at, above = self.table[nearest + np.array([[-1], [0], [1]]), np.arange(len(place))]
-        offset = (place - nearest)[:, None]
-        return np.asarray(at + offset / 2 * (above - below + offset * (above + below - 2 * at))).T
+        entries, offset = nearest + _KNOTS * np.arange(len(self.steps)), place - nearest
+        below, at, above = (self.table.take(entries + step, axis=1) for step in (-1, 0, 1))
+        return np.asarray(at + offset / 2 * (above - below + offset * (above + below - 2 * at)))
 
 
 def _sites(approximation: Approximation, change: FloatArray) -> FloatArray:

@@ -7,11 +7,11 @@ In the shapes below, `axes` are the predictors that the field adds to.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
-from outof.arrays import FloatArray
+from outof.arrays import FloatArray, IntArray
 from outof.engine.integrate.laplace import LaplaceObjective
 from outof.engine.integrate.propagation.row_quadrature import ORDERS, RowBatch, RowNormals, RowQuadrature
 from outof.engine.integrate.propagation.small_matrices import (
@@ -64,8 +64,7 @@ class Approximation:
         """None where the sites leave no positive definite precision."""
         field, axes = model.latent_field, model.latent_predictors
         count = len(axes)
-        second = np.zeros((len(fixed), len(fixed)), np.int64)
-        second[np.ix_(axes, axes)] = np.arange(count**2).reshape(count, count)
+        second = _places(len(fixed), tuple(axes))
         factor = field.factorise(shape, sites.precision.reshape(count**2, -1) * -model.frequencies, second)
         if not factor:
             return None
@@ -122,6 +121,14 @@ class Approximation:
             total = weights.sum(axis=0)
             weights /= total
             yield batch, peak + np.log(total), weights, values
+
+
+@cache
+def _places(predictors: int, axes: tuple[int, ...]) -> IntArray:
+    """Where each pair of predictors stands among a site's precisions."""
+    places = np.zeros((predictors, predictors), np.int64)
+    places[np.ix_(axes, axes)] = np.arange(len(axes) ** 2).reshape(len(axes), -1)
+    return places
 
 
 @dataclass(frozen=True)
