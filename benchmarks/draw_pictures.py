@@ -23,6 +23,7 @@ PAGES = [
     "tutorials/pyinla.md",
     "tutorials/cell-types.md",
     "bayes.md",
+    "smooths.md",
 ]
 
 

@@ -45,6 +45,7 @@ def assert_agree(both, ask, columns=("estimate", "lower", "upper")):
 def test_every_shared_method_is_compared_here():
     shared = {name for name, _ in inspect.getmembers(ModelResult, inspect.isfunction) if name[0] != "_"}
     compared = {"predict", "emmeans", "emtrends", "dispersion", "varcorr", "ranef", "simulate", "plot"}
+    compared.add("smooths")
     assert shared == compared | {"summary", "report"}
     assert all(getattr(outof.Fit, name) is getattr(outof.Posterior, name) for name in compared)
 
@@ -127,3 +128,12 @@ def test_simulations(both, random):
 def test_plots(both, kind):
     fit, posterior = (model.plot(kind).axes[0] for model in both)
     assert (posterior.get_xlabel(), posterior.get_ylabel()) == (fit.get_xlabel(), fit.get_ylabel())
+
+
+def test_smooths():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.random(800), "n": 50})
+    data["y"] = rng.binomial(50, expit(np.sin(7 * data["x"])))
+    both = [verb("cbind(y, n - y) ~ s(x)", data, "binomial") for verb in (outof.fit, outof.bayes)]
+    assert_agree(both, lambda model: model.predict(data[:20]))
+    assert both[1].smooths()["edf"].item() == pytest.approx(both[0].smooths()["edf"].item(), abs=0.2)

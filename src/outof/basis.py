@@ -104,3 +104,11 @@ def inverse_root(information: FloatArray) -> FloatArray:
 def pseudo_inverse(information: FloatArray) -> FloatArray:
     root = inverse_root(information)
     return root @ root.T
+
+
+def given_the_first(count: int, score: FloatArray, information: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The score and the information of the later parameters, once the first `count` are estimated."""
+    slopes = information[count:, :count] @ pseudo_inverse(information[:count, :count])
+    return score[count:] - slopes @ score[:count], information[count:, count:] - slopes @ information[
+        :count, count:
+    ]

@@ -113,6 +113,7 @@ class Options:
                 f"family={self.family!r} has no dispersion for dispformula={self.dispformula!r} to model. "
                 'Leave dispformula out, or use family="betabinomial" or "cmb".'
             )
+        self._check_smooths(likelihood)
         if self.is_quasi and (zero_inflated or self.reml or parse_formula(self.formula).random):
             raise OutofError(
                 "The quasi-binomial has no likelihood, which random effects, a ziformula and REML all need. "
@@ -121,6 +122,16 @@ class Options:
         if conflict := next(self._conflicts(likelihood), ""):
             raise OutofError(conflict)
         return likelihood
+
+    def _check_smooths(self, likelihood: Likelihood) -> None:
+        """Smoothness is chosen by a likelihood that takes the model's account of the spread on trust."""
+        if self.is_quasi:
+            parse_formula(self.formula).check_no_smooths("The quasi-binomial", ', or family="betabinomial"')
+        if argument := self.robust_argument:
+            remedy = ", or (1 | id) in place of cluster=" * (argument == "cluster=")
+            for component in likelihood.components:
+                formula = parse_formula(getattr(self, FORMULAS[component]))
+                formula.check_no_smooths(f"A fit with {argument}", remedy)
 
     def _conflicts(self, likelihood: Likelihood) -> Iterator[str]:
         """Why robust errors or Firth's penalty have no meaning beside the other arguments."""

@@ -173,3 +173,10 @@ def test_fit_takes_clusters_survey_weights_and_firths_penalty(run, options, word
     status, out, _ = run("fit", outof.datasets.path("cbpp"), "cbind(y, n - y) ~ period", *options)
     assert status == 0
     assert words in " ".join(out.split())
+
+
+@pytest.mark.parametrize("command", ["fit", "bayes"])
+def test_the_table_of_smooths(run, command):
+    arguments = outof.datasets.path("menarche"), "cbind(y, n - y) ~ s(age)", "--family", "binomial"
+    status, out, _ = run(command, *arguments, "--table", "smooths", "--format", "csv")
+    assert status == 0 and 1 < pd.read_csv(io.StringIO(out), index_col="smooth").loc["s(age)", "edf"] < 5

@@ -166,6 +166,7 @@ def sensitivity(formula: str, data: Any, term: str, *, level: float = 0.95, **ar
     check_level(level)
     options = Options(formula, "cmb", **arguments)
     design = options.with_family("betabinomial").design(data)
+    design.recipe.components["cond"].formula.check_no_smooths("sensitivity")
     column = _coefficient(design.parts["cond"], term)
     link, name = options.likelihood().link.name, design.parts["cond"].names[column]
     notes = [f"The effect is {name}. Intervals are {100 * level:g}%.", *_warn_of_dropped(design)]

@@ -9,6 +9,7 @@ import pandas as pd
 from outof.arrays import FloatArray
 from outof.diagnostics import influence, spread
 from outof.diagnostics.autocorrelation import autocorrelation
+from outof.diagnostics.basis_size import basis_size
 from outof.diagnostics.curvature import curvature
 from outof.diagnostics.explained import explained
 from outof.diagnostics.moments import Evidence
@@ -77,6 +78,8 @@ def check_fit(fitted: Fitted, rng: np.random.Generator, time: RandomDesign | Non
             for name, check in _OF_THE_DISTRIBUTION.items():
                 verdicts[name] = skipped or check(as_tested)
             verdicts["autocorrelation"] = autocorrelation(evidence, time, rng)
+            if linear.model.smooths:
+                verdicts["basis_size"] = basis_size(as_tested)
             verdicts |= {name: check(evidence) for name, check in _OF_THE_MEAN.items()} | explained(evidence)
             predictors = evidence.draws.predictors[:, : predictors.shape[1]].copy()
         else:

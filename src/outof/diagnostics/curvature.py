@@ -28,6 +28,8 @@ def _squares(evidence: Evidence) -> Iterator[tuple[str | None, FloatArray]]:
     part, estimates = evidence.fitted.part("cond"), evidence.fitted.estimates
     simple = [term for term in part.terms if len(term.columns) == len(term.factors) == 1]
     whole = estimates.parameters[estimates.model.spans[MEAN]] @ evidence.linear.columns
+    if part.curves:
+        whole = whole + (estimates.without_effects - estimates.model.fixed(estimates.parameters))[MEAN]
     for name, column in [*((term.label, part.matrix[:, term.columns[0]]) for term in simple), (None, whole)]:
         margin = _AT_END * np.ptp(column)
         if ((column > column.min() + margin) & (column < column.max() - margin)).any():
@@ -51,7 +53,7 @@ def _scores(evidence: Evidence, added: FloatArray) -> tuple[FloatArray, FloatArr
     if linear.latent:
         weighted = absorbed @ linear.latent.prior_precision
         scores += weighted @ evidence.draws.latent.mean(axis=0)
-        units = min(index.size for index in linear.latent.field.index.values())
+        units = min((term.levels * term.width for term in linear.model.varying_terms), default=None)
         covariance += weighted @ absorbed.T * understatement(fitted, units)
     return scores, covariance
 
@@ -90,5 +92,5 @@ def curvature(evidence: Evidence) -> Verdict:
         sentence = "The mean departs from the link's shape. Try an interaction, a curve or another link."
         return Verdict(sentence, statistic, p_value)
     direction = "up" if statistic > 0 else "down"
-    sentence = f"The mean bends {direction} along {name}. Try poly({name}, 2) or ns({name}, 3)."
+    sentence = f"The mean bends {direction} along {name}. Try poly({name}, 2) or s({name})."
     return Verdict(sentence, statistic, p_value, labels=(name,))

@@ -19,10 +19,10 @@ _SPARSE = 1.0  # an expected count of successes or failures below which χ² no 
 def cell_design(formula: str, data: object, trials: object, weights: object) -> Design:
     """The counts, with the variables on the right as groups, so that no matrix is built for them."""
     parsed = parse_formula(formula)
-    if parsed.random or parsed.offsets or "." in parsed.fixed.columns:
+    if parsed.random or parsed.smooths or parsed.offsets or "." in parsed.fixed.columns:
         raise OutofError(
             "The right side only names the variables that make the cells, as in ~ a + b. "
-            "Leave out random terms, offsets and the dot."
+            "Leave out random terms, smooths, offsets and the dot."
         )
     cells = f"(1 | {label(parsed.fixed.variables)})" if parsed.fixed.variables else "1"
     response = parsed.response.text if parsed.response else ""

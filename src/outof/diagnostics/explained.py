@@ -18,7 +18,7 @@ _NO_VARIANCE = 1e-20  # what rounding leaves of zero
 def _random_variance(fitted: Fitted, component: str) -> FloatArray:
     """What a component's random effects add to the variance of each row's predictor."""
     model, parameters = fitted.estimates.model, fitted.estimates.parameters
-    terms = (term for term in model.terms if term.component == component)
+    terms = (term for term in model.varying_terms if term.component == component)
     variances = (term.variances(term.design, parameters[model.theta_span(term)]) for term in terms)
     return np.asarray(sum(variances, np.zeros(len(model.counts))))
 
@@ -26,7 +26,7 @@ def _random_variance(fitted: Fitted, component: str) -> FloatArray:
 def _over_random_effects(evidence: Evidence, scale: FloatArray) -> tuple[FloatArray, FloatArray]:
     """The first two moments of each row's expected proportion."""
     fitted, likelihood = evidence.fitted, evidence.fitted.likelihood
-    fixed = evidence.linear.model.fixed(fitted.estimates.parameters)
+    fixed = fitted.estimates.without_effects
     corners = []
     for name in likelihood.mean_components:
         inverse, centre = likelihood.components[name].scale.inverse, fixed[likelihood.position(name)]
@@ -58,7 +58,7 @@ def explained(evidence: Evidence) -> dict[str, Verdict]:
     found = {
         "r2": Verdict(f"The fixed effects explain {marginal:.0%} of the variance of the {what}.", marginal)
     }
-    if evidence.linear.latent:
+    if evidence.linear.model.varying_terms:
         found["r2_conditional"] = Verdict(
             f"With the random effects they explain {conditional:.0%}.", conditional
         )

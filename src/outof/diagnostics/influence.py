@@ -155,7 +155,7 @@ def influential_groups(evidence: Evidence) -> Verdict:
 
 def few_groups(evidence: Evidence) -> Verdict:
     """A series learns its variance from its time points, however few its levels."""
-    terms = [term.design for term in evidence.linear.model.terms]
+    terms = [term.design for term in evidence.linear.model.varying_terms]
     sizes = {name: len(grouping.levels) for name, grouping in _groupings(evidence).items()}
     series = {term.series.variable: len(term.names) for term in terms if term.series}
     if not (sizes or series):

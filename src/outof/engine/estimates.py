@@ -78,6 +78,17 @@ class Estimates:
         """(latent variables, parameters): how that mode moves with the parameters."""
         return LaplaceObjective(self.model).mode_slopes(self.at_mode)
 
+    @cached_property
+    def without_effects(self) -> FloatArray:
+        """(predictors, rows), finite at a limit: the fixed part and the smooths, but no random effect."""
+        predictors = self.model.fixed(self.parameters)
+        if self.model.smooths and (latent := self.latent):
+            kept = latent.mean.copy()
+            for term in self.model.varying_terms:
+                kept[latent.field.index[term]] = 0
+            latent.field.add_effects(latent.shape.loadings, kept, predictors)
+        return predictors
+
     def position(self, component: str) -> int:
         return self.model.likelihood.position(component)
 

@@ -13,8 +13,8 @@ from outof.engine.boundaries.limits import no_limit, pin, pinned_parameters
 from outof.engine.boundaries.settle import settle
 from outof.engine.estimates import Estimates
 from outof.engine.exact.choice import exact_maximum
-from outof.engine.exact.corrected import laplace_maximum
-from outof.engine.exact.maximum import Maximum, maximum_by
+from outof.engine.exact.corrected import laplace_maximum, rough_error
+from outof.engine.exact.maximum import TOLERABLE, Maximum, maximum_by
 from outof.engine.firth import WithFirth
 from outof.engine.integrate.integrator import Integrator, Laplace
 from outof.engine.integrate.laplace import LaplaceObjective
@@ -39,6 +39,13 @@ def estimate(
     start = first_start(whole)
     if firth:
         return _penalised(whole, bases, integrator, start)
+    if (
+        reml
+        and whole.smooths
+        and not whole.varying_terms
+        and (found := _restricted_smooths(whole, bases, start))
+    ):
+        return found
     if integrator == Laplace() or reml:
         maximum = laplace_maximum(whole, start)
     else:
@@ -137,6 +144,24 @@ def _restricted(ordinary: Estimates, start: FloatArray) -> Estimates:
         flat=np.vstack([np.zeros((means, rest.flat.shape[1])), rest.flat]),
         loglik=rest.loglik + means * np.log(2 * np.pi) / 2 + log_volume,
     )
+
+
+def _restricted_smooths(whole: Model, bases: tuple[Basis, ...], start: FloatArray) -> Estimates | None:
+    """REML of a model with smooths alone, in half the time.
+
+    Maximum likelihood is climbed first only to find rows at a limit, and Laplace's error. None unless the
+    fixed columns have no such rows, and that error is plainly small.
+    """
+    plain = replace(whole, field=None)
+    fixed = _collect(plain, bases, maximum_by(plain, Laplace(), start[: whole.theta.start]))
+    if not (whole.spans[MEAN].stop and fixed.converged and fixed.model.size == plain.size):
+        return None
+    found = _restricted(replace(fixed, whole=whole), start)
+    if not (found.converged and found.model.size == whole.size and found.latent):
+        return None
+    error = rough_error(found.model, found.at_mode)
+    found = replace(found, approach=found.parameters, latent_mode=found.latent.mean, integration_error=error)
+    return found if error < TOLERABLE else None
 
 
 def _log_volume(estimates: Estimates) -> float:

@@ -16,7 +16,7 @@ from outof.engine.latent.constraints import ConstrainedField
 from outof.engine.latent.field import Field, LatentCoefficients
 from outof.families import Likelihood, packed_index
 from outof.formula import Design
-from outof.terms import RandomTerm, random_term
+from outof.terms import RandomTerm, Smooth, random_term
 
 _CACHED_ROWS = 8192  # X'WX is summed in pieces that stay in the processor's cache
 
@@ -55,6 +55,15 @@ class Model:
     @property
     def terms(self) -> list[RandomTerm]:
         return list(self.field.terms) if self.field else []
+
+    @property
+    def smooths(self) -> list[Smooth]:
+        return [term for term in self.terms if isinstance(term, Smooth)]
+
+    @property
+    def varying_terms(self) -> list[RandomTerm]:
+        """The random effects as users know them: the terms that do not belong to the mean."""
+        return [term for term in self.terms if not term.belongs_to_mean]
 
     def theta_span(self, term: RandomTerm) -> slice:
         """Where a term's θ stands among the parameters."""
@@ -162,9 +171,9 @@ def random_terms(design: Design, weights: FloatArray | None) -> Iterator[RandomT
     """A term goes by its group; a second on the same group adds what sets it apart."""
     taken: list[str] = []
     for component, part in design.parts.items():
-        for rows in part.random:
+        for rows in (*part.random, *part.curves):
             name = rows.group if component == "cond" else f"{component}:{rows.group}"
-            if name in taken:
+            if name in taken and not rows.penalties:
                 name += f": {rows.structure if rows.series else rows.names[0]}"
             taken.append(name + "'" * taken.count(name))
             yield random_term(rows, component, taken[-1], weights)

@@ -62,6 +62,10 @@ class Evaluator(ABC):
         """For each random term, a row of `spread_columns` for each sd and correlation."""
 
     @abstractmethod
+    def smooths(self) -> dict[str, FloatArray]:
+        """Each smooth's "edf" and, from a fit, the "statistic" and "p_value" of its being zero."""
+
+    @abstractmethod
     def random_effects(self, effects: LinearPredictor) -> tuple[FloatArray, FloatArray]:
         """Their estimates and standard deviations."""
 

@@ -11,7 +11,6 @@ from outof.estimands.marginal.means import MarginalMeans
 from outof.estimands.settings import beside
 from outof.families.links import LogOfProportion
 from outof.formula.factors import label_of
-from outof.formula.parsing.tree import columns_of
 from outof.validation import check_level
 
 _MOST_NAMED = 20  # variables in one note
@@ -81,11 +80,10 @@ def _setting_notes(means: MarginalMeans, converged: bool) -> Iterator[str]:
     ]
     if followed:
         yield f"The means follow the series {listed(followed)}."
-    if sum(term.component in components for term in model.terms) > len(followed):
+    if sum(term.component in components for term in model.varying_terms) > len(followed):
         fate = "integrated out" if request.random == "average" else "set to zero"
         yield f"{'Other random' if followed else 'Random'} effects are {fate}."
-    for term in grid.design.recipe.components[request.part].formula.fixed.terms:
-        names = columns_of(*term)
+    for names in grid.design.recipe.components[request.part].term_columns:
         hidden = [name for name in names if name in grid.averaged]
         shown = [name for name in names if name in grid.compared]
         if hidden and shown and request.trend in (None, *names):

@@ -1,4 +1,4 @@
-"""Tables of the random terms: their standard deviations and correlations, and their effects."""
+"""Tables of the random terms: their standard deviations and correlations, their effects, and the smooths."""
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ def variance_table(evaluator: Evaluator, level: float, brief: bool = False) -> p
     """`brief` shows a parameter that several effects share only once."""
     check_level(level)
     records = []
-    for term, ends in zip(evaluator.model.terms, evaluator.variance_parameters(level), strict=True):
+    for term, ends in zip(evaluator.model.varying_terms, evaluator.variance_parameters(level), strict=True):
         shown = set()
         for row in term.table_rows():
             if row.parameter is None or not (brief and row.parameter in shown):
@@ -39,9 +39,14 @@ def every_effect(design: Design, term: RandomTerm) -> LinearPredictor:
 def effects_table(evaluator: Evaluator, terms: list[RandomTerm] | None = None) -> pd.DataFrame:
     """Of some terms, by default all."""
     tables = []
-    for term in terms or evaluator.model.terms:
+    for term in terms or evaluator.model.varying_terms:
         levels, names = term.design.levels, np.array(term.design.names, object)
         labels = term.component, term.design.group, np.repeat(levels, len(names)), np.tile(names, len(levels))
         estimates = evaluator.random_effects(every_effect(evaluator.design, term))
         tables.append(pd.DataFrame(dict(zip(_RANEF, (*labels, *estimates), strict=True))))
     return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=_RANEF)
+
+
+def smooth_table(evaluator: Evaluator) -> pd.DataFrame:
+    names = [term.name for term in evaluator.model.smooths]
+    return pd.DataFrame(evaluator.smooths(), pd.Index(names, name="smooth", dtype=object))

@@ -80,7 +80,7 @@ class Design:
         return replace(self, parts=parts, recipe=replace(self.recipe, components=recipes))
 
     def without_random(self) -> "Design":
-        """With only its fixed effects and offsets."""
+        """With only its fixed effects, smooths and offsets."""
         recipes = {
             name: replace(recipe, formula=replace(recipe.formula, random=()), random=())
             for name, recipe in self.recipe.components.items()

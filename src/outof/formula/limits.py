@@ -9,6 +9,8 @@ MAX_DEPTH = 50  # of nested calls and parentheses, well within Python's stack
 MAX_TERMS = 2_000  # each has a column at least
 MAX_DEGREE = 25  # of poly() and bs(); higher ones are lost to rounding
 MAX_COLUMNS = 2_000  # the information matrix is dense, and its factorisation is cubic in them
+MAX_BASIS = 500  # functions of one smooth; each step of a fit costs their square for every row
+MAX_CURVES = 50  # of one smooth with a by factor, each of which has a smoothness to estimate
 MAX_BYTES = 4 * 10**9  # of one matrix
 
 

@@ -65,7 +65,7 @@ def _numeric(operand: Operand) -> FloatArray:
     return operand.finite()[:, None]
 
 
-def _learn_variable(node: Node, scope: Scope) -> tuple[Variable, FloatArray | IntArray]:
+def learn_variable(node: Node, scope: Scope) -> tuple[Variable, FloatArray | IntArray]:
     operand = evaluate(node, scope)
     if not (operand.is_labels or operand.is_logical):
         numbers = _numeric(operand)
@@ -108,7 +108,7 @@ class Layout:
     def learn(cls, terms: TermList, scope: Scope) -> tuple["Layout", Values]:
         variables, values, width = {}, {}, 0
         for node in terms.variables:
-            variables[node.text], values[node.text] = _learn_variable(node, scope)
+            variables[node.text], values[node.text] = learn_variable(node, scope)
             width += len(variables[node.text].suffixes)
             check_size(len(scope.columns), width, lambda: "Use fewer terms, or smaller bases.")
         return cls(terms, variables, _coded_in_full(terms, variables)), values

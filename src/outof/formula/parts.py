@@ -24,7 +24,9 @@ class Part:
     offset: FloatArray
     random: tuple[RandomDesign, ...] = ()
     terms: tuple[FixedTerm, ...] = ()  # in column order; the intercept is not among them
-    curves: tuple[RandomDesign, ...] = ()  # terms that count as part of the mean, unlike `random`
+    curves: tuple[
+        RandomDesign, ...
+    ] = ()  # terms that belong to the mean: the smooths, and any series followed
 
     def containing(self, term: FixedTerm) -> list[FixedTerm]:
         """The terms of higher order that hold this one."""

@@ -19,6 +19,7 @@ from outof.formula.parsing.formula import Formula
 from outof.formula.parsing.tree import COMPARISONS, Node, columns_of
 from outof.formula.parts import Part
 from outof.formula.response import numbers_where_present, whole_trials
+from outof.formula.smooths.recipe import SmoothRecipe, learn_smooths, with_smooths
 
 Levels = tuple[Any, ...] | None
 
@@ -41,6 +42,7 @@ class PartRecipe:
     state: dict[str, Any]
     levels: dict[str, tuple[Any, ...]]  # of the raw columns that enter fixed terms or offsets as factors
     base_levels: dict[str, Any]  # of the same columns
+    smooths: tuple[SmoothRecipe, ...] = ()
     followed: tuple[RandomRecipe, ...] = ()  # series that are taken as part of the mean
 
     @classmethod
@@ -51,15 +53,39 @@ class PartRecipe:
         offset = np.zeros(len(matrix))
         for node in formula.offsets:
             offset += evaluate(node, scope).finite()
+        part = Part(matrix, names, offset, tuple(term for _, term in random), terms)
+        smooths: tuple[SmoothRecipe, ...] = ()
+        if formula.smooths:
+            smooths = learn_smooths(formula, scope, matrix)
+            part = with_smooths(part, smooths, scope, np.ones(len(matrix), bool))
         levels = _raw_levels(formula, fixed, scope.columns)
         bases = _base_levels(fixed, values, levels, scope.columns)
-        recipe = cls(formula, fixed, tuple(recipe for recipe, _ in random), scope.state, levels, bases)
-        return recipe, Part(matrix, names, offset, tuple(term for _, term in random), terms)
+        return cls(
+            formula, fixed, tuple(recipe for recipe, _ in random), scope.state, levels, bases, smooths
+        ), part
+
+    @property
+    def mean_columns(self) -> tuple[str, ...]:
+        """The raw columns of the fixed terms and the smooths."""
+        smooths = (name for spec in self.formula.smooths for name in spec.columns)
+        return tuple(dict.fromkeys((*self.formula.fixed.columns, *smooths)))
+
+    @property
+    def term_columns(self) -> list[tuple[str, ...]]:
+        """The raw columns of each fixed term, and then of each smooth's curve."""
+        fixed = (columns_of(*term) for term in self.formula.fixed.terms)
+        return [*fixed, *(smooth.spec.columns for smooth in self.smooths)]
+
+    @property
+    def smooth_columns(self) -> list[int]:
+        """Where the smooths' fixed columns stand in the matrix."""
+        return [column for smooth in self.smooths for column in smooth.columns]
 
     @property
     def curve_columns(self) -> list[tuple[str, ...]]:
         """The raw columns of each of a part's `curves`."""
-        return [series.spec.label_columns for series in self.followed]
+        of_series = (series.spec.label_columns for series in self.followed)
+        return [*(smooth.spec.columns for smooth in self.smooths), *of_series]
 
     def following(self, times: Collection[str]) -> "PartRecipe":
         """With each single series in one of these columns as part of the mean."""
@@ -77,7 +103,7 @@ class PartRecipe:
             yield from spec.label_columns if random else ()
 
     def rebuild(self, columns: Columns, random: bool = True) -> Part:
-        needed = self.formula.fixed.columns
+        needed = self.mean_columns
         present = ~columns.missing(needed)
         scope = Scope(columns.take(present, needed), self.state)
         matrix, names, terms = self.fixed.build(self.fixed.read(scope), len(scope.columns))
@@ -86,7 +112,8 @@ class PartRecipe:
             offset += numbers_where_present(node, Scope(columns, self.state))
         random_terms = tuple(recipe.rebuild(columns, self.state, random) for recipe in self.random)
         curves = tuple(series.rebuild(columns, self.state, True) for series in self.followed)
-        return Part(spread(matrix, present), names, offset, random_terms, terms, curves)
+        part = Part(spread(matrix, present), names, offset, random_terms, terms, curves)
+        return with_smooths(part, self.smooths, scope, present) if self.smooths else part
 
 
 def _factor_columns(node: Node, inside: bool = False) -> Iterator[str]:
@@ -100,7 +127,8 @@ def _factor_columns(node: Node, inside: bool = False) -> Iterator[str]:
 
 def _raw_levels(formula: Formula, fixed: Layout, columns: Columns) -> dict[str, tuple[Any, ...]]:
     levels = {}
-    for node in (*formula.fixed.variables, *formula.offsets):
+    of_smooths = (node for spec in formula.smooths for node in spec.node.args)
+    for node in (*of_smooths, *formula.fixed.variables, *formula.offsets):
         declared, is_bare = set(_factor_columns(node)), node.bare().kind == "name"
         for name in node.columns:
             values = columns.values[name]
@@ -166,7 +194,7 @@ class Recipe:
 
     def variables(self, component: str = "cond") -> Variables:
         recipe = self._component(component)
-        groups = recipe.formula.fixed.columns, columns_of(*recipe.formula.offsets)
+        groups = recipe.mean_columns, columns_of(*recipe.formula.offsets)
         return Variables(*({name: recipe.levels.get(name) for name in names} for names in groups))
 
     def base_levels(self, component: str = "cond") -> dict[str, Any]:

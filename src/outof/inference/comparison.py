@@ -13,13 +13,22 @@ from outof.arrays import Counts
 from outof.errors import OutofError, listed
 from outof.inference.fitted import Fitted, fit_design
 from outof.inference.flags import find_flags
+from outof.inference.smooths import gain_given_curves, penalised_df
 
 CLOSE_AIC = 2  # models within this of the best have substantial support (Burnham and Anderson, 2002)
 _SAME_WEIGHT = 1e-12  # relative; sampling weights of another scale differ by rounding
 
 
 def aic(fitted: Fitted) -> float:
-    return 2 * fitted.n_params - 2 * fitted.loglik
+    """A smooth belongs to the mean, so it stands at its fitted curve and counts by its effective df."""
+    gain = gain_given_curves(fitted.estimates) if fitted.estimates.model.smooths else 0.0
+    return 2 * _counted(fitted) - 2 * (fitted.loglik + gain)
+
+
+def _counted(fitted: Fitted) -> float:
+    """The parameters that AIC pays for. Each smoothness is one, besides the df that it allows."""
+    estimates = fitted.estimates
+    return fitted.n_params + sum(penalised_df(estimates, term) for term in estimates.model.smooths)
 
 
 def bic(fitted: Fitted) -> float:
@@ -103,6 +112,8 @@ def ranking_notes(fits: Mapping[str, Fitted]) -> Iterator[str]:
             )
     if any(fitted.design.clusters for fitted in fits.values()):
         yield "AIC ignores cluster=, so it may favour too many terms. outof.lrt allows for clusters."
+    if any(fitted.estimates.model.smooths for fitted in fits.values()):
+        yield "AIC takes a smooth at its fitted curve and effective df; loglik and BIC integrate it out."
     if any(fitted.options.firth for fitted in fits.values()):
         yield "The log-likelihoods are taken at Firth's estimates, without the penalty."
 
@@ -110,10 +121,11 @@ def ranking_notes(fits: Mapping[str, Fitted]) -> Iterator[str]:
 def criteria_table(fits: Mapping[str, Fitted]) -> pd.DataFrame:
     records = []
     for fitted in fits.values():
-        size, spare = fitted.n_params, fitted.n_obs - fitted.n_params - 1
+        size = _counted(fitted)
+        spare = fitted.n_obs - size - 1
         records.append(
             {
-                "n_params": size,
+                "n_params": fitted.n_params,
                 "loglik": fitted.loglik,
                 "aic": aic(fitted),
                 "aicc": aic(fitted) + 2 * size * (size + 1) / spare if spare > 0 else np.inf,

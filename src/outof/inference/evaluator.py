@@ -9,6 +9,7 @@ from scipy import special
 
 from outof.arrays import BoolArray, FloatArray
 from outof.engine.quasi import residual_df
+from outof.estimands.curves import curves_of
 from outof.estimands.estimand import Estimand, LinearPredictor
 from outof.estimands.evaluator import Evaluator, Noted
 from outof.estimands.marginal.contrasts import Contrasts
@@ -24,8 +25,10 @@ from outof.inference.intervals.variances import variance_intervals
 from outof.inference.linearised import linearised
 from outof.inference.reference.robust import scale_df
 from outof.inference.sampler import sampler
+from outof.inference.smooths import penalised_df
 from outof.inference.tests.contrasts import infer_contrasts
 from outof.inference.tests.multiplicity import ADJUSTMENTS
+from outof.inference.tests.smooths import smooth_test
 from outof.inference.wald import Inferred, infer
 
 _DEFAULT_ADJUSTMENTS = {"pairs": "tukey", "control": "dunnett"}
@@ -94,7 +97,13 @@ class FitEvaluator(Evaluator):
     def variance_parameters(self, level: float) -> list[FloatArray]:
         model_based = replace(self.fitted, options=replace(self.options, cluster=None))
         intervals = SpreadIntervals(model_based if self.design.clusters else self.fitted, level)
-        return [self._shown(variance_intervals(intervals, term).T).T for term in self.model.terms]
+        return [self._shown(variance_intervals(intervals, term).T).T for term in self.model.varying_terms]
+
+    def smooths(self) -> dict[str, FloatArray]:
+        fitted, curves = self.fitted, curves_of(self.design, self.model)
+        edf = [len(curve.recipe.columns) + penalised_df(self._estimates, curve.term) for curve in curves]
+        tests = np.reshape([smooth_test(fitted, curve) for curve in curves], (-1, 2))
+        return {"edf": np.array(edf), "statistic": tests[:, 0], "p_value": tests[:, 1]}
 
     def _shown(self, ends: FloatArray) -> FloatArray:
         return ends[[_SPREAD_COLUMNS.index(name) for name in self.spread_columns]]

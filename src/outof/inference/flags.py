@@ -213,7 +213,8 @@ def _dispersion_unidentified(fitted: Fitted) -> str:
 
 
 def _variance_boundary(fitted: Fitted) -> str:
-    clauses = [clause for term in fitted.estimates.model.terms if (clause := _singularity(fitted, term))]
+    terms = fitted.estimates.model.varying_terms  # a smooth that is a straight line is an ordinary result
+    clauses = [clause for term in terms if (clause := _singularity(fitted, term))]
     return f"The {', and the '.join(clauses)}." if clauses else ""
 
 
@@ -303,6 +304,11 @@ def _approximation(fitted: Fitted) -> str:
         return (
             f"The Laplace approximation is poor for these data, so the estimates may be off by {amount}; "
             f"use {remedy} for the exact likelihood."
+        )
+    if not (fitted.estimates.model.varying_terms or is_cut_off):
+        return (
+            "The smoothness could not be chosen accurately, as where the counts are all 0 or all n along a "
+            f"stretch, so the estimates may be off by {amount}; lower k, or use outof.bayes."
         )
     if has_run_away(fitted.estimates.model, fitted.estimates.parameters, not fitted.estimates.converged):
         return (

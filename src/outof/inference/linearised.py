@@ -27,6 +27,7 @@ class Linearised(LeastSquares):
     def __init__(self, model: Model, point: Point) -> None:
         count, latent = len(model.predictors), point.mode
         self.model, self.predictors = model, point.predictors  # finite, even at a limit
+        self.parameters = point.parameters
         self.scores = point.rows[1 : 1 + count]  # times the rows' frequencies, as is what follows
         self.curvatures = np.maximum(-point.rows[packed_index(count, 2).diagonal()], 0)
         if latent:
@@ -52,8 +53,13 @@ def linearised(fitted: Fitted) -> Linearised | None:
 
 def linearised_as_tested(fitted: Fitted) -> Linearised | None:
     """At the adjusted dispersion and variances, which the tests use. None if much like the fit's own."""
-    has_left_zero = any(leaves_zero(fitted, term) for term in fitted.estimates.model.terms)
-    if not ((has_left_zero or widened_rows(fitted).any()) and (reference := _adjusted(fitted))):
+    has_left_zero = any(leaves_zero(fitted, term) for term in fitted.estimates.model.varying_terms)
+    return linearised_as_adjusted(fitted) if has_left_zero or widened_rows(fitted).any() else None
+
+
+def linearised_as_adjusted(fitted: Fitted) -> Linearised | None:
+    """The same however slight the adjustment. None if there is none."""
+    if not (reference := _adjusted(fitted)):
         return None
     return _at_mode(replace(fitted.estimates, model=reference.model, parameters=reference.peak))
 

@@ -1,6 +1,6 @@
 """Draws new counts from a fitted model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -42,20 +42,20 @@ def sampler(fitted: Fitted, random: str = "new", newdata: object = None) -> Samp
     estimates, model, rows = fitted.estimates, fitted.estimates.model, TargetRows(fitted.design, newdata)
     if newdata is None and random == "estimated":
         return Sampler(model.likelihood, rows.trials, estimates.predictors)
-    predictors = [
-        linear_predictor(model, name, part, "zero" if random == "zero" else "include")
-        for name, part in rows.parts(random != "zero").items()
-    ]
+    parts, kept = rows.parts(random != "zero"), "zero" if random == "zero" else "include"
+    predictors = [linear_predictor(model, name, part, kept) for name, part in parts.items()]
     effects = []
     for position, predictor in enumerate(predictors):
         for term, design in predictor.effects.items():
+            if term.belongs_to_mean:
+                continue
             theta, fresh = estimates.parameters[model.theta_span(term)], ~design.seen | (random == "new")
             effects.append((position, EffectSampler(term, design, theta, fresh)))
     if newdata is None:
         sides = np.array([limit.sides for limit in estimates.limits])
-        centre = np.where(sides == 0, model.fixed(estimates.parameters), np.copysign(np.inf, sides))
+        centre = np.where(sides == 0, estimates.without_effects, np.copysign(np.inf, sides))
     else:
         if random != "estimated":
-            predictors = [replace(predictor, effects={}) for predictor in predictors]
+            predictors = [linear_predictor(model, name, part, "zero") for name, part in parts.items()]
         centre = np.array([linearise(estimates, predictor).value for predictor in predictors])
     return Sampler(model.likelihood, rows.trials, centre, tuple(effects))

@@ -87,6 +87,7 @@ def make_plan(formula: str, samples: SampleTable, asked: Question) -> AnalysisPl
     """Check that the samples can answer `test`, and build a design for it and for each of its contrasts."""
     table = samples.by_row()
     part, recipe = design_matrix(formula, table)
+    recipe.components["cond"].formula.check_no_smooths("An analysis of many outcomes")
     advice = _advice(part, recipe, table)
     question = read_test(asked, part, recipe, table)
     random, notes = _random_terms(part)

@@ -161,7 +161,8 @@ class BayesianModel:
         loadings = self.field.loadings(predictor.effects.items(), theta, len(predictor))
         if (component := predictor.component) in self.latent:
             transform = self.coefficient_priors[component].transform
-            loadings.coefficients[self.span(component)] = (predictor.matrix @ transform).T
+            first = len(self.field.dense_index) - len(self.field.coefficient_index)
+            loadings.coefficients[first:][self.span(component)] = (predictor.matrix @ transform).T
         return loadings
 
     def predictor_at(self, predictor: LinearPredictor, hyper: FloatArray, latent: FloatArray) -> FloatArray:

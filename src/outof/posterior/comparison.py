@@ -37,7 +37,7 @@ def elpd_table(
         for name, each in posteriors.items()
     ]
     notes = ["elpd is the sum of each row's log probability given the other rows. Larger is better."]
-    if any(each.bayesian.model.terms for each in posteriors.values()):
+    if any(each.bayesian.model.varying_terms for each in posteriors.values()):
         notes.append("It measures the prediction of a new row in a known group, and not that of a new group.")
     if failed := [repr(name) for name, each in posteriors.items() if each.criteria.failed.any()]:
         notes.append(

@@ -93,7 +93,7 @@ class Criteria:
         """It plugs in the predictor's mean, and each hyperparameter's marginal mode, as INLA does."""
         bayesian, predictors = self._bayesian, self._moments[_PREDICTORS].copy()
         for position, (name, part) in enumerate(bayesian.design.parts.items()):
-            if name != "cond" and not part.random:
+            if name != "cond" and not (part.random or part.curves):
                 modes = predictor_marginals(self._joint, coefficients(bayesian.design, name)).mode
                 predictors[position] = part.offset + part.matrix @ modes
         at_estimate = bayesian.likelihood.on(bayesian.model.counts)(predictors, 0)[0].sum()

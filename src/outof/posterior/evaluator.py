@@ -76,8 +76,11 @@ class PosteriorEvaluator(Evaluator):
         return np.array([columns[name] for name in _INTERVAL_COLUMNS]), np.zeros(len(predictor), bool)
 
     def variance_parameters(self, level: float) -> list[FloatArray]:
-        tables = (interval_table(marginals, level) for marginals in self.joint.term_marginals.values())
+        tables = (interval_table(self.joint.term_marginals[term], level) for term in self.model.varying_terms)
         return [table[_INTERVAL_COLUMNS].to_numpy() for table in tables]
+
+    def smooths(self) -> dict[str, FloatArray]:
+        return {"edf": self.joint.effective_df}
 
     def random_effects(self, effects: LinearPredictor) -> tuple[FloatArray, FloatArray]:
         marginals = predictor_marginals(self.joint, effects)

@@ -24,7 +24,7 @@ def draw_table(reported: ReportedQuantities, draws: Draws, random: bool) -> pd.D
     names = [*reported.fixed_names, *reported.hyper_names]
     values = [draws.of(coefficients(bayesian.design, "cond"))]
     values += [parameter.drawn(draws) for parameter in reported.hyperparameters]
-    for term in bayesian.model.terms if random else ():
+    for term in bayesian.model.varying_terms if random else ():
         names += [f"{term.name}[{label}]" for label in _level_names(term)]
         values.append(draws.of(every_effect(bayesian.design, term)))
     return pd.DataFrame(np.column_stack(values), columns=names)
@@ -79,7 +79,7 @@ def _parameters(
     variables["fixed"] = ("term",), draws.of(coefficients(design, "cond"))
     for parameter in reported.hyperparameters:
         variables[_unslashed(parameter.name)] = (), parameter.drawn(draws)
-    for term in reported.bayesian.model.terms:
+    for term in reported.bayesian.model.varying_terms:
         name = _unslashed(term.name)
         labels[f"{name} level"] = _level_names(term)
         variables[f"{name} effect"] = (f"{name} level",), draws.of(every_effect(design, term))

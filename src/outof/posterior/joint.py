@@ -12,6 +12,7 @@ import numpy as np
 
 from outof.arrays import FloatArray
 from outof.engine.integrate.propagation.propagator import Approximation
+from outof.estimands.curves import curves_of
 from outof.posterior.bayesian_model import BayesianModel
 from outof.posterior.hyperparameters.density import HyperNode
 from outof.posterior.hyperparameters.designs import HyperDesign, WeightedPoints
@@ -61,6 +62,19 @@ class JointPosterior:
             prior.term: of_points(prior.values(points.hyper[:, span]).T, points.weights)
             for prior, span in zip(self.bayesian.term_priors, self.bayesian.spans, strict=True)
         }
+
+    @cached_property
+    def effective_df(self) -> FloatArray:
+        """Of each smooth: its fixed columns, and what the data take from its effects' prior variance."""
+        bayesian = self.bayesian
+        if not (curves := curves_of(bayesian.design, bayesian.model)):
+            return np.empty(0)
+        taken = np.asarray(
+            sum(weight * (1 - each.gaussian.variances) for weight, each in self.approximations())
+        )
+        return np.array(
+            [len(curve.recipe.columns) + taken[bayesian.field.index[curve.term]].sum() for curve in curves]
+        )
 
     @property
     def roughness(self) -> str:

@@ -61,7 +61,7 @@ class ReportedQuantities:
         design = self.bayesian.design
         return {
             term.name: (effect_labels(term), predictor_marginals(self.joint, every_effect(design, term)))
-            for term in self.bayesian.model.terms
+            for term in self.bayesian.model.varying_terms
         }
 
     @property

@@ -40,6 +40,8 @@ def stated_names() -> list[str]:
 
 def blank(design: Design, options: Options) -> Fitted:
     """With every parameter unknown."""
+    for recipe in design.recipe.components.values():
+        recipe.formula.check_no_smooths("A study with stated parameters", ", or the simulate() of a fit")
     model, bases = build_model(design, options.likelihood())
     unknown = np.full(model.size, np.nan)
     estimates = Estimates(

@@ -2,8 +2,9 @@
 
 from outof.arrays import FloatArray
 from outof.terms.autoregressive import Autoregressive
-from outof.terms.design import RandomDesign, Series
+from outof.terms.design import Penalties, RandomDesign, Series
 from outof.terms.grouped import CompoundSymmetry, Diagonal, Unstructured
+from outof.terms.smooth import Smooth
 from outof.terms.term import RandomTerm, VarianceParameter
 from outof.terms.walks import FirstOrderWalk, SecondOrderWalk
 
@@ -12,12 +13,23 @@ STRUCTURES: dict[str, type[RandomTerm]] = {
     for kind in (Unstructured, Diagonal, CompoundSymmetry, Autoregressive, FirstOrderWalk, SecondOrderWalk)
 }
 
-__all__ = ["STRUCTURES", "RandomDesign", "RandomTerm", "Series", "VarianceParameter", "random_term"]
+__all__ = [
+    "STRUCTURES",
+    "Penalties",
+    "RandomDesign",
+    "RandomTerm",
+    "Series",
+    "Smooth",
+    "VarianceParameter",
+    "random_term",
+]
 
 
 def random_term(
     design: RandomDesign, component: str, name: str, weights: FloatArray | None = None
 ) -> RandomTerm:
     """With one effect a level there is one variance, whichever structure was written."""
+    if design.penalties:
+        return Smooth(design, component, name, weights)
     kind = STRUCTURES[design.structure] if len(design.names) > 1 else Diagonal
     return kind(design, component, name, weights)

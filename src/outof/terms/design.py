@@ -20,6 +20,14 @@ class Series:
 
 
 @dataclass(frozen=True)
+class Penalties:
+    """Those of a smooth, each of which is diagonal in its columns."""
+
+    names: tuple[str, ...]  # of the variables that each is along
+    shares: FloatArray  # (penalties, columns): of each effect's precision, when all the sds are 1
+
+
+@dataclass(frozen=True)
 class RandomDesign:
     """One `(effects | group)`."""
 
@@ -34,6 +42,7 @@ class RandomDesign:
     label: str = ""  # as the formula has it, and so unique within a component
     # Stands for `times` where any is not a fitted one: (rows, slots) positions on the time axis.
     moments: FloatArray | None = None
+    penalties: Penalties | None = None  # of a smooth, which has one level
 
     @property
     def seen(self) -> BoolArray:

@@ -59,6 +59,8 @@ class RandomTerm(ABC):
     structure: ClassVar[str]  # the function that asks for it in a formula
     is_series: ClassVar[bool] = False
     is_proper: ClassVar[bool] = True  # whether a new level has a distribution
+    belongs_to_mean: ClassVar[bool] = False  # and so is never set to zero, averaged over or drawn afresh
+    is_dense: ClassVar[bool] = False  # one level, all of whose effects act on every row, and a diagonal Λ
     most_effects: ClassVar[int] = 500  # a level's effects make a dense block
     fewest_times: ClassVar[int] = 2
     # LKJ if every pair has a correlation of its own; else a Normal, on log((1 − r/least)/(1 − r)).

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 class Fit(ModelResult):
     """A model fitted by `outof.fit`. Print it for the summary.
 
-    - Estimates: `fixef`, `confint`, `vcov`, `dispersion`, `varcorr` and `ranef`.
+    - Estimates: `fixef`, `confint`, `vcov`, `dispersion`, `smooths`, `varcorr` and `ranef`.
     - Tests and comparisons: `anova`, `drop1`, `emmeans` and `emtrends`.
     - Rows: `fitted`, `residuals`, `predict` and `simulate`.
     - Checking and showing: `check`, `plot` and `report`; and `update` fits a changed model.
@@ -96,8 +96,9 @@ class Fit(ModelResult):
         Returns
         -------
         float
-            Any random effects are integrated out. It is the restricted likelihood under `reml=True`. It
-            leaves out any penalty, and is NaN for the quasi-binomial and under sampling weights.
+            Any random effects and smooths are integrated out. It is the restricted likelihood under
+            `reml=True`. It leaves out Firth's penalty, and is NaN for the quasi-binomial and under sampling
+            weights.
 
         Examples
         --------
@@ -115,7 +116,8 @@ class Fit(ModelResult):
         Returns
         -------
         float
-            2 `n_params` − 2 `loglik`. It is NaN where `loglik` is.
+            2 `n_params` − 2 `loglik`. It is NaN where `loglik` is. With smooths, the log-likelihood is
+            that at their fitted curves, and their effective degrees of freedom count as parameters too.
 
         Examples
         --------
@@ -146,13 +148,13 @@ class Fit(ModelResult):
 
     @property
     def n_params(self) -> int:
-        """The number of parameters, as the AIC counts them.
+        """The number of parameters of `loglik`.
 
         Returns
         -------
         int
             The coefficients of all the formulas, and the variances and correlations of the random effects.
-            A column that repeats others does not count.
+            A column that repeats others does not count. A smooth has its straight line and its smoothness.
 
         Examples
         --------
@@ -468,7 +470,8 @@ class Fit(ModelResult):
         """Test whether the model describes the counts, and say what to do where it does not.
 
         The tests are of the spread, the counts of 0 and n, outliers, autocorrelation, the shape of the mean,
-        and the influence of single rows and groups. Further rows give R² and the intraclass correlation.
+        and the influence of single rows and groups; with smooths, also of whether a `k` is too small. Further
+        rows give R² and the intraclass correlation.
 
         Parameters
         ----------

@@ -14,7 +14,7 @@ from outof.estimands.evaluator import Evaluator
 from outof.estimands.marginal.grid import Names
 from outof.estimands.marginal.means import MeansRequest, marginal_means
 from outof.estimands.predictions import predict
-from outof.estimands.random_effects import effects_table, variance_table
+from outof.estimands.random_effects import effects_table, smooth_table, variance_table
 from outof.report.text.summary import Summary
 from outof.simulation.counts import simulated_counts
 from outof.validation import check_level
@@ -97,6 +97,31 @@ class ModelResult(Reportable, ABC):
         """
         return effects_table(self._evaluator)
 
+    def smooths(self) -> pd.DataFrame:
+        """How much each `s()` or `te()` bends, and whether it has any effect.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row a curve, in the formula's order, and none if the model has no smooth. Rows are named as in
+            "s(x)", "s(x):group[a]" and, outside the mean, "disp:s(x)". The columns are:
+
+            - `edf`: the effective degrees of freedom, of which a straight line has 1. A posterior gives
+              their mean.
+            - `statistic`, `p_value`, from a fit only: a test that the curve is zero everywhere, which allows
+              for the choice of smoothness. In `x + s(x)` it tests whether the curve is a straight line.
+
+        Examples
+        --------
+        >>> import outof
+        >>> fit = outof.fit("cbind(y, n - y) ~ s(age)", outof.datasets.load("menarche"), "binomial")
+        >>> fit.smooths()[["edf", "p_value"]].round(1)
+                edf  p_value
+        smooth
+        s(age)  2.9      0.0
+        """
+        return smooth_table(self._evaluator)
+
     def dispersion(self, level: float = 0.95) -> pd.DataFrame:
         """The dispersion on its natural scale, for each distinct setting of the variables in `dispformula`.
 
@@ -157,6 +182,7 @@ class ModelResult(Reportable, ABC):
         random : {"include", "zero", "average"}, default "include"
             Include each level's estimated random effects, set them to zero for a typical group, or average
             over them for the population. An included series is forecast at any time that was not fitted.
+            A smooth belongs to the mean, and is always kept.
         interval : {"confidence", "credible", "prediction"}, default "confidence"
             "confidence" bounds the mean. For a posterior that is a credible interval, and "credible" says
             the same. "prediction" bounds a new proportion or count.
@@ -361,6 +387,7 @@ class ModelResult(Reportable, ABC):
               quantiles.
             - "rootogram": the number of rows with each count, hung from the expected number.
             - "dispersion", "ranef": ρ or ν by group, and the random effects.
+            - "smooths": each smooth by itself, as a curve with its band and the data, or as a map.
             - "priors", "fixed", "ppc", for a posterior only: the densities of the hyperparameters or of the
               coefficients over their priors, and a posterior predictive check.
         ax : matplotlib.axes.Axes, optional
@@ -389,13 +416,13 @@ class ModelResult(Reportable, ABC):
         >>> fit.plot("qq").axes[0].get_ylabel()
         'quantile residual'
         """
-        from outof.report.plots.model import KINDS, check_no_variables, model_plot
+        from outof.report.plots.model import ALL_KINDS, check_no_variables, model_plot
 
         others = self._other_plots()
         if kind is None and x is None and by is None:
             kind = next(iter(others), None)
         if kind is not None:
-            check_choice("kind", kind, [*KINDS, *others])
+            check_choice("kind", kind, [*ALL_KINDS, *others])
         if kind in others:
             check_no_variables(kind, x, by)
             return others[kind](ax)

@@ -13,7 +13,7 @@ from outof.errors import OutofError, suggestion
 from outof.report.text.tables import section
 
 _USUAL = ("fixed", "hyperpar", "priors", "criteria")  # the summary, as JSON or CSV
-_TABLES = (*_USUAL, "random", "fitted", "cpo", "check", "emmeans")
+_TABLES = (*_USUAL, "smooths", "random", "fitted", "cpo", "check", "emmeans")
 _PRIORS = {name: getattr(priors, name) for name in priors.__all__ if name != "Prior"}
 
 
@@ -92,6 +92,7 @@ def _table(posterior: Any, name: str, options: argparse.Namespace) -> Any:
         "random": lambda: pd.concat(posterior.summary_random, names=["effect"]).droplevel(1),
         "fitted": lambda: posterior.summary_fitted_values.rename_axis("row"),
         "cpo": lambda: posterior.cpo.rename_axis("row"),
+        "smooths": posterior.smooths,
         "check": posterior.check,
         "emmeans": lambda: posterior.emmeans(options.emmeans, type=options.type or "link").table(
             options.level

@@ -20,7 +20,7 @@ from outof.cli.output import NOT_CONVERGED, add_format, write
 from outof.errors import OutofError
 from outof.report.text.tables import section
 
-_TABLES = ("model", "fixef", "varcorr", "dispersion", "anova", "emmeans", "pairs")
+_TABLES = ("model", "fixef", "smooths", "varcorr", "dispersion", "anova", "emmeans", "pairs")
 _ONLY_OF_FIT: dict[str, dict[str, Any]] = {
     "sampling_weights": {"metavar": "COLUMN", "help": "survey weights, of any scale; errors are then robust"},
     "cluster": {"metavar": "COLUMN", "help": "the independent units, for cluster-robust standard errors"},
@@ -71,7 +71,7 @@ def run(options: argparse.Namespace) -> int:
         sections = (section(name, table) for name, table in asked.items())
         write("text", {}, "\n\n".join([fit.summary(options.level), *sections]))
     else:
-        tables = _model_tables(fit, options.level) | asked
+        tables = _model_tables(fit, options.level, options.table == "smooths") | asked
         chosen = {name: table for name, table in tables.items() if name.startswith(options.table or "")}
         write(options.format, chosen)
     return 0 if fit.converged else NOT_CONVERGED
@@ -128,7 +128,7 @@ def _asked_tables(fit: Any, options: argparse.Namespace, at: dict[str, list[str]
     return tables
 
 
-def _model_tables(fit: Any, level: float) -> dict[str, Any]:
+def _model_tables(fit: Any, level: float, wants_smooths: bool) -> dict[str, Any]:
     import pandas as pd
 
     model = fit.model
@@ -140,6 +140,7 @@ def _model_tables(fit: Any, level: float) -> dict[str, Any]:
     return {
         "model": overview,
         "fixef": pd.concat(coefficients, names=["component"]),
+        **({"smooths": fit.smooths()} if wants_smooths or model.estimates.model.smooths else {}),
         "varcorr": fit.varcorr(level),
         "dispersion": fit.dispersion(level),
     }

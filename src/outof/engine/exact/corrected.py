@@ -52,8 +52,7 @@ def laplace_maximum(whole: Model, start: FloatArray) -> Maximum:
     model, optimum = laplace.settled.model, laplace.settled.optimum
     if not (optimum.converged and optimum.point.mode):
         return laplace
-    rough = _ROUGH_BIAS * _typical_variance(model, optimum.point) * model.latent_field.size**0.5
-    if rough < TOLERABLE:
+    if (rough := rough_error(model, optimum.point)) < TOLERABLE:
         return replace(laplace, error=rough)
     term = next_term(model, _off_boundaries(LaplaceObjective(model), optimum.point), is_rough=True)
     return replace(laplace, error=shift_in_errors(term[1], optimum.information) if term else np.inf)
@@ -62,6 +61,10 @@ def laplace_maximum(whole: Model, start: FloatArray) -> Maximum:
 def corrected_laplace(laplace: Maximum) -> Maximum:
     """If the correction would be too large to trust, the maximum is left as it is, with that error."""
     model, optimum = laplace.settled.model, laplace.settled.optimum
+    # A smooth's few effects each rest on many rows, so that as a rule there is nothing to correct.
+    is_all_smooth = optimum.converged and optimum.point.mode and not model.varying_terms
+    if is_all_smooth and (rough := rough_error(model, optimum.point)) <= ACCURACY:
+        return replace(laplace, error=rough)
     point = _off_boundaries(LaplaceObjective(model), optimum.point)
     if not (optimum.converged and (term := next_term(model, point))):
         # With no variance there is nothing to integrate; and on a kink, any variance lowers the likelihood.
@@ -142,6 +145,11 @@ def corrected_propagation(whole: Model, starts: list[FloatArray]) -> Maximum | N
 
 def _has_limit(maximum: Maximum) -> bool:
     return any(limit.sides.any() for limit in maximum.settled.limits)
+
+
+def rough_error(model: Model, point: Point) -> float:
+    """In standard errors, a bound that Laplace's error seldom passes."""
+    return float(_ROUGH_BIAS * _typical_variance(model, point) * model.latent_field.size**0.5)
 
 
 def _typical_variance(model: Model, point: Point) -> float:

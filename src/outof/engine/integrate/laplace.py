@@ -146,11 +146,9 @@ class LaplaceObjective:
 
     def determinant_slopes(self, shape: Shape, rows: FloatArray, inverse: FloatArray) -> Slopes:
         """Of −½ tr(inverse · H), which are those of −½ log det H if `inverse` is H's selected inverse."""
-        field = self.field
         slopes = Slopes(np.zeros((self._count, rows.shape[1])), np.zeros_like(shape.loadings), inverse)
-        layout = field.slot_predictors, field.pairs, field.positions, shape.loadings
-        row_loops.differentiate_determinant(
-            *layout, rows, self._second, self._third, inverse, slopes.by_predictor, slopes.by_loading
+        self.field.differentiate_determinant(
+            shape.loadings, rows, self._second, self._third, inverse, slopes.by_predictor, slopes.by_loading
         )
         return slopes
 

@@ -56,6 +56,7 @@ class MarkovTree:
         field, terms = model.latent_field, sorted(model.terms, key=lambda term: term.levels)
         if (
             len(model.latent_predictors) > 1
+            or len(field.dense_index)
             or len(field.values) > len(terms)
             or np.ptp(field.values, axis=0).any()
         ):

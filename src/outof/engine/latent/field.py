@@ -4,14 +4,15 @@ The predictors are Xβ + ZΛu, where u has the prior precision Q. W holds the se
 log-likelihoods, so H = Q − Λ'Z'WZΛ is the curvature in u. The variance parameters θ decide Λ and Q.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from itertools import combinations
 
 import numpy as np
 
 from outof.arrays import FloatArray, IntArray, consecutive
 from outof.engine.latent import row_loops
+from outof.engine.latent.dense_block import DenseBlock
+from outof.engine.latent.layout import locate_pairs, neighbours, numbered_largest_first, slot_variables
 from outof.engine.latent.loadings import Loadings
 from outof.engine.sparse.cholesky import CholeskyFactor, factorise
 from outof.engine.sparse.pattern import analyse
@@ -47,7 +48,8 @@ class Shape:
 class Field:
     """Index arrays that tie rows to latent variables and to the factor. Never changed once built.
 
-    A row touches a few latent variables, its slots: first those of each term, then the coefficients.
+    A row touches a few latent variables, its slots: first those of each term, then the coefficients. The
+    slots of dense terms come just before the coefficients, and like them end the latent vector.
     """
 
     def __init__(
@@ -58,28 +60,43 @@ class Field:
             no_columns = np.empty((0, len(next(iter(terms)).design.codes)))
             coefficients = LatentCoefficients(np.empty(0, np.int64), no_columns, *np.empty((2, 0, 0)))
         self.terms, self.coefficients = dict(terms), coefficients
-        self.slot_spans = dict(zip(terms, consecutive([term.slots for term in terms]), strict=True))
+        in_rows = sorted(terms, key=lambda term: term.is_dense)
+        spans = dict(zip(in_rows, consecutive([term.slots for term in in_rows]), strict=True))
+        self.slot_spans = {term: spans[term] for term in terms}
         self.theta_spans = dict(zip(terms, consecutive([term.size for term in terms]), strict=True))
         self.theta_size = sum(term.size for term in terms) + len(coefficients.scalable)
         self._scales = slice(self.theta_size - len(coefficients.scalable), None)
         self.random_slots = sum(term.slots for term in terms)
-        of_terms = [predictor for term, predictor in terms.items() for _ in range(term.slots)]
+        self.sparse_slots = sum(term.slots for term in terms if not term.is_dense)
+        of_terms = [terms[term] for term in in_rows for _ in range(term.slots)]
         self.slot_predictors = np.array([*of_terms, *coefficients.predictors], np.int64)
-        scaled = (term.scaling.T @ term.design.values.T for term in terms)
+        scaled = (term.scaling.T @ term.design.values.T for term in in_rows)
         self.values = np.ascontiguousarray(np.vstack([*scaled, coefficients.columns]))
 
-        unordered = self._numbered_largest_first()
-        random_size = sum(index.size for index in unordered.values())
-        first, second = np.hstack([np.empty((2, 0), np.int32), *_neighbours(unordered)])
-        places, self.pattern = analyse(random_size, len(coefficients.columns), first, second)
+        unordered = numbered_largest_first([term for term in terms if not term.is_dense])
+        sparse_size = sum(index.size for index in unordered.values())
+        first, second = np.hstack([np.empty((2, 0), np.int32), *neighbours(unordered)])
+        places, self.pattern = analyse(sparse_size, len(self.values) - self.sparse_slots, first, second)
         self.size = self.pattern.size
-        self.index = {term: places[index] for term, index in unordered.items()}  # (levels, width)
-        self.coefficient_index = np.arange(random_size, self.size, dtype=np.int32)
-        repeated = np.broadcast_to(self.coefficient_index[:, None], coefficients.columns.shape)
-        of_rows = (self.variables(term, term.design) for term in terms)
+        self.dense_index = np.arange(sparse_size, self.size, dtype=np.int32)
+        self.coefficient_index = self.dense_index[self.random_slots - self.sparse_slots :]
+        self.index = {  # (levels, width)
+            term: self.dense_index[None, self._dense_span(term)] if term.is_dense else places[unordered[term]]
+            for term in terms
+        }
+        repeated = np.broadcast_to(self.dense_index[:, None], self.values[self.sparse_slots :].shape)
+        of_rows = (self.variables(term, term.design) for term in in_rows if not term.is_dense)
         self.columns = np.ascontiguousarray(np.vstack([*of_rows, repeated]))
-        self.pairs, self.positions = self._locate_pairs(reordered=bool((np.diff(places) != 1).any()))
+        blocks = [spans[term] for term in unordered]
+        if (np.diff(places) != 1).any():  # a level's variables no longer stand together
+            blocks = consecutive([1] * self.sparse_slots)
+        self.pairs, self.positions = locate_pairs(self.pattern, self.columns, blocks, self.dense_index)
         self._lay_out_prior()
+        # A few coefficients alone are quicker in the compiled loops.
+        self._looped, self._block = len(self.values), None
+        if (dense := self.sparse_slots) < self.random_slots:
+            self._looped = dense
+            self._block = DenseBlock(self.slot_predictors[dense:], self.pairs[dense:, dense:, 1])
 
     def shape(self, theta: FloatArray) -> Shape:
         """The loadings and the prior precision at θ."""
@@ -88,7 +105,10 @@ class Field:
         slopes, precisions = [], []
         for term, slots, span, entries in self._spans:
             factor, slope = term.factor(theta[span])
-            np.dot(factor.T, self.values[slots], out=loadings[slots])
+            if term.is_dense:
+                np.multiply(factor.diagonal()[:, None], self.values[slots], out=loadings[slots])
+            else:
+                np.dot(factor.T, self.values[slots], out=loadings[slots])
             if precision := term.precision(theta[span]):
                 prior = prior.copy()
                 prior[entries] = np.tile(precision.values, term.levels)
@@ -107,7 +127,7 @@ class Field:
 
     def variables(self, term: RandomTerm, rows: RandomDesign) -> IntArray:
         """(slots, rows): the latent variable in each of a term's slots."""
-        return _variables(self.index[term], term, rows)
+        return slot_variables(self.index[term], term, rows)
 
     def loadings(
         self, effects: TermRows, theta: FloatArray, rows: int, factors: Factors | None = None
@@ -117,12 +137,17 @@ class Field:
         `factors` replace those that θ gives.
         """
         columns: list[IntArray] = [np.empty((0, rows), np.int32)]
-        values = [np.empty((0, rows))]
+        values, dense = [np.empty((0, rows))], np.zeros((len(self.dense_index), rows))
         for term, design in effects:
-            factor = factors.get(term) if factors else None
-            columns.append(self.variables(term, design))
-            values.append(term.loadings(design, theta[self.theta_spans[term]], factor) * design.seen)
-        return Loadings(np.vstack(columns), np.vstack(values), np.zeros((len(self.coefficient_index), rows)))
+            found = term.loadings(
+                design, theta[self.theta_spans[term]], factors.get(term) if factors else None
+            )
+            if term.is_dense:
+                dense[self._dense_span(term)] += found
+            else:
+                columns.append(self.variables(term, design))
+                values.append(found * design.seen)
+        return Loadings(np.vstack(columns), np.vstack(values), dense)
 
     def remaining_variances(
         self, effects: TermRows, theta: FloatArray, factors: Factors | None = None
@@ -136,23 +161,27 @@ class Field:
 
     def data_loadings(self, shape: Shape, predictor: int) -> Loadings:
         """What the field adds to one predictor of each fitted row."""
-        adds, random = self.slot_predictors[:, None] == predictor, self.random_slots
+        adds, sparse = self.slot_predictors[:, None] == predictor, self.sparse_slots
         loadings = shape.loadings if adds.all() else shape.loadings * adds
-        return Loadings(self.columns[:random], loadings[:random], loadings[random:], are_data_rows=True)
+        return Loadings(self.columns[:sparse], loadings[:sparse], loadings[sparse:], are_data_rows=True)
 
     def pair_positions(self, slot: int) -> IntArray:
-        """(random slots, rows): where the factor stores the entries that join a slot to the row's others."""
-        arrays, shifts = self.pairs[slot, : self.random_slots].T
+        """(sparse slots, rows): where the factor stores the entries that join a slot to the row's others."""
+        arrays, shifts = self.pairs[slot, : self.sparse_slots].T
         return np.asarray(self.positions[arrays] + shifts[:, None])
 
     def add_effects(self, loadings: FloatArray, latent: FloatArray, onto: FloatArray) -> FloatArray:
         """Add the latent vector's share to the predictors `onto`, in place."""
-        row_loops.add_effects(self.slot_predictors, self.columns, loadings, latent, onto)
+        row_loops.add_effects(self.slot_predictors[: self._looped], self.columns, loadings, latent, onto)
+        if self._block:
+            self._block.add_effects(loadings, latent, onto)
         return onto
 
     def add_scores(self, loadings: FloatArray, row_scores: FloatArray, onto: FloatArray) -> FloatArray:
         """Add Λ'Z' row_scores to the latent vector `onto`, in place."""
-        row_loops.add_scores(self.slot_predictors, self.columns, loadings, row_scores, onto)
+        row_loops.add_scores(self.slot_predictors[: self._looped], self.columns, loadings, row_scores, onto)
+        if self._block:
+            self._block.add_scores(loadings, row_scores, onto)
         return onto
 
     def score(self, shape: Shape, row_scores: FloatArray, latent: FloatArray) -> FloatArray:
@@ -172,10 +201,16 @@ class Field:
         """The factor of H = Q − Λ'Z'WZΛ, where W[a, b] is `rows[second[a, b]]`."""
         values = np.zeros(self.pattern.entries)
         values[self._prior_positions] = shape.prior
-        row_loops.assemble(
-            self.slot_predictors, self.pairs, self.positions, shape.loadings, rows, second, values
-        )
+        row_loops.assemble(*self._layout, shape.loadings, rows, second, values)
+        if self._block:
+            self._block.assemble(shape.loadings, rows, second, values)
         return factorise(self.pattern, values)
+
+    def differentiate_determinant(self, *arguments: np.ndarray) -> None:
+        """As `row_loops.differentiate_determinant`, from its `loadings` on."""
+        row_loops.differentiate_determinant(*self._layout, *arguments)
+        if self._block:
+            self._block.differentiate_determinant(*arguments)
 
     def factorise_weighted(self, shape: Shape, weights: FloatArray) -> CholeskyFactor | None:
         """The same for W = −diag(weights), with (predictors, rows) weights."""
@@ -209,7 +244,10 @@ class Field:
         for (term, slots, span, entries), slopes, precision in zip(
             self._spans, shape.factor_slopes, shape.precisions, strict=True
         ):
-            by_factor = self.values[slots] @ by_loading[slots].T
+            if term.is_dense:
+                by_factor = np.diag(np.vecdot(self.values[slots], by_loading[slots]))
+            else:
+                by_factor = self.values[slots] @ by_loading[slots].T
             gradient[span] = slopes.reshape(len(slopes), -1) @ by_factor.ravel()
             if precision:
                 gradient[span] += term.levels * precision.log_determinant_slopes / 2
@@ -219,43 +257,14 @@ class Field:
             gradient[self._scales] = 1 / 2 - np.exp(shape.log_scales) * by_scale
         return gradient
 
-    def _numbered_largest_first(self) -> dict[RandomTerm, IntArray]:
-        """Terms on one grouping factor are eliminated in turn, which fills only that level's block."""
-        order = sorted(self.terms, key=lambda term: -term.levels * term.width)
-        spans = dict(zip(order, consecutive([term.levels * term.width for term in order]), strict=True))
-        return {
-            term: np.arange(spans[term].start, spans[term].stop, dtype=np.int32).reshape(term.levels, -1)
-            for term in self.terms
-        }
+    @property
+    def _layout(self) -> tuple[int, IntArray, IntArray, IntArray]:
+        return self._looped, self.slot_predictors, self.pairs, self.positions
 
-    def _locate_pairs(self, reordered: bool) -> tuple[IntArray, IntArray]:
-        """For each pair of slots, an array of positions in the factor and a shift: see `row_loops`.
-
-        A level's variables are eliminated one after another, and so stand together in any column. One
-        array for each earlier slot therefore serves a whole block of slots, where one for each pair would
-        take memory in the square of their number.
-        """
-        count, random, columns = len(self.slot_predictors), self.random_slots, self.columns
-        blocks = consecutive([1] * random) if reordered else list(self.slot_spans.values())
-        blocks.sort(key=lambda block: columns[block.start, 0])
-        pairs, positions = np.zeros((count, count, 2), np.int64), list[IntArray]()
-
-        def locate(first: int, stop: int, other: int) -> None:
-            shared = np.column_stack([np.full(stop - first, len(positions)), np.arange(stop - first)])
-            pairs[first:stop, other] = pairs[other, first:stop] = shared
-            positions.append(self.pattern.positions(columns[first], columns[other]))
-
-        for number, block in enumerate(blocks):
-            later = [*blocks[number + 1 :], *([slice(random, count)] if count > random else [])]
-            for slot in range(block.start, block.stop):
-                for partners in (slice(slot, block.stop), *later):
-                    locate(partners.start, partners.stop, slot)
-        if count > random:  # among the coefficients, every row has the same positions
-            corner = self.pattern.positions(*np.meshgrid(self.coefficient_index, self.coefficient_index))
-            pairs[random:, random:, 0] = len(positions)
-            pairs[random:, random:, 1] = corner.reshape(count - random, -1)
-            positions.append(np.zeros(columns.shape[1], np.int32))
-        return pairs, np.array(positions)
+    def _dense_span(self, term: RandomTerm) -> slice:
+        """Where a dense term's variables stand in `dense_index`."""
+        span = self.slot_spans[term]
+        return slice(span.start - self.sparse_slots, span.stop - self.sparse_slots)
 
     def _lay_out_prior(self) -> None:
         """List Q's entries, each term's and then the coefficients', and find them in the factor."""
@@ -280,25 +289,3 @@ class Field:
         self._off_diagonal = np.flatnonzero(first != second)
         self.prior_diagonal = np.empty(self.size, np.intp)
         self.prior_diagonal[first[first == second]] = np.flatnonzero(first == second)
-
-
-def _variables(index: IntArray, term: RandomTerm, rows: RandomDesign) -> IntArray:
-    """(slots, rows): the latent variable in each slot. A new level stands in the last fitted one's place."""
-    return np.asarray(index[np.minimum(rows.codes, len(index) - 1), term.effects(rows)])
-
-
-def _neighbours(index: Mapping[RandomTerm, IntArray]) -> Iterator[IntArray]:
-    """Pairs of latent variables that share a row or an entry of Q, as (2, pairs)."""
-    for term, variables in index.items():
-        first, second = term.entries
-        pairs = [*zip(first[first != second], second[first != second], strict=True)]
-        pairs += combinations(range(term.slots), 2)
-        if pairs:
-            yield variables.T[np.transpose(pairs)].reshape(2, -1)
-    for one, other in combinations(index, 2):
-        left, right = (_variables(index[term], term, term.design) for term in (one, other))
-        if len(left) > 1 and len(right) > 1:  # each row would list a whole block again
-            pair_codes = left[0].astype(np.int64) << 32 | right[0]
-            distinct = np.unique(pair_codes, return_index=True)[1]
-            left, right = left[:, distinct], right[:, distinct]
-        yield np.reshape(np.broadcast_arrays(left[:, None], right), (2, -1))

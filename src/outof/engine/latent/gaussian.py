@@ -50,14 +50,11 @@ class LatentGaussian:
         """Of each function with its partner."""
         total = np.einsum("sf,sf->f", first.values, self.slot_covariances(first, second))
         if len(first.coefficients):
-            with_field = self._coefficient_covariances
-            total += np.einsum("bf,bf->f", first.coefficients, second.at(with_field))
-            for columns, values in zip(first.columns, first.values, strict=True):
-                total += values * np.einsum("bf,bf->f", with_field.take(columns, axis=1), second.coefficients)
+            total += np.einsum("bf,bf->f", first.coefficients, second.at(self._coefficient_covariances))
         return np.asarray(total)
 
     def slot_covariances(self, first: Loadings, second: Loadings) -> FloatArray:
-        """(slots, functions): of the variable in each of `first`'s slots with `second`'s random effects."""
+        """(slots, functions): of the variable in each of `first`'s slots with `second`'s function."""
         covariances = np.empty(first.columns.shape)
         for slot, columns in enumerate(first.columns):
             if first.are_data_rows and second.are_data_rows:
@@ -65,6 +62,9 @@ class LatentGaussian:
             else:
                 entries = self.factor.inverse_entries(*np.broadcast_arrays(columns, second.columns))
             np.einsum("tf,tf->f", entries, second.values, out=covariances[slot])
+            if len(second.coefficients):
+                with_dense = self._coefficient_covariances.take(columns, axis=1)
+                covariances[slot] += np.einsum("bf,bf->f", with_dense, second.coefficients)
         return covariances
 
     def with_whitened_coefficients(self, functions: Loadings) -> FloatArray:
@@ -85,5 +85,5 @@ class LatentGaussian:
 
     @cached_property
     def _coefficient_covariances(self) -> FloatArray:
-        count = len(self.field.coefficient_index)
+        count = len(self.field.dense_index)
         return self.factor.solve(np.eye(count, self.field.size, self.field.size - count))

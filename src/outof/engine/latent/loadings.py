@@ -13,7 +13,7 @@ class Loadings:
 
     columns: IntArray  # (slots, functions)
     values: FloatArray
-    coefficients: FloatArray  # (coefficients in the field, functions)
+    coefficients: FloatArray  # (dense variables, functions): the effects of smooths, then any coefficients
     are_data_rows: bool = False  # the field has already located their entries in the factor
 
     def __len__(self) -> int:

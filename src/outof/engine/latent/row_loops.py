@@ -2,7 +2,7 @@
 
 A row has a few slots. Slot s adds `loadings[s] * latent[columns[s]]` to predictor `predictors[s]`.
 The curvature entry of slots s and t is stored at `positions[pairs[s, t, 0]] + pairs[s, t, 1]`.
-`rows` holds a likelihood's packed derivatives.
+`rows` holds a likelihood's packed derivatives. Pairs of the slots past the first `looped` are left out.
 """
 
 import numpy as np
@@ -35,6 +35,7 @@ def add_scores(
 
 @kernel
 def assemble(
+    looped: int,
     predictors: IntArray,
     pairs: IntArray,
     positions: IntArray,
@@ -45,7 +46,7 @@ def assemble(
 ) -> None:
     """out −= Λ'Z'WZΛ"""
     for slot in range(len(predictors)):
-        for other in range(slot + 1):
+        for other in range(min(slot + 1, looped)):
             position, target = positions[pairs[slot, other, 0]], out[pairs[slot, other, 1] :]
             left, right = loadings[slot], loadings[other]
             weight = rows[second[predictors[slot], predictors[other]]]
@@ -55,6 +56,7 @@ def assemble(
 
 @kernel
 def differentiate_determinant(
+    looped: int,
     predictors: IntArray,
     pairs: IntArray,
     positions: IntArray,
@@ -69,7 +71,7 @@ def differentiate_determinant(
     """Add the slopes of −½ log det H in each row's predictors and loadings."""
     covariance = np.empty(loadings.shape[1])
     for slot in range(len(predictors)):
-        for other in range(slot + 1):
+        for other in range(min(slot + 1, looped)):
             position, source = positions[pairs[slot, other, 0]], inverse[pairs[slot, other, 1] :]
             left, right = loadings[slot], loadings[other]
             weight = rows[second[predictors[slot], predictors[other]]]

@@ -69,7 +69,7 @@ class LeastSquares:
 
     @cached_property
     def slot_responses(self) -> FloatArray:
-        """H⁻¹Λ'z of each row, at the row's latent variables: (slots, rows)."""
+        """H⁻¹Λ'z of each row, at the row's latent variables: (sparse slots, rows)."""
         if not self.latent:
             return np.empty((0, len(self.weights)))
         rows = self.latent.rows(0)
@@ -78,7 +78,11 @@ class LeastSquares:
     @property
     def random_variances(self) -> FloatArray | float:
         """What each row's predictor owes to the error of the random effects, given the coefficients."""
-        return (self.slot_responses * self.latent.rows(0).values).sum(axis=0) if self.latent else 0.0
+        if not self.latent:
+            return 0.0
+        if len((rows := self.latent.rows(0)).coefficients):
+            return self.latent.variance(rows)
+        return np.asarray((self.slot_responses * rows.values).sum(axis=0))
 
     @property
     def random_leverages(self) -> FloatArray:

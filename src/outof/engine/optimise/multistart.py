@@ -120,23 +120,27 @@ def _cells(columns: FloatArray) -> IntArray:
 
 
 def _sources_compete(model: Model, optimum: Optimum) -> bool:
-    """Whether the data leave it open which source explains the spread."""
-    rows, means, theta = len(model.counts), model.spans[MEAN].stop, model.theta
-    intricate = model.likelihood.zero_inflated or theta.stop - theta.start > 1
+    """Whether the data leave it open which source explains the spread. A smooth is no such source."""
+    rows, means, coefficients = len(model.counts), model.spans[MEAN].stop, model.theta.start
+    terms = model.varying_terms
+    theta = [at for term in terms for at in range(model.size)[model.theta_span(term)]]
+    size, intricate = coefficients + len(theta), model.likelihood.zero_inflated or len(theta) > 1
     few_rows = FEW_ROWS_IF_INTRICATE if intricate else _FEW_ROWS
-    if model.size == means or rows > max(few_rows, _FEW_ROWS_A_PARAMETER * model.size):
+    if size == means or rows > max(few_rows, _FEW_ROWS_A_PARAMETER * size):
         return False
     eigenvalues, axes = np.linalg.eigh(optimum.information)
     errors = np.sqrt(axes**2 @ (1 / np.maximum(eigenvalues, _LEAST_CURVATURE)))
-    if model.size == means + 1 and not model.likelihood.zero_inflated:  # a lone source has no competitor
-        return bool(rows < _FEW_ROWS_A_PARAMETER * means or (errors[-1] > _LONE_UNSURE and not model.field))
-    unsure = (errors[means : theta.start] > _UNSURE).any()
-    several_fixed_sources = model.likelihood.zero_inflated or theta.start - means > 1
-    if rows < _FEW_ROWS_A_PARAMETER * model.size or (unsure and several_fixed_sources):
+    if size == means + 1 and not model.likelihood.zero_inflated:  # a lone source has no competitor
+        return bool(
+            rows < _FEW_ROWS_A_PARAMETER * means or (errors[means] > _LONE_UNSURE and not model.field)
+        )
+    unsure = (errors[means:coefficients] > _UNSURE).any()
+    several_fixed_sources = model.likelihood.zero_inflated or coefficients - means > 1
+    if rows < _FEW_ROWS_A_PARAMETER * size or (unsure and several_fixed_sources):
         return True
-    if not (model.field and (errors[theta] > _UNSURE * np.abs(optimum.point.parameters[theta])).any()):
+    if not (errors[theta] > _UNSURE * np.abs(optimum.point.parameters[theta])).any():
         return False
-    return bool(unsure or model.field.theta_size > 1 or model.field.size < _FEW_LEVELS)
+    return bool(unsure or len(theta) > 1 or model.latent_field.size < _FEW_LEVELS)
 
 
 def _other_explanations(model: Model, first_start: FloatArray) -> Iterator[FloatArray]:
@@ -163,7 +167,7 @@ def _sources(model: Model) -> Iterator[tuple[slice, FloatArray, FloatArray]]:
     for position, values in ends.items():
         little, much = (nearest_coefficients(model, position, value) for value in values)
         yield model.spans[position], little, much
-    for term in model.terms:
+    for term in model.varying_terms:
         little, much = (term.start(np.full(term.slots, sd)) for sd in _SDS)
         yield model.theta_span(term), little, much
 

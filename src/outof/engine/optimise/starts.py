@@ -7,6 +7,7 @@ import numpy as np
 from outof.arrays import FloatArray
 from outof.engine.model import Model
 from outof.engine.objective import FixedEffects, Point
+from outof.engine.optimise.smoothness import smoothness_start
 from outof.engine.optimise.trust_region import maximise
 from outof.families import DISPERSION, MEAN, packed_index
 from outof.families.likelihood import MILD_OVERDISPERSION
@@ -61,11 +62,13 @@ def _moment_theta(model: Model, point: Point) -> FloatArray:
     """A level's score g, with information w, has E g² = w + w²σ²."""
     assert model.field
     field, second = model.field, packed_index(len(model.predictors), 2)
-    sds = np.empty(field.random_slots)
-    for slot, position in enumerate(field.slot_predictors[: field.random_slots]):
+    sds = np.empty(field.sparse_slots)
+    for slot, position in enumerate(field.slot_predictors[: field.sparse_slots]):
         columns, values = field.columns[slot], field.values[slot]
         score = np.bincount(columns, values * point.rows[1 + position])
         weight = np.abs(np.bincount(columns, values**2 * point.rows[second[position, position]]))
         variance = (score @ score - weight.sum()) / (weight @ weight + 1e-12)
         sds[slot] = np.sqrt(np.clip(variance, *_VARIANCE_RANGE))
-    return np.concatenate([term.start(sds[slots]) for term, slots in field.slot_spans.items()])
+    found = smoothness_start(model, point)
+    spans = field.slot_spans.items()
+    return np.concatenate([found[term] if term in found else term.start(sds[slots]) for term, slots in spans])

@@ -53,7 +53,7 @@ def averaged_part(grid: Grid, component: str, weights: str) -> Part:
     """A row for each cell. A term is averaged over its own variables only, which keeps the work small."""
     recipe = grid.design.recipe.components[component]
     formula, curves = recipe.formula, [_varying(grid, names) for names in recipe.curve_columns]
-    fixed = [_varying(grid, columns_of(*term)) for term in formula.fixed.terms]
+    fixed = [_varying(grid, names) for names in recipe.term_columns]
     random = [_varying(grid, spec.effects.columns) for spec in formula.random]
     offsets = _varying(grid, columns_of(*formula.offsets))
     enclosing = _enclosing_blocks([*fixed, *random, *curves, offsets])
@@ -76,8 +76,10 @@ def averaged_part(grid: Grid, component: str, weights: str) -> Part:
         return rows.take(spans[block]).combined(averaging_matrix(weights, settings, grid.size(block)))
 
     matrix = np.ones((count, len(part.names)))  # an intercept stays as it is
-    for term, variables in zip(part.terms, fixed, strict=True):
-        matrix[:, term.columns] = average(part.matrix[:, term.columns], variables)
+    places = [*(term.columns for term in part.terms), *(smooth.columns for smooth in recipe.smooths)]
+    for columns, variables in zip(places, fixed, strict=True):
+        if columns:
+            matrix[:, columns] = average(part.matrix[:, columns], variables)
     terms = tuple(
         term.in_one_new_level(average(term.values, variables))
         for term, variables in zip(part.random, random, strict=True)

@@ -152,6 +152,12 @@ def _slopes_on(model: Model, grid: Grid, request: MeansRequest, name: str) -> Ma
         above.predictor,
         matrix=(above.predictor.matrix - below.predictor.matrix) / distance[:, None],
         offset=(above.predictor.offset - below.predictor.offset) / distance,
+        effects={
+            term: replace(
+                rows, values=(rows.values - below.predictor.effects[term].values) / distance[:, None]
+            )
+            for term, rows in above.predictor.effects.items()
+        },
         link=IDENTITY,
     )
     if request.type == "link" and isinstance(above.estimand, LinearPredictor):

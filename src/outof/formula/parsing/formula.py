@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 from outof.errors import OutofError
 from outof.formula.parsing.algebra import TermList, expand
 from outof.formula.parsing.random_terms import BARS, RandomSpec, distinct, is_random, random_terms
+from outof.formula.parsing.smooth_terms import SmoothSpec, is_smooth, smooth_terms
 from outof.formula.parsing.syntax import parse
 from outof.formula.parsing.tree import PI, Node, call, column, columns_of, signed_sum, substitute
 
@@ -17,21 +18,31 @@ class Formula:
     offsets: tuple[Node, ...]  # what stands inside each offset()
     random: tuple[RandomSpec, ...]
     mentioned: tuple[str, ...]  # the names on the right side, those of removed terms too
+    smooths: tuple[SmoothSpec, ...] = ()
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
         """Those that the right side uses."""
         random = (name for spec in self.random for name in (*spec.effects.columns, *spec.label_columns))
-        return tuple(dict.fromkeys((*self.fixed.columns, *columns_of(*self.offsets), *random)))
+        smooths = (name for spec in self.smooths for name in spec.columns)
+        return tuple(dict.fromkeys((*self.fixed.columns, *smooths, *columns_of(*self.offsets), *random)))
 
     @property
     def is_empty(self) -> bool:
-        return not (self.fixed.intercept or self.fixed.terms or self.offsets or self.random)
+        return not (self.fixed.intercept or self.fixed.terms or self.offsets or self.random or self.smooths)
 
     @property
     def right_side(self) -> str:
         offsets = (f"offset({offset.text})" for offset in self.offsets)
-        return " + ".join([str(self.fixed), *map(str, self.random), *offsets])
+        return " + ".join([str(self.fixed), *map(str, self.smooths), *map(str, self.random), *offsets])
+
+    def check_no_smooths(self, user: str, remedy: str = "") -> None:
+        """For a `user` that cannot choose a smoothness."""
+        if self.smooths:
+            raise OutofError(
+                f"{user} cannot take the smooth {self.smooths[0]}. Use a spline of fixed size, as in "
+                f"ns({self.smooths[0].variables[0].text}, 4){remedy}."
+            )
 
     def __str__(self) -> str:
         return f"{self.response.text if self.response else ''} ~ {self.right_side}".lstrip()
@@ -89,12 +100,15 @@ def _formula(response: Node | None, right: Node) -> Formula:
     whole = expand(right)
     fixed, offsets = [], []
     for term in whole.terms:
-        special = next((node for node in term if is_random(node) or node.calls("offset")), None)
+        specials = (node for node in term if is_random(node) or is_smooth(node) or node.calls("offset"))
+        special = next(specials, None)
         if special is None:
             fixed.append(term)
         elif len(term) > 1:
-            raise OutofError(f"{special.text} cannot be part of an interaction. Add it alone, with +.")
+            other = " For a curve in each level of g, write g + s(x, by = g)." * is_smooth(special)
+            raise OutofError(f"{special.text} cannot be part of an interaction. Add it alone, with +.{other}")
         elif special.calls("offset"):
             offsets.append(special.only_argument())
-    random = distinct(random_terms(right))
-    return Formula(response, TermList(whole.intercept, tuple(fixed)), tuple(offsets), random, right.columns)
+    terms, random = TermList(whole.intercept, tuple(fixed)), distinct(random_terms(right))
+    smooths = tuple(smooth_terms(right)) if any(map(is_smooth, whole.variables)) else ()
+    return Formula(response, terms, tuple(offsets), random, right.columns, smooths)

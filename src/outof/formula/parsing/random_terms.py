@@ -5,6 +5,7 @@ from functools import cached_property
 
 from outof.errors import OutofError, listed
 from outof.formula.parsing.algebra import TermList, expand, label
+from outof.formula.parsing.smooth_terms import is_smooth
 from outof.formula.parsing.tree import Node, columns_of
 from outof.terms import STRUCTURES
 
@@ -132,6 +133,6 @@ def _random_specs(node: Node) -> list[RandomSpec]:
 def _plain_terms(node: Node, within: Node) -> TermList:
     terms = expand(node)
     for variable in terms.variables:
-        if is_random(variable) or variable.calls("offset"):
+        if is_random(variable) or is_smooth(variable) or variable.calls("offset"):
             raise OutofError(f"{variable.text} cannot stand inside {within.text}. Add it alone, with +.")
     return terms

@@ -85,6 +85,8 @@ class SpreadIntervals:
         limits = np.array([wald.lower, wald.upper]) + bias
         shift, edges = np.broadcast_to(linear.shift, bias.shape), fitted.likelihood.components["disp"].limits
         weak = np.flatnonzero(~np.isnan(linear.value) & ~(wald.se < WIDEST_WALD) & linear.exact.any(axis=1))
+        if fitted.part("disp").curves:  # a profile of the coefficients would leave the curve's error out
+            weak = weak[np.isinf(linear.value[weak])]
         if fitted.options.robust_argument:  # an estimate at a limit shows no scatter to rescale a profile by
             weak = weak[np.isfinite(wald.se[weak])]
         for row in weak if len(weak) <= _MOST_PROFILES else ():

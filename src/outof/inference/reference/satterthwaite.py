@@ -74,7 +74,9 @@ class EstimatedVariances:
     def _add_terms(self, original: Field) -> None:
         field, theta, weights = self._working.field, self._theta, self._weights
         assert field
-        factors = {term: term.factor(theta[span])[0] for term, span in field.theta_spans.items()}
+        # A smoothness counts as known: it moves a curve's error little, and the delta method has its share.
+        spans = {term: span for term, span in field.theta_spans.items() if not term.belongs_to_mean}
+        factors = {term: term.factor(theta[span])[0] for term, span in spans.items()}
         total = sum((factor**2).sum() for factor in factors.values())
         for term, factor in factors.items():
             noise = term.levels / max(weights.sum(), _LEAST_WEIGHT)  # in a typical level's estimated effect
@@ -110,7 +112,7 @@ class EstimatedVariances:
         traces = [self._rows @ (spare / (1 + step[: len(self._rows)] @ self._rows))]
         if field := self._working.field:
             product, responses = solution.covariance @ solution.absorbed, solution.slot_responses.copy()
-            for response, columns in zip(responses, field.columns, strict=True):
+            for response, columns in zip(responses, field.columns[: field.sparse_slots], strict=True):
                 response -= np.einsum("pr,pr->r", solution.remainder, product.take(columns, axis=1))
             for term, (_, directions) in self._terms.items():
                 # The sum over levels of the diagonal blocks of Z'PZ, from its product with Λ.

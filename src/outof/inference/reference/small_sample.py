@@ -3,7 +3,7 @@
 Joint tests match the moments of an F, as Johansen (1980) does.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from outof.inference.reference.distribution import FixedDf, RatioScale, Referenc
 from outof.inference.reference.predictions import Effects, Predicted, error_variances
 from outof.inference.reference.satterthwaite import EstimatedVariances
 from outof.inference.reference.working_weights import SecondaryModel
+from outof.inference.smooths import penalised_df
 
 _MOST_SLOPE_ENTRIES = 2 * 10**8  # 1.6 GB
 _LEAST_DF = 1.0  # below it the quantiles of t are uselessly large
@@ -33,6 +34,20 @@ class _Setting:
     working: WorkingModel
     weights: FloatArray
     theta: FloatArray  # the whole model's
+
+    def with_bends(self) -> "_Setting":
+        """With each smooth's variance at least its standard error at zero.
+
+        To first order the choice of smoothness costs nothing where the curve has shrunk to a line, though
+        the data cannot rule out a slight bend.
+        """
+        theta, field = self.theta.copy(), self.working.field
+        for term, span in field.theta_spans.items() if field else ():
+            if term.belongs_to_mean:
+                values, own = term.design.values, self.working.theta_index[span]
+                if information := np.linalg.norm(values.T * self.weights @ values) / np.sqrt(2):
+                    theta[own] = term.theta_for(np.maximum(term.natural(theta[own]), information**-0.5))
+        return replace(self, theta=theta)
 
     def error_variances(self, fixed: FloatArray, effects: Effects) -> FloatArray:
         solution = self.working.solve(self.weights, self.theta)
@@ -67,7 +82,7 @@ class Satterthwaite(Reference):
     peak: FloatArray  # of its adjusted likelihood
     dispersion: FloatArray  # its coefficients there, in the whole model's basis
     least_dispersed: float  # a predictor past which the search has only crept towards +∞
-    most_df: float  # the observations, less the coefficients of the mean
+    most_df: float  # the observations, less the coefficients of the mean and its smooths' df
     description: str = "small-sample t and F tests (Satterthwaite df, REML-adjusted standard errors)"
 
     @property
@@ -96,7 +111,8 @@ class Satterthwaite(Reference):
         variance, student = super().errors(linear)
         if not isinstance(linear, Predicted):
             return variance, student
-        if len(self.blocks[0].adjusted.weights) > MANY_ROWS and not (student.df < _AMPLE_DF).any():
+        is_large = len(self.blocks[0].adjusted.weights) > MANY_ROWS and not self.model.smooths
+        if is_large and not (student.df < _AMPLE_DF).any():
             return variance, student  # which saves several factorisations
         before, after, centre, sampling_variance = np.zeros((4, len(variance)))
         for block in self.blocks:
@@ -109,6 +125,8 @@ class Satterthwaite(Reference):
         asymptotic = quadratic_forms(linear.gradient, self.asymptotic) + linear.latent_variance
         with np.errstate(divide="ignore", invalid="ignore"):
             variance = np.where(before > 0, asymptotic * after / before, asymptotic + after)
+        if not any(len(block.variances.slopes) for block in self.blocks):
+            return variance, student  # as for a binomial with smooths alone
         # A small variance is the difference of two mean squares, to which Satterthwaite's rule gives too few.
         df = np.maximum(self._matching_df(centre, sampling_variance), np.minimum(student.df, self.most_df))
         return variance, Student(df, _share(self._floors(linear.direct), after))
@@ -188,7 +206,8 @@ def _satterthwaite(estimates: Estimates) -> Satterthwaite | FixedDf:
         growth[block.span, block.span] = block.growth
     dispersion = peak[model.spans[DISPERSION]] if cox_reid.has_dispersion else peak[:0]
     covariance = growth @ estimates.covariance @ growth.T
-    most_df = max(model.counts.frequencies.sum() - estimates.whole.spans[MEAN].stop, _LEAST_DF)
+    used = sum(penalised_df(estimates, term) for term in estimates.model.smooths if term.component == "cond")
+    most_df = max(model.counts.frequencies.sum() - estimates.whole.spans[MEAN].stop - used, _LEAST_DF)
     least = cox_reid.rows.least_dispersed if cox_reid.has_dispersion else np.inf
     return Satterthwaite(
         covariance, estimates.covariance, tuple(blocks), model, peak, dispersion, least, float(most_df)
@@ -204,7 +223,7 @@ def _mean_block(cox_reid: CoxReid, peak: FloatArray) -> _Block:
         weights, log_slopes = rows.off_floor(cox_reid.dispersion(peak))
         directions = model.predictors[DISPERSION].columns * log_slopes
     variances = EstimatedVariances(working, weights, rows.frequencies, peak[model.theta], directions)
-    adjusted = _Setting(working, solution.weights, peak[model.theta])
+    adjusted = _Setting(working, solution.weights, peak[model.theta]).with_bends()
     covariances = cox_reid.solution.covariance, solution.covariance
     return _block(estimates, MEAN, (unadjusted, adjusted), covariances, variances, rows.at_floor())
 
@@ -223,7 +242,8 @@ def _secondary_block(cox_reid: CoxReid, secondary: SecondaryModel, theta: FloatA
         before = working.solve(unadjusted.weights, unadjusted.theta)
     variances = EstimatedVariances(working, adjusted.weights, left + after.leverages, theta, directions)
     covariances, at_floor = (before.covariance, after.covariance), None if is_dispersion else adjusted.weights
-    return _block(estimates, secondary.position, (unadjusted, adjusted), covariances, variances, at_floor)
+    settings = unadjusted, adjusted.with_bends()
+    return _block(estimates, secondary.position, settings, covariances, variances, at_floor)
 
 
 def _block(

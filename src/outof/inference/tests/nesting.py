@@ -1,6 +1,6 @@
 """How one model lies within another, as far as their designs show."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -76,8 +76,15 @@ def _differences(smaller: Fitted, larger: Fitted) -> Iterator[str]:
         for term in part.random:
             if not _covers(larger.design.parts[component].random, term):
                 yield f"the other lacks its random effects of {term.group}"
+        for curve in part.curves:
+            if not any(_same_curve(curve, other) for other in larger.design.parts[component].curves):
+                yield f"the other lacks its smooth {curve.label}"
     if smaller.n_params >= larger.n_params:
         yield f"both have {larger.n_params} parameters"
+
+
+def _same_curve(first: RandomDesign, second: RandomDesign) -> bool:
+    return first.values.shape == second.values.shape and np.allclose(first.values, second.values)
 
 
 def _same_groups(first: RandomDesign, second: RandomDesign) -> bool:
@@ -98,14 +105,19 @@ def _covers(terms: tuple[RandomDesign, ...], term: RandomDesign) -> bool:
 
 def _added_variances(smaller: Fitted, larger: Fitted) -> int:
     """Correlated effects count once, which errs on the safe side."""
-    before, after = smaller.estimates.model.terms, larger.estimates.model.terms
-    count = 0
+    inner, outer = smaller.estimates.model, larger.estimates.model
+    before, after, count = inner.varying_terms, outer.varying_terms, 0
     for term in after:
         old, new = _on_same_groups(before, term), _on_same_groups(after, term)
         if term is new[0]:
             added = max(sum(other.slots for other in new) - sum(other.slots for other in old), 0)
             count += added if all(other.size == other.slots for other in new) else min(added, 1)
-    return min(count, sum(term.size for term in after) - sum(term.size for term in before)) if count else 0
+    count = min(count, _size(after) - _size(before)) if count else 0
+    return count + _size(outer.smooths) - _size(inner.smooths)
+
+
+def _size(terms: Sequence[RandomTerm]) -> int:
+    return sum(term.size for term in terms)
 
 
 def _on_same_groups(terms: list[RandomTerm], term: RandomTerm) -> list[RandomTerm]:

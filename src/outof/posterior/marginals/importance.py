@@ -66,7 +66,9 @@ def candidate_directions(bayesian: BayesianModel, approximation: Approximation) 
     """The mean's coefficients, as the user has them, and then the rows' predictors."""
     rows, transform = approximation.rows, bayesian.coefficient_priors["cond"].transform
     coefficients = np.zeros((len(rows[0].coefficients), len(transform)))
-    coefficients[bayesian.span("cond")] = transform.T
+    coefficients[len(coefficients) - len(bayesian.field.coefficient_index) :][bayesian.span("cond")] = (
+        transform.T
+    )
     no_effects = np.zeros((len(rows[0].columns), len(transform)), np.int32)
     return Loadings.joined([Loadings(no_effects, np.zeros(no_effects.shape), coefficients), *rows])
 

@@ -71,10 +71,10 @@ def _holds_intercept(part: Part, term: FixedTerm) -> bool:
     return "(Intercept)" not in part.names and bool(np.allclose(part.matrix[:, term.columns].sum(axis=1), 1))
 
 
-def terms_headline(fitted: Fitted, tests: pd.DataFrame, level: float) -> Iterator[str]:
-    """The terms that matter, then the others. Nothing, if no term has a test."""
+def terms_headline(fitted: Fitted, p_values: pd.Series, level: float) -> Iterator[str]:
+    """The terms and smooths that matter, then the others. Nothing, if no term has a test."""
     part = fitted.part("cond")
-    p_values = tests["p_value"].loc[[not _holds_intercept(part, term) for term in part.terms]].dropna()
+    p_values = p_values.drop([term.label for term in part.terms if _holds_intercept(part, term)]).dropna()
     found = [f"{term} ({p_text(p)})" for term, p in p_values.items() if p < 1 - level]
     others = [f"{term} ({p_text(p)})" for term, p in p_values.items() if p >= 1 - level]
     if found:
@@ -132,7 +132,7 @@ def dispersion_sentence(fitted: Fitted, level: float) -> str:
     symbol, reference = (dispersion.symbol, dispersion.baseline) if dispersion else ("variance ratio", 1)
     above, below = table["lower"] > reference, table["upper"] < reference
     more, less = (below, above) if dispersion and dispersion.scale.rising else (above, below)
-    start = "Beyond the random effects, counts" if fitted.estimates.model.field else "Counts"
+    start = "Beyond the random effects, counts" if fitted.estimates.model.varying_terms else "Counts"
     if len(table) == 1:
         verb = "vary more than" if more.any() else "vary less than" if less.any() else "are consistent with"
         value = with_interval(table[ESTIMATE_AND_LIMITS].to_numpy(float)[0], level)

@@ -13,6 +13,7 @@ from outof.diagnostics.verdict import LEVEL
 from outof.errors import OutofError, listed
 from outof.estimands.evaluator import Evaluator
 from outof.estimands.population import mean_variables, population_means, series_times
+from outof.estimands.random_effects import smooth_table
 from outof.inference.evaluator import FitEvaluator
 from outof.inference.fitted import Fitted
 from outof.inference.flags import find_flags
@@ -40,6 +41,7 @@ CAPTIONS = {
     "qq": "Q-Q plot. A good fit stays in the envelope; steeper is overdispersed, and flatter underdispersed.",
     "rootogram": "Rootogram. Bars hang from the expected numbers of rows, and in a good fit end near zero.",
     "dispersion": "The dispersion. The dashed line marks counts that vary by chance alone.",
+    "smooths": "Each smooth by itself, centred. Points are the data with the other terms taken out.",
     "ranef": "The random effects. Each is a level's departure from the population.",
 }
 
@@ -47,16 +49,17 @@ CAPTIONS = {
 def fit_report(fitted: Fitted, level: float) -> Report:
     evaluator, flags = FitEvaluator(fitted), find_flags(fitted)
     checks = check_fit(fitted, generator(0)).table()
-    tests = anova_table(fitted, 2, "cond")
-    names = _by_evidence(evaluator, tests)
-    (headline, *sentences), tables = _findings(evaluator, tests, names, level)
+    tests, smooths = anova_table(fitted, 2, "cond"), smooth_table(evaluator)["p_value"]
+    p_values = pd.Series({**tests["p_value"], **smooths.iloc[: len(fitted.part("cond").curves)]}, dtype=float)
+    names = _by_evidence(evaluator, p_values)
+    (headline, *sentences), tables = _findings(evaluator, tests, p_values, names, level)
     verdict = finding(_in_words(checks))
     failed = (checks["status"] == "problem").any()
     lead, *pictures = _mean_pictures(evaluator, names, level)
-    kinds = ["observed"]
+    kinds = ["smooths", "observed"] if len(smooths) else ["observed"]
     if fitted.likelihood.dispersion:
         kinds.append("dispersion")
-    if fitted.estimates.model.field:
+    if fitted.estimates.model.varying_terms:
         kinds.append("ranef")
     pictures += [picture(partial(model_plot, evaluator, kind, level=level), CAPTIONS[kind]) for kind in kinds]
     return Report(
@@ -74,17 +77,14 @@ def fit_report(fitted: Fitted, level: float) -> Report:
 
 
 def _term_variables(evaluator: Evaluator) -> list[set[str]]:
-    """The columns of the data in each fixed term of the mean."""
-    terms = evaluator.design.recipe.components["cond"].formula.fixed.terms
-    return [{name for node in term for name in node.columns} for term in terms]
+    """The columns of the data in each fixed term and smooth of the mean."""
+    return list(map(set, evaluator.design.recipe.components["cond"].term_columns))
 
 
-def _by_evidence(evaluator: Evaluator, tests: pd.DataFrame) -> list[str]:
+def _by_evidence(evaluator: Evaluator, p_values: pd.Series) -> list[str]:
     """The model's variables, with those in a term that has p < 0.05 first."""
     clear = [
-        variables
-        for variables, p in zip(_term_variables(evaluator), tests["p_value"], strict=True)
-        if p < LEVEL
+        variables for variables, p in zip(_term_variables(evaluator), p_values, strict=True) if p < LEVEL
     ]
     return sorted(
         mean_variables(evaluator)[1], key=lambda name: not any(name in variables for variables in clear)
@@ -92,7 +92,7 @@ def _by_evidence(evaluator: Evaluator, tests: pd.DataFrame) -> list[str]:
 
 
 def _findings(
-    evaluator: FitEvaluator, tests: pd.DataFrame, names: list[str], level: float
+    evaluator: FitEvaluator, tests: pd.DataFrame, p_values: pd.Series, names: list[str], level: float
 ) -> tuple[list[str], list[Table]]:
     """The headline and the sentences after it, and the tables that they rest on."""
     fitted, tables = evaluator.fitted, []
@@ -102,7 +102,7 @@ def _findings(
         shown = tests.rename(columns={"statistic": "χ²" if fitted.options.inference == "asymptotic" else "F"})
         title = f"Tests of the terms ({anova_method(fitted)}, type II)"
         tables.append(Table(title, shown if has_df else shown.drop(columns="df")))
-    sentences = list(findings.terms_headline(fitted, tests, level))
+    sentences = list(findings.terms_headline(fitted, p_values, level))
     if (factor := [name for name in names[:1] if name in grid.discrete]) or not sentences:
         try:
             means, notes = population_means(evaluator, factor, {}, level)

@@ -41,7 +41,8 @@ def model_title(family: str, design: Design) -> str:
 
 
 def _models_dispersion(design: Design) -> bool:
-    return "disp" in design.parts and bool(design.parts["disp"].terms or design.parts["disp"].random)
+    part = design.parts.get("disp")
+    return bool(part and (part.terms or part.random or part.curves))
 
 
 def _model_sentences(options: Options, design: Design, family: str, observations: int) -> Iterator[str]:
@@ -60,6 +61,8 @@ def _model_sentences(options: Options, design: Design, family: str, observations
         yield f"{quantity} was modelled as {options.dispformula} ({dispersion.link.name} link)."
     if "zi" in design.parts:
         yield f"The logit of the probability of an extra zero was modelled as {options.ziformula}."
+    if any(part.curves for part in design.parts.values()):
+        yield "Smooths were penalised regression splines, whose smoothness was estimated as a variance."
     if options.weights is not None:
         yield "Rows were weighted by their frequencies."
     if options.sampling_weights is not None:
@@ -78,6 +81,8 @@ def _fitting_sentences(fitted: Fitted, level: float) -> Iterator[str]:
     if fitted.part("cond").terms:
         method = anova_method(fitted)
         yield f"Terms were tested by type II {method} tests, without adjustment for their number."
+    if fitted.estimates.model.smooths:
+        yield "The smooths' tests and intervals allowed for the choice of smoothness."
     if np.isinf(fitted.estimates.coefficients("cond").value).any():
         yield "Infinite estimates were tested by likelihood ratio, and bounded by the profile likelihood."
     yield "We checked the fit with randomised quantile residuals."

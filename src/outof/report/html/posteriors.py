@@ -57,7 +57,12 @@ def posterior_report(
             "The coefficients' posterior medians.",
         ),
         tables=[*posterior_summary(options, reported, {}, level).blocks, criteria],
-        plots=pictures("fixed", *(["priors"] if reported.hyper_names else []), "observed"),
+        plots=pictures(
+            *["smooths"] * bool(evaluator.model.smooths),
+            "fixed",
+            *(["priors"] if reported.hyper_names else []),
+            "observed",
+        ),
         checks=[*verdicts(check_posterior(reported, generator(0)).table()), *pictures("ppc", "residuals")],
         methods=methods.posterior_methods(options, reported, level),
         reproduce=_reproduce(evaluator, priors),

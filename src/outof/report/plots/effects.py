@@ -23,7 +23,7 @@ from outof.report.plots.samples import (
 )
 from outof.report.text.labels import value_label
 
-_FEW_TRIALS = 4  # below this a row's proportion says little, so rows are pooled
+FEW_TRIALS = 4  # below this a row's proportion says little, so rows are pooled
 _POOLED_BINS = (5, 25)  # the fewest and the most, along a covariate
 _TIME_TICKS = 4  # dates of ten letters then fit side by side in a small panel
 _LINE_STYLES = ("-", "--", "-.", ":")
@@ -57,7 +57,7 @@ class Overlay:
 
     @property
     def is_pooled(self) -> bool:
-        return bool(np.median(self.counts.trials) < _FEW_TRIALS)
+        return bool(np.median(self.counts.trials) < FEW_TRIALS)
 
     def label(self, series: int) -> str:
         if self.by.name:

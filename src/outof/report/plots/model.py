@@ -9,9 +9,11 @@ from outof.estimands.evaluator import Evaluator
 from outof.report.plots import effects, estimates, residuals
 from outof.report.plots.overlay import overlay
 from outof.report.plots.random_effects import ranef_plot
+from outof.report.plots.smooths import smooths_plot
 from outof.validation import check_level, generator
 
 KINDS = ("groups", "effect", "observed", "residuals", "trials", "qq", "rootogram", "dispersion", "ranef")
+ALL_KINDS = (*KINDS, "smooths")  # with those that few models have
 
 
 def model_plot(
@@ -23,7 +25,7 @@ def model_plot(
     level: float = 0.95,
     seed: int | None = 0,
 ) -> Figure:
-    """One of KINDS. With none, "groups" or "effect", whichever suits `x`."""
+    """One of ALL_KINDS. With none, "groups" or "effect", whichever suits `x`."""
     check_level(level)
     rng = generator(seed)
     if kind in (None, "groups", "effect"):
@@ -35,6 +37,8 @@ def model_plot(
         return estimates.dispersion_plot(evaluator, level, ax)
     if kind == "ranef":
         return ranef_plot(evaluator, level, ax)
+    if kind == "smooths":
+        return smooths_plot(evaluator, level, ax)
     if kind == "observed":
         return residuals.observed_plot(evaluator, ax)
     drawn = residuals.Residuals.of(evaluator, rng)

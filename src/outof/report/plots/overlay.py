@@ -11,7 +11,7 @@ from outof.report.plots.effects import Overlay, PlotVariable
 from outof.report.plots.intervals import MOST_SERIES
 from outof.report.text.labels import ESTIMATE_AND_LIMITS
 
-_CURVE_POINTS = 80  # enough for a curve to look smooth
+_CURVE_POINTS, _SMOOTH_POINTS = 80, 240  # enough for a curve to look smooth, and for one with many waves
 _MOST_VALUES = 30  # of a covariate that is to be shown as groups
 
 
@@ -84,7 +84,8 @@ def _curve(grid: Grid, name: str | None) -> PlotVariable:
         problem = "The model has no covariate" if name is None else f"{name} is a factor"
         raise OutofError(f'{problem}, so there is no curve to draw. Use kind="groups".')
     values = covariate(grid.design, name)
-    points = np.unique(np.linspace(values.min(), values.max(), _CURVE_POINTS))
+    count = _SMOOTH_POINTS if any(part.curves for part in grid.design.parts.values()) else _CURVE_POINTS
+    points = np.unique(np.linspace(values.min(), values.max(), count))
     return PlotVariable(
         name, tuple(points.tolist()), values, isinstance(grid.design.columns.values[name], Factor)
     )

@@ -27,7 +27,7 @@ Panel = tuple[Callable[[Any], None], int]  # what draws it in some axes, and its
 
 def ranef_plot(evaluator: Evaluator, level: float, ax: Any) -> Figure:
     """A panel for each series, and for each effect of each grouping; in the user's axes, all together."""
-    tables = {term: _with_limits(evaluator, term, level) for term in evaluator.model.terms}
+    tables = {term: _with_limits(evaluator, term, level) for term in evaluator.model.varying_terms}
     if not tables:
         raise OutofError("The model has no random effects to plot. Add a term such as (1 | id).")
     found = list(_panels(tables, level, ["component", "group", "term"]))

@@ -7,7 +7,7 @@ import pandas as pd
 
 from outof.errors import flag_lines, listed
 from outof.estimands.dispersion import dispersion_table
-from outof.estimands.random_effects import variance_table
+from outof.estimands.random_effects import smooth_table, variance_table
 from outof.inference.coefficients import coefficient_table, default_method
 from outof.inference.comparison import aic, bic
 from outof.inference.evaluator import FitEvaluator
@@ -71,7 +71,12 @@ def _heading(fitted: Fitted) -> Facts:
 
 def _tables(fitted: Fitted, level: float) -> Iterator[Block]:
     yield _coefficients(fitted, "cond", level)
-    if fitted.estimates.model.field:
+    if fitted.estimates.model.smooths:
+        yield Table(
+            "Smooths (edf: 1 is a straight line; the test is of no effect)",
+            smooth_table(FitEvaluator(fitted)),
+        )
+    if fitted.estimates.model.varying_terms:
         yield from _random_effects(fitted, level)
     yield from _dispersion(fitted, level)
     if "zi" in fitted.design.parts:
@@ -119,6 +124,7 @@ def _coefficients(fitted: Fitted, component: str, level: float) -> Table:
     described = fitted.likelihood.components[component]
     title = f"{described.title} ({described.scale_title})"
     table = coefficient_table(fitted, component, level, most_profiles=_MOST_ROWS)
+    table = table.drop(table.index[fitted.design.recipe.components[component].smooth_columns])
     if np.isinf(table["estimate"]).sum() > _MOST_ROWS:
         title += "; fixef() also tests and bounds the infinite estimates"
     if np.isinf(table["df"].dropna()).all():

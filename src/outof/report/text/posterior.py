@@ -20,8 +20,13 @@ def posterior_summary(
 ) -> Summary:
     link, names = reported.bayesian.likelihood.link.name, list(reported.fixed_names)
     blocks: list[Block] = [_heading(options, reported)]
-    if names:
-        blocks.append(Table(f"Fixed effects ({link} scale)", _table(reported.fixed, names, "term", level)))
+    of_smooths = reported.bayesian.design.recipe.components["cond"].smooth_columns
+    if len(names) > len(of_smooths):
+        table = _table(reported.fixed, names, "term", level)
+        blocks.append(Table(f"Fixed effects ({link} scale)", table.drop(table.index[of_smooths])))
+    if smooths := [term.name for term in reported.bayesian.model.smooths]:
+        table = pd.DataFrame({"edf": reported.joint.effective_df}, pd.Index(smooths, name="smooth"))
+        blocks.append(Table("Smooths (edf: 1 is a straight line)", table))
     if shown := [index for index, name in enumerate(reported.hyper_names) if not name.startswith(PRECISION)]:
         names = [reported.hyper_names[index] for index in shown]
         blocks.append(Table("Hyperparameters", _table(reported.hyper.take(shown), names, "parameter", level)))
