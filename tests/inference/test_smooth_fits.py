@@ -79,6 +79,11 @@ def test_a_straight_line_is_an_ordinary_result():
     assert (fit.update(inference="small-sample").predict()["se"] / line.predict()["se"]).between(1, 1.6).all()
 
 
+def test_a_line_that_another_variable_happens_to_hold_is_flagged():
+    fit = outof.fit(RESPONSE + "twice + s(x) + te(x, z, k = 3)", DATA.assign(twice=2 * DATA["x"]), "binomial")
+    assert "s(x)[x]" in fit.flags["rank_deficient"]
+
+
 def test_weights_repeat_rows():
     weights = 1 + DATA["id"] % 3
     repeated = outof.fit(RESPONSE + "s(x)", DATA.loc[DATA.index.repeat(weights)], "binomial")

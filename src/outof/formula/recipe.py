@@ -56,7 +56,7 @@ class PartRecipe:
         part = Part(matrix, names, offset, tuple(term for _, term in random), terms)
         smooths: tuple[SmoothRecipe, ...] = ()
         if formula.smooths:
-            smooths = learn_smooths(formula, scope, matrix)
+            smooths = learn_smooths(formula, scope, part)
             part = with_smooths(part, smooths, scope, np.ones(len(matrix), bool))
         levels = _raw_levels(formula, fixed, scope.columns)
         bases = _base_levels(fixed, values, levels, scope.columns)

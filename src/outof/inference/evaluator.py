@@ -25,7 +25,7 @@ from outof.inference.intervals.variances import variance_intervals
 from outof.inference.linearised import linearised
 from outof.inference.reference.robust import scale_df
 from outof.inference.sampler import sampler
-from outof.inference.smooths import penalised_df
+from outof.inference.smooths import effective_df
 from outof.inference.tests.contrasts import infer_contrasts
 from outof.inference.tests.multiplicity import ADJUSTMENTS
 from outof.inference.tests.smooths import smooth_test
@@ -101,7 +101,7 @@ class FitEvaluator(Evaluator):
 
     def smooths(self) -> dict[str, FloatArray]:
         fitted, curves = self.fitted, curves_of(self.design, self.model)
-        edf = [len(curve.recipe.columns) + penalised_df(self._estimates, curve.term) for curve in curves]
+        edf = [effective_df(self._estimates, curve) for curve in curves]
         tests = np.reshape([smooth_test(fitted, curve) for curve in curves], (-1, 2))
         return {"edf": np.array(edf), "statistic": tests[:, 0], "p_value": tests[:, 1]}
 

@@ -4,9 +4,16 @@ import numpy as np
 
 from outof.arrays import FloatArray
 from outof.engine.estimates import Estimates
+from outof.estimands.curves import Curve
 from outof.families import MEAN
 from outof.inference.reference.distribution import owed_to
 from outof.terms import Smooth
+
+
+def effective_df(estimates: Estimates, curve: Curve) -> float:
+    """Each fixed column counts as 1, unless it is aliased."""
+    kept = estimates.bases[estimates.position(curve.term.component)].kept
+    return int(kept[list(curve.recipe.columns)].sum()) + penalised_df(estimates, curve.term)
 
 
 def penalised_df(estimates: Estimates, term: Smooth) -> float:

@@ -102,6 +102,8 @@ def _without(specs: list[RandomSpec], unwanted: RandomSpec) -> list[RandomSpec]:
 
 
 def is_random(node: Node) -> bool:
+    if node.calls("matern"):
+        raise OutofError(f"{node.text}: spatial fields are not available. For a map, use s(east, north).")
     is_unknown = node.calls(*_OTHER_STRUCTURES) and node.name not in STRUCTURES
     if is_unknown and any(arg.calls(*BARS) for arg in node.args):
         raise OutofError(

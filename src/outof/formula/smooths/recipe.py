@@ -15,6 +15,7 @@ from outof.formula.limits import MAX_CURVES, check_size
 from outof.formula.matrices import Variable, learn_variable
 from outof.formula.parsing.formula import Formula
 from outof.formula.parsing.smooth_terms import SmoothSpec
+from outof.formula.parsing.tree import columns_of
 from outof.formula.parts import Part
 from outof.formula.smooths.arguments import check_single, learn_margins, learn_variables
 from outof.formula.smooths.basis import SmoothBasis
@@ -83,16 +84,12 @@ class SmoothRecipe:
         )
 
 
-def learn_smooths(formula: Formula, scope: Scope, matrix: FloatArray) -> tuple[SmoothRecipe, ...]:
-    """Their fixed columns follow those of `matrix`. One that repeats others, as in x + s(x), is left out."""
-    smooths = [curve for spec in formula.smooths for curve in _curves(spec, scope)]
+def learn_smooths(formula: Formula, scope: Scope, part: Part) -> tuple[SmoothRecipe, ...]:
+    """Their fixed columns follow those that the part has."""
+    smooths, matrix = [curve for spec in formula.smooths for curve in _curves(spec, scope)], part.matrix
     width = matrix.shape[1] + sum(len(each.fixed) + each.basis.shares.shape[1] for each in smooths)
     check_size(len(matrix), width, lambda: "Use fewer smooths, or lower their k.")
-    inputs = [*formula.fixed.columns, *(name for spec in formula.smooths for name in spec.columns)]
-    if len(set(inputs)) < len(inputs):
-        whole = np.vstack([matrix.T, *(fixed for fixed, _ in _columns(smooths, scope))])
-        is_new = iter(orthogonalise(whole.T).kept[matrix.shape[1] :])
-        smooths = [replace(each, fixed=tuple(at for at in each.fixed if next(is_new))) for each in smooths]
+    smooths = _without_repeats(smooths, formula, scope, part)
     stops = matrix.shape[1] + np.cumsum([len(each.fixed) for each in smooths])
     return tuple(
         replace(each, columns=tuple(range(stop - len(each.fixed), stop)))
@@ -108,6 +105,24 @@ def with_smooths(part: Part, smooths: Sequence[SmoothRecipe], scope: Scope, pres
         curves.append(smooth.design(spread(penalised.T, present).T))
     names = (*part.names, *(name for smooth in smooths for name in smooth.fixed_names))
     return replace(part, matrix=np.vstack(blocks).T, names=names, curves=(*curves, *part.curves))
+
+
+def _without_repeats(
+    smooths: list[SmoothRecipe], formula: Formula, scope: Scope, part: Part
+) -> list[SmoothRecipe]:
+    """Less the fixed columns that other terms in the same variables hold, as x does in x + s(x).
+
+    One that only happens to repeat another variable stays, and is flagged like any aliased column.
+    """
+    inputs = [name for spec in formula.smooths for name in spec.columns]
+    pairs = zip(part.terms, formula.fixed.terms, strict=True)
+    related = [at for term, nodes in pairs if set(columns_of(*nodes)) & set(inputs) for at in term.columns]
+    if not related and len(set(inputs)) == len(inputs):
+        return smooths
+    earlier = np.vstack([np.ones(len(part.matrix)), part.matrix.T[related]])
+    whole = np.vstack([earlier, *(fixed for fixed, _ in _columns(smooths, scope))])
+    is_new = iter(orthogonalise(whole.T).kept[len(earlier) :])
+    return [replace(each, fixed=tuple(at for at in each.fixed if next(is_new))) for each in smooths]
 
 
 def _coordinates(variables: Sequence[Variable], scope: Scope) -> FloatArray:
@@ -136,13 +151,20 @@ def _curves(spec: SmoothSpec, scope: Scope) -> list[SmoothRecipe]:
     by, values = learn_variable(node, scope)
     if by.labels is None:
         check_single(spec, by)
-        unit = float(np.sqrt(np.average(values[:, 0] ** 2, weights=weights))) or 1.0
+        if not np.ptp(values[weights > 0]):
+            raise OutofError(f"In {spec}, {node.text} is the same in every row. Leave by out.")
+        unit = float(np.sqrt(np.average(values[:, 0] ** 2, weights=weights)))
         return [SmoothRecipe(spec, variables, basis, by, fixed=every, unit=unit)]
     if len(by.labels) > MAX_CURVES:
         raise OutofError(
             f"{spec} asks for {len(by.labels):,} curves, and the limit is {MAX_CURVES}. For so many levels, "
             f"use one smooth with random slopes or a series, as in ar1(time + 0 | {node.text})."
         )
-    return [
-        SmoothRecipe(spec, variables, basis, by, level, every[1:]) for level in np.unique(values).tolist()
-    ]
+    levels = np.unique(values).tolist()
+    for level in levels:
+        if (count := len(np.unique(coordinates[values == level], axis=0))) < len(every):
+            raise OutofError(
+                f"In {spec}, the level {by.labels[level]!r} has {count} distinct value{'s' * (count > 1)}, "
+                "too few for a curve of its own. Merge it with another level, or leave its rows out."
+            )
+    return [SmoothRecipe(spec, variables, basis, by, level, every[1:]) for level in levels]

@@ -39,7 +39,7 @@ def thin_plate(points: FloatArray, size: int) -> Spline:
 
     knots = points[np.linspace(0, len(points) - 1, min(len(points), _MOST_KNOTS)).round().astype(int)]
     planes, is_curve = _planes(knots), points.shape[1] == 1
-    times_e = partial(_cubed_distances, knots[:, 0]) if is_curve else partial(np.dot, _radial(knots, knots))
+    times_e = _cubed_distances(knots[:, 0]) if is_curve else partial(np.dot, _radial(knots, knots))
     leading = _leading_eigenvectors(times_e, len(knots), size)
     free = planes.shape[1]
     weights = leading @ np.linalg.qr(leading.T @ planes, mode="complete").Q[:, free:]
@@ -60,14 +60,18 @@ def _radial(points: FloatArray, knots: FloatArray) -> FloatArray:
     return np.asarray(squares * np.log(squares + np.finfo(float).tiny))
 
 
-def _cubed_distances(knots: FloatArray, weights: FloatArray) -> FloatArray:
-    """Σⱼ |xᵢ − xⱼ|³ wⱼ at rising knots. The cube is multiplied out, so running sums do it in linear time."""
-    x, term, total = knots - 0.5, weights.T, np.zeros(weights.T.shape)
-    for binomial in (1, -3, 3, -1):
-        running = np.cumsum(term, axis=-1)
-        total = total * x + binomial * (2 * running - running[..., -1:])
-        term = term * x
-    return np.asarray(total.T)
+def _cubed_distances(knots: FloatArray) -> Callable[[FloatArray], FloatArray]:
+    """From w to Σⱼ |xᵢ − xⱼ|³ wⱼ at rising knots. With the cube multiplied out, running sums do it."""
+    powers = np.vander(knots - 0.5, 4).T.copy()
+    cofactors = np.array([[-1], [3], [-3], [1]]) * powers[::-1]
+
+    def product(weights: FloatArray) -> FloatArray:
+        running = (weights.T[..., None, :] * powers).cumsum(axis=-1)
+        return np.asarray(
+            np.einsum("...pk,pk->k...", running, 2 * cofactors) - cofactors.T @ running[..., -1].T
+        )
+
+    return product
 
 
 def _leading_eigenvectors(product: Callable[[FloatArray], FloatArray], order: int, count: int) -> FloatArray:

@@ -209,9 +209,12 @@ def _satterthwaite(estimates: Estimates) -> Satterthwaite | FixedDf:
     used = sum(penalised_df(estimates, term) for term in estimates.model.smooths if term.component == "cond")
     most_df = max(model.counts.frequencies.sum() - estimates.whole.spans[MEAN].stop - used, _LEAST_DF)
     least = cox_reid.rows.least_dispersed if cox_reid.has_dispersion else np.inf
-    return Satterthwaite(
+    found = Satterthwaite(
         covariance, estimates.covariance, tuple(blocks), model, peak, dispersion, least, float(most_df)
     )
+    if cox_reid.has_dispersion or model.varying_terms:
+        return found
+    return replace(found, description="z tests, with errors that allow for the choice of smoothness")
 
 
 def _mean_block(cox_reid: CoxReid, peak: FloatArray) -> _Block:
