@@ -75,6 +75,21 @@ def test_propagation_agrees_with_the_lattice(monkeypatch):
     assert (gaps.abs() < 0.1 * exact.fixef()["se"]).all()
 
 
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_propagation_is_flagged_where_the_data_hardly_fix_the_effects(seed, monkeypatch):
+    rng, g = np.random.default_rng(seed), np.arange(160) // 4
+    x = rng.normal(size=len(g))
+    data = pd.DataFrame({"y": rng.binomial(1, expit(x + rng.normal(0, 5, 40)[g])), "x": x, "g": g})
+    exact = outof.fit("y ~ x + (1 | g)", data, inference="asymptotic")
+    monkeypatch.setattr("outof.engine.exact.choice.has_one_scalar_effect", lambda model: False)
+    monkeypatch.setattr("outof.engine.exact.choice.exact_rule", lambda model: None)
+    with pytest.warns(outof.OutofWarning, match="accurately"):
+        propagated = exact.update()
+    gap = propagated.model.estimates.parameters - exact.model.estimates.parameters
+    off_by = np.sqrt(gap @ np.linalg.solve(exact.model.estimates.covariance, gap))
+    assert off_by / 3 < propagated.model.estimates.integration_error < 3 * off_by
+
+
 def test_a_likelihood_that_levels_off_keeps_its_errors_and_its_lower_limit():
     """A binary series with a huge sd is a probit model, so the data give the sd no upper limit."""
     fit = outof.fit("y ~ x + ar1(0 + t | g)", binary_pairs(2))

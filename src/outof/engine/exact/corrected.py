@@ -35,7 +35,9 @@ Term = tuple[float, FloatArray]  # of the log-likelihood, with its gradient
 # The share of a correction that is left as error, from trials against the exact rules. Laplace's expansion is
 # in powers of the conditional variance of the rows' predictors. That variance is the share for the
 # estimates, up to a limit, and a multiple of it is the share for the log-likelihood.
-_LARGEST_REMAINDER, _LOGLIK_REMAINDER, _PROPAGATION_REMAINDER = 0.35, 0.25, 0.1
+_LARGEST_REMAINDER, _LOGLIK_REMAINDER = 0.35, 0.25
+# Propagation's share is a tenth. From a variance of 1.4 it grows in proportion, and levels off at 20.
+_PROPAGATION_REMAINDER, _PROPAGATION_VARIANCES = 0.1, (1.4, 20.0)
 _ROUGH_BIAS = 0.25  # Laplace's error in se seldom passes this, times that variance, times √(latent variables)
 _OFF_THE_BOUNDARY = 0.01  # a θ at which the slope in θ² shows, and nothing else has changed
 _POLISH_TOLERANCE = 1e-7  # of log-likelihood; far below the error of a correction
@@ -125,7 +127,7 @@ def _measured_term(model: Model, point: Point, information: FloatArray) -> Term 
         if not (pairs := objective.pair_term(propagated)):
             return None
         value, gradient = propagated.value + pairs[0], propagated.gradient + pairs[1]
-        error = _PROPAGATION_REMAINDER * shift_in_errors(pairs[1], information)
+        error = _propagation_remainder(model, point) * shift_in_errors(pairs[1], information)
     return (value - point.value, gradient - point.gradient) if error <= ACCURACY else None
 
 
@@ -139,8 +141,15 @@ def corrected_propagation(whole: Model, starts: list[FloatArray]) -> Maximum | N
     point = _off_boundaries(objective, optimum.point)
     if not (optimum.converged and (term := objective.pair_term(point))):
         return replace(propagation, error=np.inf)
-    corrected = _with_correction(propagation, point, term, _PROPAGATION_REMAINDER)
+    at_mode = LaplaceObjective(objective.model).at_mode(point.parameters)
+    corrected = _with_correction(propagation, point, term, _propagation_remainder(objective.model, at_mode))
     return corrected if corrected.settled.optimum.converged else replace(propagation, error=np.inf)
+
+
+def _propagation_remainder(model: Model, at_mode: Point) -> float:
+    least, most = _PROPAGATION_VARIANCES
+    variance = _typical_variance(model, at_mode) if at_mode.mode else most
+    return float(_PROPAGATION_REMAINDER * np.clip(variance, least, most) / least)
 
 
 def _has_limit(maximum: Maximum) -> bool:
