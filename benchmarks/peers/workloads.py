@@ -73,6 +73,15 @@ def grouped(rng, rows, groups, trials, family, others=0, slope_sd=0.0):
     return data.assign(y=y, n=n)
 
 
+def families(rng, count, slope_sd):
+    """Four yes-or-no rows a family, five families a village: where Laplace's approximation is poor."""
+    family, x = np.repeat(np.arange(count), 4), rng.normal(size=4 * count)
+    eta = -1.5 + rng.normal(0, 2, count)[family] + (0.6 + rng.normal(0, slope_sd, count)[family]) * x
+    eta += rng.normal(0, 1.0 * (slope_sd == 0), count // 5)[family // 5]
+    data = pd.DataFrame({"x": x.round(6), "village": labels("v", family // 5), "family": labels("f", family)})
+    return data.assign(y=rng.binomial(1, expit(eta)), n=1)
+
+
 def workloads(rng):
     """Yields (name, data, family, right-hand side, dispersion formula)."""
     vials = coral(rng)
@@ -97,6 +106,8 @@ def workloads(rng):
     data = grouped(rng, 50_000, 5000, (10, 100), "betabinomial")
     yield "bb_intercepts_50k", data, "betabinomial", "x + arm + (1 | g)", "~ 1"
     yield "cmb_donors_200", grouped(rng, 200, 1, (2000, 8000), "betabinomial"), "cmb", "x + arm", "~ 1"
+    yield "binary_nested_4k", families(rng, 1000, 0), "binomial", "x + (1 | village/family)", "~ 1"
+    yield "binary_slopes_4k", families(rng, 1000, 1), "binomial", "x + (1 + x | family)", "~ 1"
 
 
 def write(folder, seed):

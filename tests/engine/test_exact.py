@@ -10,6 +10,9 @@ from scipy.special import expit
 from simulated import RESPONSE, herds
 
 import outof
+from outof.engine.exact.maximum import ACCURACY, LOGLIK_ACCURACY
+from outof.engine.exact.refined import refine
+from outof.engine.integrate.integrator import VectorQuadrature
 
 NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(41)
 WEIGHTS = WEIGHTS / WEIGHTS.sum()
@@ -153,6 +156,17 @@ def test_many_rows_are_corrected_to_the_maximum_of_the_exact_rule(terms, monkeyp
         found, wanted = (table(fit)[["estimate", "lower", "upper"]].to_numpy() for fit in (corrected, exact))
         errors = (wanted[:, 2:] - wanted[:, 1:2]) / 4
         assert (np.abs(found - wanted) < errors * [0.05, 0.15, 0.15]).all()
+
+
+def test_the_finest_rule_that_can_be_climbed_is_checked_by_a_finer_one(monkeypatch):
+    estimates = outof.fit("y ~ x + (x | g)", binary_pairs(), nagq=1).model.estimates
+    model, rule = estimates.model, VectorQuadrature()
+    point = rule.objective(model).at(estimates.parameters)
+    finer = VectorQuadrature(refinement=1).objective(model).at(estimates.parameters)
+    monkeypatch.setattr("outof.engine.exact.refined._MOST_ROW_NODES", rule.nodes * len(model.counts))
+    chosen, _, error = refine(model, rule, point, None)
+    assert chosen == rule
+    assert error == pytest.approx(abs(finer.value - point.value) * ACCURACY / LOGLIK_ACCURACY, rel=1e-3)
 
 
 @pytest.mark.parametrize("seed", [1, 6])

@@ -117,18 +117,23 @@ def _corrected_again(laplace: Maximum, point: Point, term: Term, remainder: floa
 
 
 def _measured_term(model: Model, point: Point, information: FloatArray) -> Term | None:
-    """What an exact rule, or else propagation, adds to Laplace's value. None if that is inaccurate."""
+    """What an exact rule, or else propagation, adds to Laplace's value. None if that is inaccurate.
+
+    In many rows a rule may fall short only because a finer one is too dear, and then propagation is tried.
+    """
     if rule := exact_rule(model):
         _, exact, error = refine(model, rule, rule.objective(model).at(point.parameters), information)
-        value, gradient = exact.value, exact.gradient
-    else:
-        objective = PropagationObjective(model)
-        propagated = objective.at(point.parameters)
-        if not (pairs := objective.pair_term(propagated)):
+        if error <= ACCURACY:
+            return exact.value - point.value, exact.gradient - point.gradient
+        if len(model.counts) <= _MANY_ROWS:
             return None
-        value, gradient = propagated.value + pairs[0], propagated.gradient + pairs[1]
-        error = _propagation_remainder(model, point) * shift_in_errors(pairs[1], information)
-    return (value - point.value, gradient - point.gradient) if error <= ACCURACY else None
+    objective = PropagationObjective(model)
+    propagated = objective.at(point.parameters)
+    if not (pairs := objective.pair_term(propagated)):
+        return None
+    if not _propagation_remainder(model, point) * shift_in_errors(pairs[1], information) <= ACCURACY:
+        return None
+    return propagated.value + pairs[0] - point.value, propagated.gradient + pairs[1] - point.gradient
 
 
 def corrected_propagation(whole: Model, starts: list[FloatArray]) -> Maximum | None:

@@ -34,6 +34,7 @@ _AGREEMENT = 0.4  # of `ACCURACY`: how close two refinements must come
 _POLISH_STEPS = 40  # from the maximum of a coarser rule; a climb that needs more is on a kink
 _MOST_DIMENSIONS = 3  # a trapezoid rule in four starts at over a thousand nodes
 _MOST_ROW_NODES = 2 * 10**7  # rows × nodes: about a second for each step of a climb
+_CHECK_ALLOWANCE = 4  # times that, for a rule that is evaluated once, to check another
 _COARSE, _MOST_FINE_ROW_NODES = 2, 4 * 10**6  # each further refinement brings a climb of its own
 
 
@@ -49,10 +50,10 @@ def exact_rule(model: Model) -> Refinable | None:
     return rule if _is_affordable(rule, model) else None
 
 
-def _is_affordable(rule: Refinable, model: Model) -> bool:
+def _is_affordable(rule: Refinable, model: Model, allowance: int = 1) -> bool:
     size = max(len(model.counts), model.latent_field.size)
     if rule.refinement <= _COARSE:
-        return rule.nodes * size <= _MOST_ROW_NODES
+        return rule.nodes * size <= allowance * _MOST_ROW_NODES
     # The log link is cut off at 1, and no refinement resolves that kink.
     is_worthwhile = not rule.is_too_fine and not model.likelihood.link.reaches_one
     return is_worthwhile and rule.nodes * size <= _MOST_FINE_ROW_NODES
@@ -86,12 +87,14 @@ def refine(
 ) -> tuple[Refinable, Point, float]:
     """The first rule from this on that the next agrees with, its value at `point`, and their difference.
 
-    The finest is compared with the one before. With no `information` a rule need only do to climb on.
+    If the next is too dear even to check with, the one before serves, which overstates the error. With no
+    `information` a rule need only do to climb on.
     """
     while True:
         finer = replace(rule, refinement=rule.refinement + 1)
         is_finest = not _is_affordable(finer, model)
-        other_rule = replace(rule, refinement=rule.refinement - 1) if is_finest else finer
+        can_check = _is_affordable(finer, model, _CHECK_ALLOWANCE)
+        other_rule = finer if can_check else replace(rule, refinement=rule.refinement - 1)
         other = other_rule.objective(model).at(point.parameters, point)
         error = _disagreement(point, other, information)
         if is_finest or not ACCURACY * (1 if information is None else _AGREEMENT) < error < np.inf:
