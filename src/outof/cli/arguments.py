@@ -29,7 +29,8 @@ def _number_or_word(text: str) -> int | str:
 
 MODEL: dict[str, dict[str, Any]] = {
     "family": {
-        "help": "betabinomial (default, where the rows allow it), binomial, cmb, compois or quasibinomial"
+        "help": "betabinomial (default, where the rows allow it), binomial, cmb, compois or, "
+        "for maximum likelihood only, quasibinomial"
     },
     "trials": {"type": _number_or_word, "help": "a column or a number, where the formula has no cbind"},
     "link": {"help": "logit (default), probit, cloglog, cauchit or log"},
