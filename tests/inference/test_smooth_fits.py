@@ -11,7 +11,7 @@ from simulated import AS_GLMMTMB, RESPONSE
 import outof
 from outof.engine.integrate.laplace import LaplaceObjective
 from outof.engine.model import build_model
-from outof.inference.tests.smooths import VarianceRatio
+from outof.inference.tests.smooths import VarianceTest
 from outof.options import Options
 
 
@@ -100,7 +100,7 @@ def test_the_null_distribution_of_a_variance_ratio():
     assert p_value == pytest.approx(
         stats.chi2.sf(np.interp(statistic, squares - 1 - np.log(squares), squares), 1), rel=0.3
     )
-    assert VarianceRatio().p_value() == 1
+    assert VarianceTest().p_value() == 1
 
 
 def test_a_curve_that_separates_the_counts_is_found_and_flagged():

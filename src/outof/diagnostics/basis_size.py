@@ -11,7 +11,7 @@ from outof.diagnostics.spread import variance_ratio
 from outof.diagnostics.verdict import LEVEL, Verdict, smallest
 from outof.estimands.curves import Curve, curves_of
 from outof.formula.smooths.basis import SmoothBasis
-from outof.inference.tests.smooths import VarianceRatio
+from outof.inference.tests.smooths import VarianceTest
 
 _GROWTH = 4  # of the basis: a wave too short for twice the functions leaves a smooth looking straight
 _MOST_ADDED = 150  # functions, which bounds the time
@@ -26,7 +26,7 @@ def basis_size(evidence: Evidence) -> Verdict:
     for curve in curves:
         if len(columns := _further_shapes(curve, linear.model.frequencies)):
             position = fitted.estimates.position(curve.term.component)
-            ratios[curve.term.name] = curve, VarianceRatio.of(linear, position, columns, inflation=inflation)
+            ratios[curve.term.name] = curve, VarianceTest.of(linear, position, columns, inflation=inflation)
     if not ratios:
         return Verdict("Every smooth has as large a k as its distinct values allow.")
     best, p_value = smallest(np.array([ratio.p_value() for _, ratio in ratios.values()]))

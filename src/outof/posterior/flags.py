@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from outof.basis import orthogonalise
+from outof.basis import Basis, orthogonalise
 from outof.blas import one_blas_thread
 from outof.errors import listed
 from outof.estimands.expectations import coefficients
@@ -20,16 +20,16 @@ _MOST_CONFLICTS = 3  # that get a sentence each
 
 @one_blas_thread()
 def find_flags(reported: ReportedQuantities) -> dict[str, str]:
-    bayesian, flags, aliased = reported.bayesian, {}, []
+    bayesian, flags = reported.bayesian, {}
     if dropped := bayesian.design.dropped_in_words:
         flags["rows_dropped"] = f"The posterior leaves out {dropped}."
-    for part in bayesian.design.parts.values():
-        aliased += orthogonalise(part.matrix[bayesian.weights > 0]).aliased(part.names)
-    if aliased:
+    parts = bayesian.design.parts
+    bases = {name: orthogonalise(part.matrix[bayesian.weights > 0]) for name, part in parts.items()}
+    if aliased := [column for name, part in parts.items() for column in bases[name].aliased(part.names)]:
         flags["rank_deficient"] = (
             f"The data cannot tell {listed(aliased)} from the other columns, so only the priors do."
         )
-    if conflicts := dict(_conflicts(reported)):
+    if conflicts := dict(_conflicts(reported, bases["cond"])):
         sentences = list(conflicts.values())[:_MOST_CONFLICTS]
         if others := list(conflicts)[_MOST_CONFLICTS:]:
             sentences.append(f"The priors of {listed(others)} also decide their results.")
@@ -41,7 +41,7 @@ def find_flags(reported: ReportedQuantities) -> dict[str, str]:
     return flags
 
 
-def _conflicts(reported: ReportedQuantities) -> Iterator[tuple[str, str]]:
+def _conflicts(reported: ReportedQuantities, mean_basis: Basis) -> Iterator[tuple[str, str]]:
     """Each parameter whose prior decides it, with a sentence.
 
     Only the mean's coefficients need limits from the data. A ρ or an sd that may be zero never has a lower
@@ -60,11 +60,8 @@ def _conflicts(reported: ReportedQuantities) -> Iterator[tuple[str, str]]:
                 pull.label,
                 f"The data alone would put {pull.label} {side} than its prior, {pull.prior}, allows.",
             )
-    matrix = bayesian.design.parts["cond"].matrix[bayesian.weights > 0]
-    estimable, unbounded = (
-        orthogonalise(matrix).estimable(np.eye(matrix.shape[1])),
-        unbounded_coefficients(bayesian),
-    )
+    unbounded = unbounded_coefficients(bayesian)
+    estimable = mean_basis.estimable(np.eye(len(unbounded)))
     for column, pull in of_mean.items():
         if runaway := unbounded[column]:
             yield pull.label, _no_limit(replace(pull, open_sides=(not runaway > 0, not runaway < 0)))

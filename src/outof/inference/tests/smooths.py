@@ -32,7 +32,7 @@ _POINTS = 9  # of a curve, whose degrees of freedom stand for those of all
 
 
 @dataclass(frozen=True)
-class VarianceRatio:
+class VarianceTest:
     """A likelihood ratio for a variance. Under the null it is `scale` χ² with the chance `share`, else 0."""
 
     statistic: float = 0.0
@@ -47,7 +47,7 @@ class VarianceRatio:
         columns: FloatArray,
         without: RandomTerm | None = None,
         inflation: float = 1.0,
-    ) -> "VarianceRatio":
+    ) -> "VarianceTest":
         """For independent effects on (columns, rows), added to one predictor from which a term is taken.
 
         `inflation` is the variance of the rows' scores over what the model says.
@@ -111,12 +111,12 @@ def smooth_test(fitted: Fitted, curve: Curve) -> tuple[float, float]:
     return ratio.statistic + chi_squared, ratio.p_value(chi_squared, count)
 
 
-def _ratio_at(fitted: Fitted, term: RandomTerm) -> VarianceRatio | None:
+def _ratio_at(fitted: Fitted, term: RandomTerm) -> VarianceTest | None:
     """With the weights and the other variances of a fit, which need not have the term."""
     if not (fitted.estimates.converged and (linear := linearised_as_adjusted(fitted) or linearised(fitted))):
         return None
     position, held = fitted.estimates.position(term.component), term if term in linear.model.terms else None
-    return VarianceRatio.of(linear, position, term.design.values.T, held)
+    return VarianceTest.of(linear, position, term.design.values.T, held)
 
 
 def _without_bends(fitted: Fitted, term: RandomTerm) -> Fitted:

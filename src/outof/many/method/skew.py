@@ -26,8 +26,8 @@ def skewness(regression: Regression, n_tested: int, sparsity: FloatArray, groupi
     """
     coordinates, found = regression.coordinates[:, -n_tested:], np.zeros(len(sparsity))
     effects = np.einsum("oq,oqs->os", coordinates, regression.basis[:, -n_tested:])
-    parts = map(np.ascontiguousarray, (effects, regression.residuals, regression.weights))
-    _skewnesses(next(parts), next(parts), next(parts), sparsity, groupings, found)
+    residuals, weights = np.ascontiguousarray(regression.residuals), np.ascontiguousarray(regression.weights)
+    _skewnesses(np.ascontiguousarray(effects), residuals, weights, sparsity, groupings, found)
     return np.minimum(found, _MOST_SKEWNESS)
 
 
